@@ -1,0 +1,1 @@
+"""pipespan's Cython core. Nothing here is public: use `instrument` and `datapipes`."""

@@ -1,0 +1,318 @@
+"""The iterators of the hot pipes. Each is a class for its state and a function for one item.
+
+Like generators, they open their sources at the first item, and let go of them at the end, at an
+error or on `close()`. The functions return END when there are no more items.
+"""
+
+cimport cython
+from cpython.list cimport PyList_GET_SIZE
+
+from _native cimport platform
+from _native.journal cimport Key, encoded
+from _native.platform cimport owned, unlikely
+from _native.proxies cimport open_source
+from _native.stage cimport END, Produce, advance, set_own_key
+
+from _native.journal import MAX_KEY_BYTES
+
+
+cdef class Combinator(StageIterator):
+    def __cinit__(self, source, *args):
+        self.source, self.target, self.exclusive = source, <PyObject*>self, True
+
+    def close(self):
+        if self.running:
+            raise ValueError("iterator already executing")
+        self.release()
+
+    def send(self, value):
+        return next(self)
+
+    def throw(self, error, value=None, traceback=None):
+        self.close()
+        raise error if value is None else value
+
+    cdef int open(self) except -1:
+        self.fresh = NULL
+        self.upstream = open_source(self.source)
+        return 0
+
+    cdef int release(self) except -1:
+        self.produce = <Produce>finished
+        self.source = self.upstream = None
+        return 0
+
+
+cdef object finished(Combinator self):
+    return END
+
+
+cdef inline PyObject* pull(Combinator self) except? NULL:
+    """The source's next item, for `owned`."""
+    if unlikely(self.upstream is None):
+        self.open()
+    cdef PyObject* fresh = self.fresh
+    self.fresh = NULL
+    return advance(self.upstream, fresh)
+
+
+@cython.final
+cdef class Wrap(Combinator):
+    """Iterates what `source()` returns."""
+
+    cdef object iterator
+
+    def __cinit__(self, source):
+        self.produce = <Produce>start_wrap
+
+    cdef int release(self) except -1:
+        self.target, self.iterator = <PyObject*>self, None
+        return Combinator.release(self)
+
+
+cdef object start_wrap(Wrap self):
+    self.iterator = iter(self.source())
+    self.produce = <Produce>next_wrap
+    return next_wrap(self)
+
+
+cdef object next_wrap(Wrap self):
+    return next(self.iterator, END)
+
+
+@cython.final
+cdef class Map(Combinator):
+    cdef object function
+
+    def __cinit__(self, source, function):
+        self.function, self.produce = function, <Produce>next_map
+
+
+cdef object next_map(Map self):
+    item = owned(pull(self))
+    return item if item is END else self.function(item)
+
+
+@cython.final
+cdef class Filter(Combinator):
+    """`judge(verdict)` turns a verdict that is not a bool into one; `discard` gets dropped items."""
+
+    cdef object predicate, judge, discard
+
+    def __cinit__(self, source, predicate, judge, discard):
+        self.predicate, self.judge, self.discard = predicate, judge, discard
+        self.produce = <Produce>next_filter
+
+
+cdef object next_filter(Filter self):
+    while (item := owned(pull(self))) is not END:
+        verdict = self.predicate(item)
+        if verdict is True or (verdict is not False and self.judge(verdict)):
+            break
+        if type(item) is not int and type(item) is not str:
+            self.discard(item)
+        platform.check_signals()
+    return item
+
+
+@cython.final
+cdef class Batch(Combinator):
+    cdef Py_ssize_t size
+    cdef bint drop_last, drained
+    cdef object wrapper
+
+    def __cinit__(self, source, Py_ssize_t size, bint drop_last, wrapper):
+        self.size, self.drop_last, self.wrapper = size, drop_last, wrapper
+        self.produce = <Produce>next_batch
+
+
+cdef object next_batch(Batch self):
+    cdef list batch = []
+    while PyList_GET_SIZE(batch) < self.size and not self.drained:
+        item = owned(pull(self))
+        if item is END:
+            self.drained = True
+        else:
+            batch.append(item)
+    if not batch or (self.drop_last and PyList_GET_SIZE(batch) < self.size):
+        return END
+    return self.wrapper(batch)
+
+
+@cython.final
+cdef class Unbatch(Combinator):
+    """Opens `levels` levels of lists, or all with -1."""
+
+    cdef Py_ssize_t levels
+    cdef list opened
+
+    def __cinit__(self, source, Py_ssize_t levels):
+        self.levels, self.opened, self.produce = levels, [], <Produce>next_unbatch
+
+    cdef int release(self) except -1:
+        self.opened = None
+        return Combinator.release(self)
+
+
+cdef object next_unbatch(Unbatch self):
+    while True:
+        if self.opened:
+            item, self.fresh = next(self.opened[-1], END), NULL
+            if item is END:
+                self.opened.pop()
+                continue
+        elif (item := owned(pull(self))) is END:
+            return END
+        if len(self.opened) == self.levels:
+            return item
+        if isinstance(item, list):
+            self.opened.append(iter(item))
+            platform.check_signals()
+        elif self.levels == -1:
+            return item
+        else:
+            raise IndexError(
+                f"unbatch_level {self.levels} is deeper than the data: "
+                f"found {type(item).__name__} where a list should be"
+            )
+
+
+@cython.final
+cdef class Expand(Combinator):
+    """Yields all of `expand(item)` for each item.
+
+    If `numbered`, `expand` returns `(name, items)`, and the items get the keys `name:1`, `name:2`...
+    """
+
+    cdef object expand, items
+    cdef bint numbered
+
+    def __cinit__(self, source, expand, bint numbered):
+        self.expand, self.numbered, self.produce = expand, numbered, <Produce>next_expand
+
+    cdef int release(self) except -1:
+        self.items = None
+        return Combinator.release(self)
+
+
+cdef object next_expand(Expand self):
+    cdef Key key
+    while self.items is None or (item := next(self.items, END)) is END:
+        if self.items is not None:
+            self.items, self.fresh = None, NULL
+            platform.check_signals()
+        if (item := owned(pull(self))) is END:
+            break
+        items = self.expand(item)
+        if self.numbered:
+            name, items = items
+            key = Key()
+            key.text, key.number = encoded(name, MAX_KEY_BYTES) + b":", 1
+            set_own_key(self, key, True)
+        self.items = iter(items)
+    return item
+
+
+@cython.final
+cdef class Concat(Combinator):
+    cdef object rest
+
+    def __cinit__(self, sources):
+        self.rest, self.source = iter(sources[1:]), sources[0]
+        self.produce = <Produce>next_concat
+
+
+cdef object next_concat(Concat self):
+    while (item := owned(pull(self))) is END:
+        self.source, self.upstream = next(self.rest, END), None
+        if self.source is END:
+            break
+    return item
+
+
+cdef class Lockstep(Combinator):
+    cdef list upstreams
+    cdef tuple round
+    cdef Py_ssize_t position
+
+    cdef int release(self) except -1:
+        self.upstreams = self.round = None
+        return Combinator.release(self)
+
+
+cdef object next_round(Lockstep self):
+    """One item from each source, or END as soon as any has none."""
+    if self.upstreams is None:
+        self.upstreams, self.fresh = [open_source(source) for source in self.source], NULL
+    cdef Py_ssize_t count = len(self.upstreams)
+    cdef list items = []
+    cdef PyObject* fresh = self.fresh
+    for upstream in self.upstreams:
+        item = owned(advance(<StageIterator>upstream, fresh))
+        fresh = NULL
+        if item is END:
+            return END
+        items.append(item)
+    return tuple(items) if count else END
+
+
+@cython.final
+cdef class Zip(Lockstep):
+    def __cinit__(self, sources):
+        self.produce = <Produce>next_round
+
+
+@cython.final
+cdef class Mux(Lockstep):
+    def __cinit__(self, sources):
+        self.round, self.produce = (), <Produce>next_mux
+
+
+cdef object next_mux(Mux self):
+    if self.position == len(self.round):
+        items = next_round(self)
+        if items is END:
+            return END
+        self.round, self.position = items, 0
+    self.position += 1
+    return self.round[self.position - 1]
+
+
+@cython.final
+cdef class Shuffle(Combinator):
+    """Draws from `getrandbits` as `random.randrange` does, so a seed gives torch's order."""
+
+    cdef list buffer
+    cdef Py_ssize_t size
+    cdef object getrandbits
+    cdef bint drained
+
+    def __cinit__(self, source, Py_ssize_t size, getrandbits):
+        self.buffer, self.size, self.getrandbits = [], size, getrandbits
+        self.produce = <Produce>next_shuffle
+
+    cdef int release(self) except -1:
+        self.buffer = None
+        return Combinator.release(self)
+
+    cdef Py_ssize_t pick(self) except -1:
+        cdef Py_ssize_t count = len(self.buffer), index = count
+        bits = platform.top_bit(count) + 1
+        while index >= count:
+            index = self.getrandbits(bits)
+        return index
+
+
+cdef object next_shuffle(Shuffle self):
+    cdef Py_ssize_t index
+    while not self.drained:
+        item = owned(pull(self))
+        if item is END:
+            self.drained = True
+        elif len(self.buffer) < self.size:
+            self.buffer.append(item)
+        else:
+            index = self.pick()
+            item, self.buffer[index] = self.buffer[index], item
+            return item
+    return self.buffer.pop(self.pick()) if self.buffer else END

@@ -1,0 +1,136 @@
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from _native cimport platform
+from _native.arena cimport Arena
+from _native.layout cimport (
+    BACKGROUND, NARROW, Block, Header, Narrow, Slot, Totals, Wide,
+)
+
+
+cdef enum:
+    MAX_SLOTS = 8192
+
+
+@cython.final
+cdef class StepCount:
+    cdef uint64_t serial
+    cdef int64_t value
+
+
+@cython.final
+cdef class Site:
+    cdef readonly str key
+    cdef bytes definition
+    cdef bint is_stage
+    # Valid for the journal whose serial is `bound_to`:
+    cdef uint64_t bound_to
+    cdef Totals* totals
+    cdef StepCount steps
+
+
+@cython.final
+cdef class Key:
+    cdef bytes text
+    cdef int64_t number
+
+    cdef bytes spelled(self)
+
+
+@cython.final
+cdef class Author:
+    cdef int64_t pid
+    cdef int64_t tid
+    cdef bytes name
+
+
+@cython.final
+cdef class Journal:
+    cdef Header* header
+    cdef Block* block
+    cdef char* cursor
+    cdef char* limit
+    cdef readonly bint tracing
+    cdef uint64_t serial
+    # What the marks in the tail block say:
+    cdef Author author
+    cdef bytes tags
+    cdef bytes key_text
+    cdef int64_t key_number
+
+    cdef Slot** free_slots
+    cdef int free_count
+    cdef int slot_count
+    cdef Slot spare_slot
+
+    cdef Arena arena
+    cdef readonly int spans_fd
+    cdef int spans_error
+    cdef int64_t max_bytes
+    cdef dict sites
+    cdef dict steps
+    cdef int64_t name_count
+    cdef int64_t definition_bytes
+    cdef readonly bint overflowed
+    cdef object __weakref__
+
+    cdef int create(self, bytes info, int64_t first_id) except -1
+    cdef int resume(self, int64_t size) except -1
+    cdef void close_abandoned(self, Author author) noexcept
+    cdef int bind(self, Site site) except -1
+    cdef Totals* add_site(self, str key, bytes definition) except NULL
+    cdef int64_t number_of(self, Totals* totals) noexcept
+    cdef int add_slots(self) except -1
+    cdef void name_thread(self, Author author) noexcept
+    cdef void flush(self) noexcept
+    cdef bint store(self, int64_t position) noexcept
+    cdef void mark(self, int kind, bytes text, int64_t pid, int64_t number) noexcept
+    cdef void write(self, Wide* span, Author author, bytes tags, Key key, bytes notes) noexcept
+
+
+cdef bytes encoded(str text, Py_ssize_t limit)
+
+
+cdef inline void advance(Journal journal, int64_t size, int64_t spans) noexcept:
+    journal.cursor += size
+    platform.publish(&journal.block.fill, journal.block.fill + (spans << 16) + (size >> 3))
+
+
+cdef inline bint write_narrow(
+    Journal journal, int64_t site, int64_t id, int64_t parent, int64_t start, int64_t duration,
+    int64_t self_ns, int64_t item, int64_t step, int flags,
+) noexcept:
+    """Store a span in 32 bytes, or return False if a value does not fit."""
+    cdef int64_t offset = id - journal.block.base_id
+    cdef int64_t back = id - parent if parent else 0
+    cdef Narrow* record = <Narrow*>journal.cursor
+    item += 1
+    step = id - step if flags & BACKGROUND else step + 1
+    if (<uint64_t>(duration | item | step) >> 32) | (<uint64_t>(back | (offset + 32768)) >> 16):
+        return False
+    record.kind = NARROW
+    record.flags = flags
+    record.site = site
+    record.id = offset
+    record.parent = back
+    record.start = start
+    record.duration = duration
+    record.self_ns = self_ns
+    record.item = item
+    record.step = step
+    advance(journal, sizeof(Narrow), 1)
+    return True
+
+
+cdef inline Slot* take_slot(Journal journal) noexcept:
+    if platform.unlikely(journal.free_count == 0):
+        return &journal.spare_slot
+    journal.free_count -= 1
+    return journal.free_slots[journal.free_count]
+
+
+cdef inline void free_slot(Journal journal, Slot* slot) noexcept:
+    slot.id = 0
+    if platform.likely(slot != &journal.spare_slot):
+        journal.free_slots[journal.free_count] = slot
+        journal.free_count += 1

@@ -1,0 +1,68 @@
+"""Why a thread was off the CPU during a long stretch: blocked, short of the GIL or of a core."""
+
+from posix.unistd cimport close
+
+from _native cimport platform
+
+cdef enum:
+    NOISE_NS = 15_000
+    # Descriptors belong to the user's program; further threads do without the run-queue clock.
+    MAX_DESCRIPTORS = 64
+
+cdef int descriptors = 0
+cdef int64_t switch_interval = 5_000_000
+
+
+def set_switch_interval(double seconds):
+    global switch_interval
+    switch_interval = <int64_t>(seconds * 1e9)
+
+
+cdef void begin(Usage* usage, int64_t now) noexcept:
+    global descriptors
+    if usage.fd < 0 and descriptors < MAX_DESCRIPTORS:
+        usage.fd = platform.open_run_queue()
+        descriptors += usage.fd >= 0
+    usage.wall = now
+    usage.cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
+    usage.others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - usage.cpu
+    usage.sleeps = platform.sleeps()
+    usage.run_queue = platform.run_queue(usage.fd)
+
+
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch) noexcept:
+    """Split the time lost since the last reading.
+
+    A thread that loses the CPU makes a long stretch, and every long stretch is measured, so the
+    loss belongs to this one.
+    """
+    cdef Split split = Split(0, 0, 0)
+    cdef int64_t cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
+    cdef int64_t off = min((now - usage.wall) - (cpu - usage.cpu), stretch)
+    usage.wall, usage.cpu = now, cpu
+    if off < NOISE_NS:
+        return split
+
+    cdef int64_t sleeps = platform.sleeps()
+    cdef int64_t run_queue = platform.run_queue(usage.fd)
+    cdef int64_t others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - cpu
+    cdef int64_t slept = sleeps - usage.sleeps if sleeps >= 0 else 1
+    if slept == 0:
+        split.no_core_ns = off
+    elif run_queue >= 0:
+        split.no_core_ns = max(0, min(off, run_queue - usage.run_queue))
+    off -= split.no_core_ns
+    # A thread that waits for the GIL wakes once a switch interval while another one computes.
+    # One that waits for I/O sleeps once.
+    split.gil_ns = max(0, min(off, others_cpu - usage.others_cpu, (slept - 1) * switch_interval))
+    split.blocked_ns = off - split.gil_ns
+    usage.sleeps, usage.run_queue, usage.others_cpu = sleeps, run_queue, others_cpu
+    return split
+
+
+cdef void end(Usage* usage) noexcept:
+    global descriptors
+    if usage.fd >= 0:
+        close(usage.fd)
+        descriptors -= 1
+    usage.fd = -1

@@ -1,0 +1,141 @@
+"""Stages whose work is someone else's code: an iterator, a method or a function."""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from _native.bell cimport idle
+from _native.journal cimport Key
+from _native.platform cimport owned
+from _native.recorder cimport Thread, this_thread
+from _native.stage cimport (
+    CALL, END, PROXY, Produce, Stage, advance, make_key, raise_stop, set_own_key,
+)
+
+from types import GeneratorType
+
+
+cdef extern from "platform.h":
+    Produce next_slot "ps_next_slot"(PyObject* iterator) noexcept
+    bint PyIter_Check(object candidate)
+
+
+cdef class Proxy(StageIterator):
+    """Offers what its iterator offers and no more: `yield from` calls any `close` that it finds."""
+
+    def __cinit__(self, inner, Stage stage):
+        if not PyIter_Check(inner):
+            raise TypeError(f"iter() returned non-iterator of type '{type(inner).__name__}'")
+        self.inner, self.stage, self.manner = inner, stage, PROXY
+        self.produce, self.target = <Produce>next_of, <PyObject*>inner
+        if type(inner) is GeneratorType or isinstance(inner, StageIterator):
+            self.produce = next_slot(<PyObject*>inner)
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+cdef PyObject* next_of(PyObject* iterator) noexcept:
+    # Looked up afresh, as a Python class can change its `__next__`.
+    return next_slot(iterator)(iterator)
+
+
+@cython.final
+cdef class GeneratorProxy(Proxy):
+    def send(self, value):
+        return self.resume(self.inner.send, (value,))
+
+    def throw(self, *args):
+        return self.resume(self.inner.throw, args)
+
+    def close(self):
+        return self.inner.close()
+
+    cdef object resume(self, method, tuple args):
+        cdef Call call = Call(self.stage, method, args, None)
+        call.manner, call.item, call.held, self.held = PROXY, self.item, self.held, None
+        call.pace = self.pace
+        try:
+            return call.run()
+        finally:
+            self.item, self.held = call.item, call.held
+
+
+@cython.final
+cdef class Call(StageIterator):
+    """One call of a function, as a span of a stage."""
+
+    cdef object function
+    cdef tuple args
+    cdef dict kwargs
+
+    def __cinit__(self, Stage stage, function, tuple args, dict kwargs):
+        self.stage, self.function, self.args, self.kwargs = stage, function, args, kwargs
+        self.produce, self.target, self.manner = <Produce>apply, <PyObject*>self, CALL
+        if stage is not None:
+            self.pace = &stage.pace
+
+    cdef object run(self):
+        result = owned(advance(self, NULL))
+        return raise_stop(self) if result is END else result
+
+    cdef tuple inputs(self):
+        return self.args
+
+
+cdef object apply(Call call):
+    if call.kwargs:
+        return call.function(*call.args, **call.kwargs)
+    return call.function(*call.args)
+
+
+cdef StageIterator open_source(source):
+    iterator = iter(source)
+    return iterator if isinstance(iterator, StageIterator) else Proxy(iterator, None)
+
+
+def as_stage(iterator, Stage stage not None):
+    """`iterator`, with each of its calls a span of `stage`."""
+    if isinstance(iterator, StageIterator) and (<StageIterator>iterator).stage is None:
+        (<StageIterator>iterator).stage = stage
+        return iterator
+    kind = type(iterator)
+    if hasattr(kind, "send") and hasattr(kind, "throw") and hasattr(kind, "close"):
+        return GeneratorProxy(iterator, stage)
+    return Proxy(iterator, stage)
+
+
+def call(Stage stage not None, function, tuple args not None, dict kwargs=None, key=None, item=None):
+    """`function(*args, **kwargs)` as one span of `stage`.
+
+    `key` is the sample's key. `item` is the span's ordinal, by default the count of earlier calls.
+    """
+    cdef Call timed = Call(stage, function, args, kwargs)
+    timed.item = stage.calls if item is None else item
+    stage.calls += 1
+    if key is not None and not idle():
+        set_own_key(timed, key if type(key) is Key else index_key(key), False)
+    return timed.run()
+
+
+cdef Key index_key(index):
+    """Only plain values become keys: str() of anything else would run the user's code."""
+    kind = type(index)
+    if kind is int or kind is str or (kind.__module__ == "numpy" and hasattr(kind, "__index__")):
+        return make_key(index)
+    return None
+
+
+def call_next(Stage stage not None, function, iterator):
+    """`function(iterator)` as the `__next__` of a stage, unless that stage is being timed already."""
+    cdef PyObject* thread = NULL if idle() else this_thread()
+    cdef Call timed
+    if thread != NULL and (<Thread>thread).stage_depth:
+        owner = <StageIterator>(<Thread>thread).frames[(<Thread>thread).stage_depth].owner
+        if owner.stage is stage:
+            return function(iterator)
+    timed = Call(stage, function, (iterator,), None)
+    timed.manner, timed.item, timed.held, stage.held = PROXY, stage.calls, stage.held, None
+    try:
+        return timed.run()
+    finally:
+        stage.calls, stage.held = timed.item, timed.held

@@ -1,0 +1,114 @@
+"""What code inside a stage can say about the call that it runs in. All of it is free when idle."""
+
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+from _native.bell cimport idle
+from _native.journal cimport Key, encoded
+from _native.layout cimport LINKED, QUEUED, TICKETED
+from _native.recorder cimport Frame, Thread, this_thread
+from _native.stage cimport Stage, StageIterator, make_key, set_own_key
+
+from _native.journal import MAX_KEY_BYTES
+
+
+cdef Frame* stage_frame() noexcept:
+    """The innermost stage's frame, if what runs now is being recorded."""
+    cdef PyObject* thread = NULL if idle() else this_thread()
+    if thread == NULL or not (<Thread>thread).stage_depth or not (<Thread>thread).ambient.enabled:
+        return NULL
+    return &(<Thread>thread).frames[(<Thread>thread).stage_depth]
+
+
+def is_recording():
+    """False if nothing records. True may also mean that this is yet to be found out."""
+    return not idle()
+
+
+def set_key(key, number=None, *, bint counting=False):
+    """Name the sample that the running stage is about to yield: `key`, or `key:number`.
+
+    With `counting`, the items after it get the following numbers with no further call.
+    """
+    cdef Frame* frame = stage_frame()
+    cdef Key made
+    if frame == NULL:
+        return
+    iterator = <StageIterator>frame.owner
+    if key is None or type(key) is Key:
+        made = key
+    elif number is None:
+        made = make_key(key)
+    else:
+        made = Key()
+        made.text, made.number = encoded(str(key), MAX_KEY_BYTES) + b":", number
+        if iterator.key is not None and iterator.key.text == made.text:
+            made.text = iterator.key.text  # the journal stores a text again only if it is new
+    set_own_key(iterator, made, counting and number is not None)
+
+
+def current_key():
+    """The key of the sample that the running stage works on, if it is known by now."""
+    cdef Frame* frame = stage_frame()
+    if frame == NULL or (<StageIterator>frame.owner).key_item != (<StageIterator>frame.owner).item:
+        return None
+    return (<StageIterator>frame.owner).key
+
+
+def take_origin():
+    """`(span id, key)` of the stage call that last ended here, for an item bound for a queue."""
+    cdef PyObject* thread = NULL if idle() else this_thread()
+    if thread == NULL:
+        return None
+    origin = ((<Thread>thread).last_call, (<Thread>thread).last_key)
+    (<Thread>thread).last_call, (<Thread>thread).last_key = 0, None
+    return origin
+
+
+def set_link(int64_t link):
+    """The running call's item was made by the span with this id, or with the ticket `-link`."""
+    cdef Frame* frame = stage_frame()
+    if frame != NULL and link:
+        frame.link = link
+        frame.flags |= LINKED
+
+
+def set_ticket(int64_t ticket):
+    """Let a consumer that cannot learn the running call's id link to it by this number."""
+    cdef Frame* frame = stage_frame()
+    if frame != NULL:
+        frame.ticket = ticket
+        frame.flags |= TICKETED
+
+
+cpdef void waited(int64_t ns) noexcept:
+    """The running call spent `ns` waiting for another thread, which is no cost of its own."""
+    cdef Frame* frame = stage_frame()
+    if frame != NULL and not (<Thread>this_thread()).first:
+        frame.totals.sums.queue_wait_ns += ns
+
+
+def delivered(origin, int64_t waited_ns, int64_t occupancy, int64_t full_ns=0):
+    """The running call takes an item off a queue.
+
+    It waited `waited_ns`, found `occupancy` items ready, and the item's producer had been held
+    up by a full queue for `full_ns`.
+    """
+    cdef Frame* frame = stage_frame()
+    if frame == NULL:
+        return
+    frame.occupancy = occupancy
+    frame.flags |= QUEUED
+    frame.totals.sums.deliveries += 1
+    frame.totals.sums.occupancy += occupancy
+    frame.totals.sums.queue_full_ns += full_ns
+    waited(waited_ns)
+    link, key = origin or (0, None)
+    set_link(link)
+    set_key(key)
+
+
+def running_stage():
+    """The innermost stage being recorded on this thread, or None."""
+    cdef Frame* frame = stage_frame()
+    return None if frame == NULL else <Stage>(<StageIterator>frame.owner).stage

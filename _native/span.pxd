@@ -1,0 +1,84 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+
+from _native.ambient cimport Ambient
+from _native.journal cimport Author, Journal, Site
+from _native.recorder cimport Frame, Occupant, Thread
+
+
+@cython.final
+cdef class Observation:
+    cdef readonly str name
+    cdef readonly str scope
+    cdef readonly int64_t id
+    cdef readonly dict tags
+    cdef readonly object stage
+    cdef readonly tuple inputs
+    cdef readonly object result
+    cdef readonly str outcome
+    cdef readonly str error
+    cdef readonly int64_t duration_ns
+    cdef public dict notes
+    cdef public object memory
+    cdef public object state
+    cdef object listener
+
+    cdef int start(self, Thread thread, tuple inputs) except -1
+    cdef int end(self, Frame* frame, int64_t duration, int outcome, str error, result) except -1
+    cdef int tell(self, str event) except -1
+
+
+@cython.final
+cdef class Progress:
+    cdef Frame frame
+    cdef Author author
+    cdef int64_t start
+    cdef int64_t active_ns
+    cdef int64_t children_ns
+    cdef int64_t step
+    cdef int flags
+    cdef uint64_t context_version
+    cdef Ambient outer
+    cdef Observation observation
+    cdef list held
+    cdef list nested
+    cdef int64_t handle
+    cdef int pending
+    cdef int outcome
+    cdef str error
+    cdef Site site
+    cdef str scope
+    cdef int64_t item
+    cdef int64_t loop_ns
+
+
+@cython.final
+cdef class Span(Occupant):
+    cdef readonly str name
+    cdef object args
+    cdef Journal journal
+    cdef bytes tags
+    cdef Progress progress
+    cdef PyObject* thread
+    cdef int depth
+    cdef int state
+    cdef int blocks
+    cdef void* entered_in
+
+    cdef Progress more(self)
+    cdef int open(self, bint stacked, tuple inputs) except -1
+    cdef void stack(self, Thread thread, Site site, int64_t id) noexcept
+    cdef int start(self, Thread thread, Site site, bint stacked, tuple inputs) except -1
+    cdef int leave_stack(self) except -1
+    cdef int leave_task(self) except -1
+    cdef int leave_block(self, kind) except -1
+    cdef int finish(self, int outcome, str error) except -1
+    cdef int restack(self, Thread thread) except -1
+
+
+cdef Site named_site(str scope, str name)
+cdef bytes encode_notes(dict notes, str error)
+cdef int outcome_of(kind) noexcept
+cdef int restack_all(list spans, Thread thread) except -1
+cdef int report(error) except -1

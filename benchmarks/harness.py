@@ -1,0 +1,59 @@
+"""Interleaved timing. A machine's speed drifts, so only ratios within one run mean anything."""
+
+from __future__ import annotations
+
+import gc
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+# Does the work once and returns its cost, in any unit.
+Trial = Callable[[], float]
+
+
+def timed(work: Callable[[], object], count: int = 1) -> float:
+    """Nanoseconds for each of the `count` things that `work` does."""
+    start = time.perf_counter_ns()
+    work()
+    return (time.perf_counter_ns() - start) / count
+
+
+class Results:
+    """Each trial's cost in each round. All trials run once in a round, in alternating order."""
+
+    def __init__(self, trials: Mapping[str, Trial], rounds: int) -> None:
+        self.costs: dict[str, list[float]] = {name: [] for name in trials}
+        for number in range(-1, rounds):  # the first round only warms up
+            for name in list(trials)[:: 1 if number % 2 else -1]:
+                gc.collect()
+                cost = trials[name]()
+                if number >= 0:
+                    self.costs[name].append(cost)
+
+    def median(self, name: str) -> float:
+        return statistics.median(self.costs[name])
+
+    def ratio(self, name: str, base: str) -> float:
+        """The median of the rounds' ratios."""
+        pairs = zip(self.costs[name], self.costs[base], strict=True)
+        return statistics.median(cost / base_cost for cost, base_cost in pairs)
+
+
+def heading(title: str) -> None:
+    machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    print(f"\n## {title} ({machine})\n", flush=True)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """In Markdown, as the docs have it."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def target(claim: str, value: float, *, at_most: float = 0, at_least: float = 0) -> None:
+    met = value <= at_most if at_most else value >= at_least
+    bound = f"at most {at_most:g}" if at_most else f"at least {at_least:g}"
+    print(f"{'met   ' if met else 'MISSED'} {claim}: {value:,.2f} ({bound})", flush=True)

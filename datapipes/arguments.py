@@ -1,0 +1,73 @@
+"""Checks that make a bad argument fail where the pipe is built, under its own name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+S = TypeVar("S")
+
+
+class BadCount(ValueError, AssertionError):
+    """A ValueError; torch raises AssertionError for these, and code may catch that."""
+
+
+def count(name: str, value: Any, least: int | None = 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+    if least is not None and number < least:
+        raise BadCount(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def choice(name: str, value: S, choices: Iterable[object]) -> S:
+    if value not in (choices := tuple(choices)):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r}")
+    return value
+
+
+def iterable(name: str, value: S) -> S:
+    if not hasattr(type(value), "__iter__") and not hasattr(type(value), "__getitem__"):
+        raise TypeError(f"{name} must be iterable, not {type(value).__name__}")
+    return value
+
+
+def pipes(name: str, values: tuple[S, ...], kind: type, least: int = 1) -> tuple[S, ...]:
+    if len(values) < least:
+        raise ValueError(f"{name} must hold at least one {kind.__name__}")
+    for value in values:
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must all be {kind.__name__}s, not {type(value).__name__}")
+    return values
+
+
+def function(name: str, value: F, takes: int | None = None) -> F:
+    """`value`, if it is callable, and with `takes` positional arguments where that can be known."""
+    if not callable(value):
+        raise TypeError(f"{name} must be callable, not {type(value).__name__}")
+    # inspect.signature() would cost 10 ms to import, and run a callable object's properties.
+    if takes is not None and type(value) is type(function):
+        code = value.__code__
+        fewest = code.co_argcount - len(value.__defaults__ or ())
+        too_many = takes > code.co_argcount and not code.co_flags & 0x04  # no *args
+        if takes < fewest or too_many or code.co_kwonlyargcount > len(value.__kwdefaults__ or ()):
+            raise ValueError(
+                f"{name} must accept {takes} positional argument{'s' * (takes != 1)} and need no "
+                f"others, which {value.__name__} does not"
+            )
+    return value
+
+
+def length_of(source: Any, pipe: object) -> int:
+    """`len(source)`, or a TypeError that names `pipe`."""
+    if not hasattr(type(source), "__len__"):
+        raise no_length(pipe)
+    return len(source)
+
+
+def no_length(pipe: object) -> TypeError:
+    return TypeError(f"{type(pipe).__name__} instance doesn't have valid length")

@@ -1,0 +1,65 @@
+"""Lets pipes go straight into torch's DataLoader, whichever of the two is imported first."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from datapipes.base import IterDataPipe
+from datapipes.graph import own_methods, seated, sources_first
+from datapipes.pipe import Pipe, is_pipe, pipes_in
+from datapipes.seeds import EpochSeeds
+from instrument import loaders, origins
+from instrument.importing import when_imported
+
+_SIGNS_OF_SHARDING = {"get_worker_info", "sharding_filter", "ShardingFilter"}
+
+
+def _roots(loader: Any) -> list[Pipe]:
+    return [loader.dataset] if is_pipe(loader.dataset) else list(pipes_in(loader.dataset))
+
+
+def _seeds(loader: Any) -> Iterator[EpochSeeds]:
+    for pipe, _ in sources_first(_roots(loader)):
+        yield from (value for value in vars(pipe).values() if type(value) is EpochSeeds)
+
+
+def _shards(pipe: Pipe) -> bool:
+    functions = filter(None, map(origins.python_function, own_methods(pipe)))
+    return getattr(pipe, "_shards_workers", False) or any(
+        _SIGNS_OF_SHARDING.intersection(function.__code__.co_names) for function in functions
+    )
+
+
+def _before_launch(loader: Any) -> None:
+    for root in _roots(loader):
+        seated(root)  # here, so that every worker has the same stages
+    for seeds in _seeds(loader):
+        seeds.counted_by_loader = True
+    dataset = loader.dataset
+    if loader.num_workers < 2 or not isinstance(dataset, IterDataPipe):
+        return
+    if "_checked_sharding" not in vars(dataset):
+        vars(dataset)["_checked_sharding"] = True
+        if not any(_shards(pipe) for pipe, _ in sources_first([dataset])):
+            warnings.warn(
+                f"this pipeline has no sharding stage, so each of the {loader.num_workers} workers "
+                "yields every sample. Add .sharding_filter() before the costly stages.",
+                stacklevel=5,
+            )
+
+
+def _after_launch(loader: Any) -> None:
+    for seeds in _seeds(loader):
+        seeds.epoch += 1
+
+
+def _register(data: ModuleType) -> None:
+    data.IterableDataset.register(IterDataPipe)
+
+
+loaders.before_launch.append(_before_launch)
+loaders.after_launch.append(_after_launch)
+when_imported("torch.utils.data", _register)

@@ -1,0 +1,171 @@
+"""One pipe into several, which share one pass over it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, TypeVar
+
+from _native import running
+from _native.branches import Branch, Pass
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.pipe import Pipe, is_pipe
+from datapipes.streams import StreamWrapper
+from instrument.portable import portable
+
+T = TypeVar("T")
+Route = Callable[[Any], Any]
+
+# How long a branch waits for one that another thread reads, or may be about to read.
+PATIENCE_S = 5.0
+PATIENCE_FOR_UNREAD_S = 1.0
+
+
+class Junction:
+    """The source that branches share. As it stands, each branch gets every item."""
+
+    method = "fork"
+    copy: Callable[[Any], Any] | None = None
+
+    def __init__(self, datapipe: Iterable[Any], num_instances: int, buffer_size: int) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self.num_instances = arguments.count("num_instances", num_instances)
+        self.buffer_size = arguments.count("buffer_size", buffer_size, least=None)
+        self._current: list[Pass] = []
+
+    def route(self) -> Route | None:
+        """A function for one pass that says where each item goes: see `Pass`."""
+        return None
+
+    def length(self, branch: _ChildDataPipe[Any]) -> int:
+        return arguments.length_of(self.datapipe, branch)
+
+    def branches(self) -> list[IterDataPipe[Any]]:
+        return [_ChildDataPipe(self, number) for number in range(self.num_instances)]
+
+    def open(self, number: int) -> Iterator[Any]:
+        """Join the pass that the other branches are on, unless this one has been on it."""
+        overflow = functools.partial(_overflow, self.method, self.buffer_size)
+        fresh = Pass(self.datapipe, self.num_instances, self.buffer_size, self.route(), overflow)
+        return Branch.join(self._current, fresh, number, self.copy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: portable(value) for name, value in vars(self).items()} | {"_current": []}
+
+
+def _overflow(method: str, limit: int, shared: Pass, reader: int) -> None:
+    others = [(len(q), n) for n, q in enumerate(shared.queues) if q is not None and n != reader]
+    held, lagging = max(others, default=(0, reader))
+    me, start = threading.get_ident(), time.monotonic()
+    while True:
+        queue, its_reader = shared.queues[lagging], shared.readers[lagging]
+        if queue is None or len(queue) < held or not others:
+            running.waited(int((time.monotonic() - start) * 1e9))
+            return
+        patience = PATIENCE_S if its_reader else PATIENCE_FOR_UNREAD_S
+        alone = its_reader == me or (not its_reader and me == threading.main_thread().ident)
+        if alone or time.monotonic() - start > patience:
+            raise BufferError(
+                f"{method}: branch {lagging} lags behind branch {reader} with {held} unread items, "
+                f"and buffer_size is {limit}. Read the branches in step (zip or mux them), raise "
+                "buffer_size (-1 for no limit), or build the source once for each branch."
+            )
+        time.sleep(0.0005)
+
+
+class _ChildDataPipe(IterDataPipe[T]):
+    def __init__(self, main_datapipe: Junction, instance_id: int) -> None:
+        self.main_datapipe, self.instance_id = main_datapipe, instance_id
+
+    def __iter__(self) -> Iterator[T]:
+        return self.main_datapipe.open(self.instance_id)
+
+    def __len__(self) -> int:
+        return self.main_datapipe.length(self)
+
+    def _stage_inputs(self) -> Iterator[Pipe]:
+        return filter(is_pipe, [self.main_datapipe.datapipe])  # type: ignore[arg-type]
+
+    def _stage_traits(self) -> dict[str, Any]:
+        return {"variant": self.instance_id}
+
+
+@functional_datapipe("fork")
+class Forker(IterDataPipe[T]):
+    """Gives `num_instances` pipes, each with every item. They may be read from different threads.
+
+    >>> from datapipes import IterableWrapper
+    >>> left, right = IterableWrapper(range(3)).fork(2)
+    >>> list(left.zip(right.map(str)))
+    [(0, '0'), (1, '1'), (2, '2')]
+
+    One branch may lead another by `buffer_size` items (-1: any number); beyond that it raises
+    BufferError. `copy` gives each branch its own copy of an item. As in torch, one instance
+    is the source itself and not a list.
+    """
+
+    def __new__(
+        cls,
+        datapipe: Iterable[T],
+        num_instances: int,
+        buffer_size: int = 1000,
+        copy: Literal["shallow", "deep"] | None = None,
+    ) -> Any:
+        junction = Junction(datapipe, num_instances, buffer_size)
+        if arguments.choice("copy", copy, (None, "shallow", "deep")) is not None:
+            import copy as copying
+
+            junction.copy = copying.copy if copy == "shallow" else copying.deepcopy
+        return datapipe if num_instances == 1 else junction.branches()
+
+
+class _Classifier(Junction):
+    method = "demux"
+    classifier_fn: Route
+    drop_none: bool
+
+    def route(self) -> Route:
+        classify, drop_none, count = self.classifier_fn, self.drop_none, self.num_instances
+
+        def route(item: Any) -> int | None:
+            number = classify(item)
+            if number is None and drop_none:
+                StreamWrapper.close_streams(item)
+                return None
+            if number is None or number not in range(count):
+                raise ValueError(f"classifier_fn must return 0 to {count - 1}, not {number!r}")
+            return int(number)
+
+        return route
+
+    def length(self, branch: _ChildDataPipe[Any]) -> int:
+        raise arguments.no_length(branch)
+
+
+@functional_datapipe("demux")
+class Demultiplexer(IterDataPipe[T]):
+    """Gives `num_instances` pipes, and each item to the one that `classifier_fn` numbers.
+
+    >>> from datapipes import IterableWrapper
+    >>> even, odd = IterableWrapper(range(5)).demux(2, lambda number: number % 2)
+    >>> list(odd), list(even)
+    ([1, 3], [0, 2, 4])
+
+    With `drop_none`, None drops the item. At most `buffer_size` items wait for other branches.
+    """
+
+    def __new__(
+        cls,
+        datapipe: Iterable[T],
+        num_instances: int,
+        classifier_fn: Callable[[T], int | None],
+        drop_none: bool = False,
+        buffer_size: int = 1000,
+    ) -> Any:
+        junction = _Classifier(datapipe, num_instances, buffer_size)
+        junction.classifier_fn = arguments.function("classifier_fn", classifier_fn, takes=1)
+        junction.drop_none = drop_none
+        return junction.branches()

@@ -1,0 +1,142 @@
+"""Pipes that are read by index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from datapipes import arguments
+from datapipes.base import DataChunk, MapDataPipe, functional_datapipe
+from datapipes.iter.batching import batch_count
+from datapipes.iter.mapping import identity
+from datapipes.iter.wrapping import protective_copy
+
+T = TypeVar("T")
+
+
+def indexable(name: str, value: T) -> T:
+    if not hasattr(type(value), "__getitem__"):
+        raise TypeError(f"{name} must support indexing, which {type(value).__name__} does not")
+    return value
+
+
+def _sized(datapipes: tuple[Any, ...]) -> tuple[Any, ...]:
+    for pipe in arguments.pipes("datapipes", datapipes, MapDataPipe):
+        if not hasattr(type(pipe), "__len__"):
+            raise TypeError(f"datapipes must all have a length; {type(pipe).__name__} has none")
+    return datapipes
+
+
+class SequenceWrapper(MapDataPipe[T]):
+    """Makes a sequence or mapping a pipe, over a deep copy unless `deepcopy=False`.
+
+    >>> SequenceWrapper({"a": 1})["a"]
+    1
+    """
+
+    def __init__(self, sequence: Sequence[T] | Mapping[Any, T], deepcopy: bool = True) -> None:
+        indexable("sequence", sequence)
+        self.sequence = protective_copy(sequence) if deepcopy else sequence
+
+    def __getitem__(self, index: Any) -> T:
+        return self.sequence[index]  # type: ignore[no-any-return]
+
+    def __len__(self) -> int:
+        return len(self.sequence)
+
+
+@functional_datapipe("map")
+class Mapper(MapDataPipe[T]):
+    """Applies `fn` to each item as it is looked up.
+
+    >>> SequenceWrapper([4, 5]).map(str)[1]
+    '5'
+    """
+
+    _function_attribute = "fn"
+
+    def __init__(self, datapipe: MapDataPipe[Any], fn: Callable[[Any], Any] = identity) -> None:
+        self.datapipe = indexable("datapipe", datapipe)
+        self.fn = arguments.function("fn", fn, takes=1)
+
+    def __getitem__(self, index: Any) -> T:
+        return self.fn(self.datapipe[index])  # type: ignore[no-any-return]
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.datapipe, self)
+
+
+@functional_datapipe("batch")
+class Batcher(MapDataPipe[DataChunk[T]]):
+    """Item `i` is the `i`th run of `batch_size` items. The last may be short, unless `drop_last`.
+
+    >>> SequenceWrapper(range(5)).batch(2)[2]
+    [4]
+    """
+
+    def __init__(
+        self,
+        datapipe: MapDataPipe[T],
+        batch_size: int,
+        drop_last: bool = False,
+        wrapper_class: Callable[[list[T]], Any] = DataChunk,
+    ) -> None:
+        self.datapipe = indexable("datapipe", datapipe)
+        self.batch_size = arguments.count("batch_size", batch_size)
+        self.drop_last = drop_last
+        self.wrapper_class = arguments.function("wrapper_class", wrapper_class)
+
+    def __getitem__(self, index: int) -> Any:
+        batch: list[T] = []
+        try:
+            for position in range(index * self.batch_size, (index + 1) * self.batch_size):
+                batch.append(self.datapipe[position])
+        except IndexError as error:
+            if self.drop_last or not batch:
+                raise IndexError(f"there is no batch {index}") from error
+        return self.wrapper_class(batch)
+
+    def __len__(self) -> int:
+        items = arguments.length_of(self.datapipe, self)
+        return batch_count(items, self.batch_size, self.drop_last)
+
+
+@functional_datapipe("concat")
+class Concater(MapDataPipe[T]):
+    """The pipes end to end.
+
+    >>> SequenceWrapper("ab").concat(SequenceWrapper("cd"))[2]
+    'c'
+    """
+
+    def __init__(self, *datapipes: MapDataPipe[T]) -> None:
+        self.datapipes = _sized(datapipes)
+
+    def __getitem__(self, index: int) -> T:
+        position = index + len(self) if index < 0 else index
+        for pipe in self.datapipes if position >= 0 else ():
+            if position < len(pipe):
+                return pipe[position]  # type: ignore[no-any-return]
+            position -= len(pipe)
+        raise IndexError(f"index {index} is out of range")
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datapipes))
+
+
+@functional_datapipe("zip")
+class Zipper(MapDataPipe[tuple[Any, ...]]):
+    """Item `i` is a tuple of each pipe's item `i`.
+
+    >>> SequenceWrapper("ab").zip(SequenceWrapper(range(9)))[1]
+    ('b', 1)
+    """
+
+    def __init__(self, *datapipes: MapDataPipe[Any]) -> None:
+        self.datapipes = _sized(datapipes)
+
+    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+        return tuple([pipe[index] for pipe in self.datapipes])
+
+    def __len__(self) -> int:
+        return min(map(len, self.datapipes))

@@ -1,0 +1,6 @@
+from typing import Generic, TypeVar
+
+_T_co = TypeVar("_T_co", covariant=True)
+
+class CatalogueMethods(Generic[_T_co]): ...
+class MapCatalogueMethods(Generic[_T_co]): ...

@@ -1,0 +1,88 @@
+"""Open files on their way through a pipeline."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+
+class StreamWrapper:
+    """A file that closes when it is dropped, and that can outlive the streams opened from it."""
+
+    closed = True  # until __init__ has run
+
+    def __init__(
+        self, file_obj: Any, parent_stream: StreamWrapper | None = None, name: str | None = None
+    ) -> None:
+        if parent_stream is not None and not isinstance(parent_stream, StreamWrapper):
+            raise TypeError(
+                f"parent_stream must be a StreamWrapper, not {type(parent_stream).__name__}"
+            )
+        self.file_obj, self.parent_stream, self.name = file_obj, parent_stream, name
+        self.child_counter = 0
+        self.close_on_last_child = self.closed = False
+        if parent_stream is not None:
+            parent_stream.child_counter += 1
+
+    @classmethod
+    def close_streams(cls, v: Any, depth: int = 0) -> None:
+        """Close the streams in an item that a pipe drops."""
+        if isinstance(v, StreamWrapper):
+            v.close()
+        elif depth < 10 and isinstance(v, dict | list | tuple):
+            for part in v.values() if isinstance(v, dict) else v:
+                if type(part) not in _PLAIN:
+                    cls.close_streams(part, depth + 1)
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        try:
+            if hasattr(self.file_obj, "close"):
+                self.file_obj.close()
+        finally:
+            if (parent := self.parent_stream) is not None:
+                parent.child_counter -= 1
+                if parent.close_on_last_child:
+                    parent.autoclose()
+
+    def autoclose(self) -> None:
+        """Close now, or else when the last stream opened from this one has closed."""
+        self.close_on_last_child = True
+        if self.child_counter == 0:
+            self.close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "file_obj":
+            raise AttributeError(name)
+        return getattr(self.file_obj, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self.file_obj)})
+
+    def __iter__(self) -> Iterator[Any]:
+        # Not `yield from`, which would close the file with the loop. The frame keeps `self` open.
+        for line in self.file_obj:  # noqa: UP028
+            yield line
+
+    def __next__(self) -> Any:
+        return next(self.file_obj)
+
+    def __enter__(self) -> StreamWrapper:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):
+            self.close()
+
+    def __repr__(self) -> str:
+        name = "" if self.name is None else f"{self.name},"
+        return f"StreamWrapper<{name}{self.file_obj!r}>"
+
+
+_PLAIN = frozenset({int, float, str, bytes})

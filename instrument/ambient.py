@@ -1,0 +1,163 @@
+"""The guard and tags, which belong to a thread or task, and carrying them to another."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeVar
+
+from _native import ambient, recorder
+from _native.journal import MAX_TAGS_BYTES
+from instrument.notices import warn_once
+from instrument.writing import observers, switchboard
+from instrument.writing.listener import as_json
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@contextmanager
+def recording(flag: bool = True) -> Iterator[None]:
+    """Turn profiles and observers off, or on again, for this thread or task. Blocks nest."""
+    before = ambient.get().enabled
+    recorder.set_ambient(ambient.get().with_guard(bool(flag)))
+    try:
+        yield
+    finally:
+        recorder.set_ambient(ambient.get().with_guard(before))
+
+
+@contextmanager
+def tags(**values: Any) -> Iterator[None]:
+    """Label the spans begun inside the block.
+
+    >>> with tags(split="train"), tags(epoch=3):
+    ...     current_tags()
+    {'split': 'train', 'epoch': 3}
+    """
+    before = ambient.get()
+    merged = {**(before.tags or {}), **values}
+    recorder.set_ambient(before.with_tags(merged, _encode(merged)))
+    try:
+        yield
+    finally:
+        recorder.set_ambient(ambient.get().with_tags(before.tags, before.tags_as_json))
+
+
+def current_tags() -> dict[str, Any]:
+    """The tags in force here."""
+    return dict(ambient.get().tags or ())
+
+
+def is_enabled() -> bool:
+    """Would a span begun here reach a profile or an observer?"""
+    here = ambient.get()
+    return here.enabled and bool(
+        switchboard.covering(here.carried)
+        or observers.listening(here.carried.observers if here.carried else ())
+    )
+
+
+def propagate(fn: Callable[P, R]) -> Callable[P, R]:
+    """`fn`, made to run on any thread as if it were called here.
+
+    It keeps this thread's guard, tags, observers and `threads="current"` profiles, and its
+    spans are children of the current span.
+    """
+    if not callable(fn):
+        raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    here = ambient.get()
+    parent, carried = recorder.current_span_id(), switchboard.to_carry(here.carried)
+
+    def enter() -> ambient.Ambient:
+        before = ambient.get()
+        recorder.set_ambient(here.elsewhere(parent, carried, here.background))
+        return before
+
+    @functools.wraps(fn)
+    def propagated(*args: P.args, **kwargs: P.kwargs) -> R:
+        before = enter()
+        try:
+            return fn(*args, **kwargs)
+        finally:
+            recorder.set_ambient(before)
+
+    @functools.wraps(fn)
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        before = enter()
+        try:
+            return await fn(*args, **kwargs)  # type: ignore[misc]
+        finally:
+            recorder.set_ambient(before)
+
+    import inspect
+
+    return awaited if inspect.iscoroutinefunction(fn) else propagated  # type: ignore[return-value]
+
+
+class Handover:
+    """This thread's guard, tags and profiles, for work that a stage hands to a producer.
+
+    It pickles, less what belongs to the thread.
+    """
+
+    def __init__(self) -> None:
+        here = ambient.get()
+        self.source = here
+        self.ambient = here.elsewhere(0, switchboard.to_carry(here.carried), True)
+
+    def is_current(self) -> bool:
+        return ambient.get() is self.source
+
+    def install(self) -> None:
+        """Make the calling thread a producer, for good."""
+        if ambient.get() is not self.ambient:
+            recorder.set_ambient(self.ambient)
+
+    def run(self, function: Callable[..., R], *args: Any) -> R:
+        """Call `function` as a producer, on a thread that is not ours to keep."""
+
+        def installed() -> R:
+            self.install()
+            return function(*args)
+
+        return contextvars.copy_context().run(installed)
+
+    def __getstate__(self) -> tuple[bool, bytes | None]:
+        return self.ambient.enabled, self.ambient.tags_as_json
+
+    def __setstate__(self, state: tuple[bool, bytes | None]) -> None:
+        import json
+
+        enabled, text = state
+        here = ambient.Ambient().with_guard(enabled).with_tags(text and json.loads(text), text)
+        self.source = self.ambient = here.elsewhere(0, None, True)
+
+
+def _encode(values: dict[str, Any]) -> bytes | None:
+    plain = {name: _plain(value) for name, value in values.items()}
+    while len(text := as_json(plain)) > MAX_TAGS_BYTES:
+        longest = max(plain, key=lambda name: len(name) + len(str(plain[name])))
+        warn_once("tags", f"tags over {MAX_TAGS_BYTES} bytes are cut short in profiles")
+        if isinstance(plain[longest], str) and len(plain[longest]) > 16:
+            plain[longest] = plain[longest][: len(plain[longest]) // 2]
+        else:
+            del plain[longest]
+    return text if plain else None
+
+
+def _plain(value: Any) -> Any:
+    """What JSON can hold stays as it is; the rest becomes text."""
+    if value is None or type(value) in (str, bool):
+        return value
+    if (type(value) is int and value.bit_length() <= 64) or (
+        type(value) is float and math.isfinite(value)
+    ):
+        return value
+    try:
+        return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"

@@ -1,0 +1,1 @@
+"""What a profile says: events, averages, stages, the diagnosis and the report."""

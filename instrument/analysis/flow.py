@@ -1,0 +1,172 @@
+"""A loop as lanes of work joined by queues, in nanoseconds a step. docs/diagnosis.md has the method.
+
+A lane is the stages that run on the same threads: the loop's own, a prefetch's, or a pool's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from instrument.reading.catalog import Site
+from instrument.reading.totals import Totals
+
+# A producer this busy sets the pace, whatever its consumer does in the meantime.
+SATURATED = 0.85
+
+
+@dataclass
+class Cost:
+    site: Site | None  # None for the loop's own work
+    cpu: float = 0.0
+    blocked: float = 0.0
+    gil: float = 0.0
+    no_core: float = 0.0
+    items: float = 0.0  # a step
+
+    @classmethod
+    def of(cls, site: Site, totals: Totals, scale: float) -> Cost:
+        own, sums = totals.steady_ns, totals.sums
+        gil, no_core = max(0, sums["gil_ns"]), max(0, sums["no_core_ns"])
+        blocked = max(0, sums["blocked_ns"])
+        # A wait on a queue was counted as time off the CPU too, but is not the stage's own.
+        waited = max(0, sums["queue_wait_ns"])
+        kept = max(0.0, 1 - waited / (blocked + gil + no_core or 1))
+        kept = min(kept, own / (blocked + gil + no_core or 1))
+        blocked, gil, no_core = (part * kept * scale for part in (blocked, gil, no_core))
+        cpu = own * scale - blocked - gil - no_core
+        return cls(site, cpu, blocked, gil, no_core, totals.steady_items * scale)
+
+    @property
+    def measured(self) -> float:
+        return self.cpu + self.blocked + self.gil + self.no_core
+
+    @property
+    def service(self) -> float:
+        """What it would take with the GIL and a core to itself."""
+        return self.cpu + self.blocked
+
+
+@dataclass
+class Lane:
+    queue: Site | None = None  # the stage that takes from it; None for the loop's lane
+    workers: int = 1
+    processes: bool = False
+    buffer: float = 0.0
+    demand: float = 1.0  # items taken from it a step
+    waited: float = 0.0  # by its consumer
+    costs: list[Cost] = field(default_factory=list)
+    feeders: list[Lane] = field(default_factory=list)
+
+    def walk(self, copies: int = 1) -> Iterator[tuple[Lane, int]]:
+        """This lane and those that feed it, each with the number of threads that run it."""
+        yield self, copies * self.workers
+        for feeder in self.feeders:
+            yield from feeder.walk(copies * self.workers)
+
+
+@dataclass
+class Flow:
+    loop: Cost
+    lane: Lane
+    cores: float
+
+    @classmethod
+    def of(cls, root: Site) -> Flow:
+        sums = root.totals.sums
+        steps = max(1, sums["steps"])
+        off = [max(0, sums[f"loop_{part}_ns"]) / steps for part in ("gil", "no_core")]
+        blocked = max(0, sums["loop_blocked_ns"] + sums["loop_wait_ns"]) / steps
+        loop = Cost(None, max(0.0, sums["loop_ns"] / steps - blocked - sum(off)), blocked, *off)
+        lane = Lane()
+        _fill(lane, [root], 1 / steps, set(), 0)
+        return cls(loop, lane, _cores(root))
+
+    def costs(self) -> list[Cost]:
+        return [cost for lane, _ in self.lane.walk() for cost in lane.costs]
+
+    def period(self) -> float:
+        """The time of a step: that of the tightest limit."""
+        costs = [self.loop, *self.costs()]
+        limits = [sum(cost.cpu for cost in costs) / self.cores]
+        for lane, threads in self.lane.walk():
+            busy = sum(cost.service for cost in lane.costs) / threads
+            # While the loop works, a producer gets only as far ahead as its buffer allows.
+            ahead = min(1.0, lane.buffer / lane.demand) if lane.demand else 1.0
+            limits += [busy, self.loop.service + busy * (1 - ahead)]
+        return max(*limits, self._gil_limit(self.lane, 1, [self.loop]), 1e-9)
+
+    def _gil_limit(self, lane: Lane, copies: int, costs: list[Cost]) -> float:
+        """Threads that were seen to contend for the GIL compute one at a time."""
+        limits, pending, costs = [0.0], [lane], list(costs)
+        while pending:
+            each = pending.pop()
+            costs += each.costs
+            for feeder in each.feeders:
+                if feeder.processes:
+                    limits.append(self._gil_limit(feeder, copies * feeder.workers, []))
+                else:
+                    pending.append(feeder)
+        contended = sum(cost.cpu for cost in costs if cost.gil > 0.15 * cost.measured)
+        return max(*limits, contended / copies)
+
+    def blame(self, step_ns: float) -> dict[Site, float]:
+        """Each stage's share of the loop's wait."""
+        shares: dict[Site, float] = {}
+        pending = [(self.lane, 1, 1.0)]
+        while pending:
+            lane, threads, share = pending.pop()
+            feeders = [f for f in lane.feeders if _sets_the_pace(f, threads, step_ns)]
+            costs = [] if feeders else lane.costs
+            feeders = feeders or lane.feeders
+            whole = sum(c.measured for c in costs) + sum(f.waited for f in feeders) or 1
+            for cost in costs:
+                if cost.site is not None:
+                    shares[cost.site] = shares.get(cost.site, 0) + share * cost.measured / whole
+            pending += [(f, threads * f.workers, share * f.waited / whole) for f in feeders]
+        return shares
+
+
+def _sets_the_pace(lane: Lane, consumers: int, step_ns: float) -> bool:
+    return lane.waited > 0.03 * step_ns * consumers and any(
+        sum(cost.measured for cost in each.costs) / threads > SATURATED * step_ns
+        for each, threads in lane.walk(consumers)
+    )
+
+
+def _fill(lane: Lane, sites: list[Site], scale: float, seen: set[Site], depth: int) -> None:
+    """Put `sites` and their inputs in `lane`. `scale` turns their totals into a step's worth."""
+    pending = sites[::-1]
+    while pending:
+        site = pending.pop()
+        if site in seen:
+            continue
+        seen.add(site)
+        cost, definition = Cost.of(site, site.totals, scale), site.definition
+        lane.costs.append(cost)
+        if definition.queue is None or definition.workers < 1 or depth > 100:
+            pending += site.inputs[::-1]
+            continue
+
+        feeder = Lane(site, definition.workers, definition.processes, definition.buffer, cost.items)
+        feeder.waited = site.totals.sums["queue_wait_ns"] * scale
+        lane.feeders.append(feeder)
+        behind = list(site.inputs)
+        if definition.queue == "pool":  # its consumer's thread reads the source
+            pending += behind[::-1]
+            behind = []
+        # Producers run ahead, so their totals are scaled to the items that were taken.
+        producer = site.work or (behind[0] if behind else None)
+        feeder_scale = cost.items / max(1, producer.totals.steady_items if producer else 0)
+        if site.work is not None:
+            feeder.costs.append(Cost.of(site, site.work.totals, feeder_scale))
+            behind += site.work.inputs
+        _fill(feeder, behind, feeder_scale, seen, depth + 1)
+
+
+def _cores(root: Site) -> float:
+    """A loop's share of its machine: ranks on one host divide it."""
+    loops = [process for process, totals in root.by_process if totals.sums["steps"]]
+    loops = loops or [process for process, _ in root.by_process]
+    ranks = {process.rank for process in loops if process.host == loops[0].host}
+    return max(loops[0].cores / len(ranks), min(1.0, loops[0].cores))

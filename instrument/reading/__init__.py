@@ -1,0 +1,1 @@
+"""Turns journals into totals and Arrow columns. Imported only when a profile is read."""

@@ -1,0 +1,222 @@
+"""A process's exact totals, as journals give them and Parquet files keep them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from _native.totals import COUNTERS, HISTOGRAM_BUCKETS, bucket_bounds
+
+T = TypeVar("T")
+
+
+def expect(value: Any, kind: type[T], what: str) -> T:
+    """Stored JSON may be damaged, so each value is checked as it is taken."""
+    if type(value) is not kind:
+        raise ValueError(f"{what} should be {kind.__name__}, not {type(value).__name__}")
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
+        raise ValueError(f"{what} is out of range")
+    return value
+
+
+def optional(value: Any, kind: type[T], what: str) -> T | None:
+    return None if value is None else expect(value, kind, what)
+
+
+def clean(text: str) -> str:
+    """`text` with lone surrogates escaped, as Arrow and terminals need."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+@dataclass
+class Slow:
+    """One of a site's slowest spans."""
+
+    duration_ns: int
+    start_ns: int
+    item: int | None
+    step: int | None
+    key: str | None
+
+    @classmethod
+    def from_json(cls, value: Any) -> Slow:
+        value = expect(value, dict, "a slow span")
+        return cls(
+            expect(value.get("duration_ns"), int, "duration_ns"),
+            expect(value.get("start_ns"), int, "start_ns"),
+            optional(value.get("item"), int, "item"),
+            optional(value.get("step"), int, "step"),
+            optional(value.get("key"), str, "key"),
+        )
+
+
+@dataclass
+class Definition:
+    """What a site is. Only stages, and the work that they hand out, have more than a label."""
+
+    label: str
+    scope: str
+    stage_id: int | None = None
+    born: int = 0
+    source: str | None = None
+    inputs: list[str] = field(default_factory=list)
+    function: str | None = None  # the mapped function, which `parallel_map` could take
+    work_of: str | None = None
+    queue: str | None = None  # "prefetch", "pool" or "loader"
+    processes: bool = False
+    workers: int = 1
+    buffer: int = 0
+
+    @classmethod
+    def from_json(cls, value: Any) -> Definition:
+        value = expect(value, dict, "a definition")
+        source = optional(value.get("source"), str, "source")
+        return cls(
+            label=clean(expect(value.get("label"), str, "label")),
+            scope=clean(expect(value.get("scope"), str, "scope")),
+            stage_id=optional(value.get("stage_id"), int, "stage_id"),
+            born=expect(value.get("born", 0), int, "born"),
+            source=source and clean(source),
+            inputs=[
+                expect(key, str, "an input")
+                for key in expect(value.get("inputs", []), list, "inputs")
+            ],
+            function=optional(value.get("function"), str, "function"),
+            work_of=optional(value.get("work_of"), str, "work_of"),
+            queue=optional(value.get("queue"), str, "queue"),
+            processes=expect(value.get("processes", False), bool, "processes"),
+            workers=expect(value.get("workers", 1), int, "workers"),
+            buffer=expect(value.get("buffer", 0), int, "buffer"),
+        )
+
+
+@dataclass
+class Totals:
+    """The counters of layout.pxd, a histogram of self time, and the slowest spans."""
+
+    sums: Counter[str] = field(default_factory=Counter)
+    histogram: Counter[int] = field(default_factory=Counter)
+    slowest: list[Slow] = field(default_factory=list)
+
+    @classmethod
+    def merged(cls, parts: Iterable[Totals]) -> Totals:
+        whole = cls()
+        for part in parts:
+            whole.sums.update(part.sums)
+            whole.histogram.update(part.histogram)
+            whole.slowest += part.slowest
+        whole.slowest = sorted(whole.slowest, key=lambda slow: -slow.duration_ns)[:20]
+        return whole
+
+    @property
+    def spans(self) -> int:
+        return sum(self.sums[name] for name in ("items", "exhausted", "errors", "cancelled"))
+
+    @property
+    def max_ns(self) -> int:
+        return max((slow.duration_ns for slow in self.slowest), default=0)
+
+    @property
+    def steady_items(self) -> int:
+        return max(0, self.sums["items"] - self.sums["first_items"])
+
+    @property
+    def steady_ns(self) -> int:
+        """A stage's own time after the first batch, with user spans in it and without waits."""
+        sums = self.sums
+        return max(0, sums["self_ns"] + sums["inner_ns"] - sums["first_ns"] - sums["queue_wait_ns"])
+
+    def quantile(self, fraction: float) -> int:
+        """Of self time, to within a bucket of the histogram."""
+        target, seen = fraction * self.histogram.total(), 0
+        for index, count in sorted(self.histogram.items()):
+            if seen + count >= target and count > 0:
+                low, high = bucket_bounds(index)
+                return min(round(low + (high - low) * (target - seen) / count), self.max_ns)
+            seen += count
+        return 0
+
+    def buckets(self) -> list[tuple[int, int, int]]:
+        """`(from ns, up to ns, spans)` for each bucket that is not empty."""
+        return [(*bucket_bounds(index), count) for index, count in sorted(self.histogram.items())]
+
+
+@dataclass
+class SiteTotals:
+    key: str
+    definition: Definition
+    caller: str | None  # the stage that was first seen around it
+    totals: Totals
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "definition": vars(self.definition),
+            "caller": self.caller,
+            "sums": {name: value for name, value in self.totals.sums.items() if value},
+            "histogram": sorted(self.totals.histogram.items()),
+            "slowest": [vars(slow) for slow in self.totals.slowest],
+        }
+
+    @classmethod
+    def from_json(cls, value: Any) -> SiteTotals:
+        value = expect(value, dict, "a site")
+        sums = expect(value.get("sums"), dict, "sums")
+        totals = Totals(Counter({name: expect(sums.get(name, 0), int, name) for name in COUNTERS}))
+        for pair in expect(value.get("histogram"), list, "histogram"):
+            index, count = (expect(n, int, "a bucket") for n in expect(pair, list, "a bucket"))
+            if not 0 <= index < HISTOGRAM_BUCKETS:
+                raise ValueError("a bucket is out of range")
+            totals.histogram[index] = count
+        totals.slowest = [Slow.from_json(s) for s in expect(value.get("slowest"), list, "slowest")]
+        return cls(
+            expect(value.get("key"), str, "key"),
+            Definition.from_json(value.get("definition")),
+            optional(value.get("caller"), str, "caller"),
+            totals,
+        )
+
+
+@dataclass
+class Process:
+    """One journal: a process, or the short-lived workers that took turns at it."""
+
+    id: int
+    host: str
+    rank: int | None
+    worker: int | None
+    pid: int
+    cores: float
+    mode: str
+    span_cost_ns: int
+    stretch_cost_ns: int
+    dropped: int
+    sites: list[SiteTotals]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "sites": [site.to_json() for site in self.sites]}
+
+    @classmethod
+    def from_json(cls, value: Any) -> Process:
+        value = expect(value, dict, "a process")
+        cores = value.get("cores")
+        if type(cores) not in (int, float) or not 0 < cores < 1e6:
+            raise ValueError("cores should be a positive number")
+        rank, worker = (optional(value.get(name), int, name) for name in ("rank", "worker"))
+        if not all(number is None or 0 <= number < 1 << 31 for number in (rank, worker)):
+            raise ValueError("rank or worker is out of range")
+        return cls(
+            id=expect(value.get("id"), int, "id"),
+            host=clean(expect(value.get("host"), str, "host")),
+            rank=rank,
+            worker=worker,
+            pid=expect(value.get("pid"), int, "pid"),
+            cores=cores,
+            mode=expect(value.get("mode"), str, "mode"),
+            span_cost_ns=expect(value.get("span_cost_ns"), int, "span_cost_ns"),
+            stretch_cost_ns=expect(value.get("stretch_cost_ns"), int, "stretch_cost_ns"),
+            dropped=expect(value.get("dropped"), int, "dropped"),
+            sites=[SiteTotals.from_json(site) for site in expect(value.get("sites"), list, "sites")],
+        )

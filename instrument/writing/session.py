@@ -1,0 +1,97 @@
+"""The recording side of one profile: an id, its options and its run directory."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from instrument.notices import describe, warn
+from instrument.writing.options import Options
+
+if TYPE_CHECKING:
+    from _native.journal import Journal
+    from instrument.writing.lines import LineTimer
+
+
+class Session:
+    def __init__(self, id: str, options: Options, directory: str | None, kept: bool) -> None:
+        self.id = id
+        self.options = options
+        self.directory = directory  # None if it could not be made
+        self.kept = kept  # the user named the directory
+        self.pid = os.getpid()
+        self.lines: LineTimer | None = None
+        # This process's journals by name: the open ones, and those whose files are incomplete.
+        self.journals: dict[str, Journal] = {}
+        self.rings: dict[str, int] = {}  # sizes of this process's `.spans` files, oldest first
+        self._warned: set[str] = set()
+
+    @classmethod
+    def create(cls, options: Options, directory: str | os.PathLike[str] | None) -> Session:
+        import tempfile
+
+        session = cls(os.urandom(6).hex(), options, None, kept=directory is not None)
+        if options.with_lines:
+            from instrument.writing.lines import LineTimer
+
+            session.lines = LineTimer()
+        try:
+            if directory is None:
+                session.directory = tempfile.mkdtemp(prefix="pipespan-")
+                _remove_with(session, session.directory)
+            else:
+                os.makedirs(directory, mode=0o700, exist_ok=True)
+                session.directory = os.path.abspath(directory)
+        except OSError as error:
+            session.warn_of_disk(error)
+        return session
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "options": self.options._asdict(),
+            "directory": self.directory,
+            "kept": self.kept,
+        }
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Session:
+        """A session that an ancestor process opened."""
+        return cls(value["id"], Options(**value["options"]), value["directory"], value["kept"])
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(message)
+
+    def warn_of_disk(self, error: OSError) -> None:
+        where = f" in {self.directory}" if self.directory else ""
+        self.warn_once(
+            "disk",
+            f"cannot write the journal{where} ({describe(error)}). "
+            "Totals go on in memory, and `dropped` counts the spans that are lost.",
+        )
+
+
+def _remove_with(session: Session, directory: str) -> None:
+    remove = weakref.finalize(session, _remove, directory, os.getpid())
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing is not None and multiprocessing.parent_process() is not None:
+        from multiprocessing.util import Finalize
+
+        Finalize(session, remove, exitpriority=-100)  # such a child skips atexit
+
+
+def _remove(directory: str, owner: int) -> None:
+    if os.getpid() != owner:
+        return
+    for _ in range(3):  # a worker may be adding a file just now
+        try:
+            for name in os.listdir(directory):
+                os.unlink(os.path.join(directory, name))
+            os.rmdir(directory)
+        except OSError:
+            continue
+        return
