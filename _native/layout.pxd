@@ -103,9 +103,9 @@ cdef struct Counters:
 
 cdef struct Totals:
     int64_t site
+    int64_t caller  # the site of the first stage seen around this one; -1 for none
     int64_t slow_floor  # the self time that a span must beat to join `slowest`
     Counters sums
-    int64_t caller  # the site of the first stage seen around this one; -1 for none
     int64_t key_size
     int64_t histogram[BUCKETS]  # of self time
     Slow slowest[SLOWEST]

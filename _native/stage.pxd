@@ -24,6 +24,7 @@ cdef class Stage:
     cdef public str scope
     cdef public tuple inputs
     cdef public bint keeps_keys
+    cdef public bint quiet  # adds no note to exceptions
     cdef public int64_t calls
     # What an iterator would keep, for stages that are called:
     cdef list held

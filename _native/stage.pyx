@@ -147,7 +147,7 @@ cdef PyObject* stopped(StageIterator iterator, PyObject* result) noexcept:
             # As in a generator: otherwise the user's slip would end the epoch silently.
             cause, error = error, RuntimeError("a function in a datapipe raised StopIteration")
             error.__cause__ = cause
-    if error is not None and iterator.stage is not None:
+    if error is not None and iterator.stage is not None and not iterator.stage.quiet:
         add_note(error, iterator.stage.name, iterator.item)
     try:
         iterator.release()
@@ -201,6 +201,7 @@ cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept:
     if unlikely(
         iterator.stage.site is None or iterator.held is not None
         or not ready(<Thread>thread, iterator.stage.site)
+        or (iterator.stage.site.totals.caller < 0 and (<Thread>thread).stage_depth)
     ):
         return recorded_slowly(iterator, <Thread>thread)
 

@@ -106,7 +106,9 @@ def stages() -> None:
             "generator pipe, off": chain(IterableWrapper, GeneratorPipe, many),
             "map, summary": chain(IterableWrapper, mapped, many, summary),
             "map, trace": chain(IterableWrapper, mapped, many, instrument.profile),
-            "generator pipe, trace": chain(IterableWrapper, GeneratorPipe, many, instrument.profile),
+            "generator pipe, trace": chain(
+                IterableWrapper, GeneratorPipe, many, instrument.profile
+            ),
             "torchdata.nodes, no profiler": chain(torchdata.nodes.IterableWrapper, node, 20_000),
             "generators under viztracer": chain(iter, generator_stage, 20_000, viztraced),
             "torch datapipes, off": chain(TorchWrapper, mapped, 5_000),

@@ -43,8 +43,8 @@ class EpochSeeds:
             epoch, repeat, self.epoch = self.epoch, 0, self.epoch + 1
         else:
             epoch = self.epoch + loaders.worker_epoch
-            if not self.counted_by_loader:
-                epoch += place.earlier_launches
+            if not self.counted_by_loader and place.launch is not None:
+                epoch += place.launch.earlier
             own = self.counted_by_loader or self.seed is not None
             repeat = _count(self._passes_in_worker if own else _passes_by_shape, shape)
 

@@ -17,14 +17,14 @@ from instrument.ambient import current_tags, is_enabled, propagate, recording, t
 from instrument.iterating import iterate
 from instrument.notices import ProfilingWarning
 from instrument.profiles import Profile, disable, enable, load
+from instrument.scheduling import schedule
+from instrument.spans import end, end_on
 from instrument.writing.observers import (
     ObservedSpan,
     add_observer,
     clear_observers,
     remove_observer,
 )
-from instrument.scheduling import schedule
-from instrument.spans import end, end_on
 
 profile = Profile
 record_function = Span

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
-from _native import ambient, recorder
+from _native import ambient, bell, recorder
 from _native.journal import MAX_TAGS_BYTES
 from instrument.notices import warn_once
 from instrument.writing import observers, switchboard
@@ -106,11 +106,11 @@ class Handover:
 
     def __init__(self) -> None:
         here = ambient.get()
-        self.source = here
+        self.source, self.rings = here, bell.count()
         self.ambient = here.elsewhere(0, switchboard.to_carry(here.carried), True)
 
     def is_current(self) -> bool:
-        return ambient.get() is self.source
+        return ambient.get() is self.source and bell.count() == self.rings
 
     def install(self) -> None:
         """Make the calling thread a producer, for good."""

@@ -1,12 +1,13 @@
 """Tells a DataLoader's workers which epoch it is, recording or not.
 
 torch gives a worker no way to know: a persistent worker's seed never changes, and a new worker
-knows nothing of those before it. Two private methods are wrapped for good to count epochs.
+knows nothing of those before it. Two methods are wrapped for good to count epochs.
 """
 
 from __future__ import annotations
 
 import functools
+import os
 import weakref
 from collections.abc import Callable
 from types import ModuleType
@@ -15,6 +16,7 @@ from typing import Any
 from instrument import place
 from instrument.importing import when_imported
 from instrument.notices import describe, warn_once
+from instrument.stage import Stage
 from instrument.writing import switchboard
 
 # Each gets the DataLoader, just before or after it starts its workers.
@@ -23,6 +25,27 @@ after_launch: list[Callable[[Any], None]] = []
 worker_epoch = -1  # within this worker's life
 
 _launches: dict[int, int] = {}
+_stages: dict[int, Stage] = {}
+_ATTRIBUTE = "_pipespan_launch"
+
+
+class Launch:
+    """One iterator of a DataLoader. Its workers find a copy in `place.launch`."""
+
+    def __init__(self, stage: Stage, earlier: int) -> None:
+        self.stage = stage
+        self.earlier = earlier  # sets of workers that the dataset has had before
+        self.epoch = 0  # in the parent; a worker has `worker_epoch`
+        self._first_ticket = int.from_bytes(os.urandom(8), "little") >> 3
+
+    def ticket(self, epoch: int, batch: int) -> int:
+        """A number for one batch that the parent and the worker both know."""
+        return self._first_ticket + (epoch << 32) + batch + 1
+
+
+def launch_of(iterator: object) -> Launch | None:
+    launch: Launch | None = getattr(iterator, _ATTRIBUTE, None)
+    return launch
 
 
 def _count_launch(loader: Any) -> int:
@@ -41,20 +64,52 @@ def _tell(callbacks: list[Callable[[Any], None]], loader: Any) -> None:
         except Warning:  # the program has made warnings errors
             raise
         except Exception as error:
-            warn_once("launch", f"a DataLoader's pipes were not prepared: {describe(error)}")
+            _warn(error)
+
+
+def _warn(error: Exception) -> None:
+    warn_once("launch", f"a DataLoader's epochs are not counted: {describe(error)}")
+
+
+def _stage_of(loader: Any) -> Stage:
+    """Made before any worker starts, so that one which is recorded later can name it."""
+    workers = int(loader.num_workers)
+    stage = _stages.get(id(loader))
+    if stage is None or stage.definition["workers"] != workers:
+        weakref.finalize(loader, _stages.pop, id(loader), None)
+        stage = _stages[id(loader)] = Stage().seat(
+            "DataLoader",
+            variant=type(loader.dataset).__name__,
+            queue="loader",
+            processes=True,
+            workers=workers,
+            buffer=workers * int(loader.prefetch_factor or 0),
+        )
+        stage.quiet = True
+    return stage
 
 
 def _watch(data: ModuleType) -> None:
-    get_iterator, create_fetcher = data.DataLoader._get_iterator, data._DatasetKind.create_fetcher
+    iterate, create_fetcher = data.DataLoader.__iter__, data._DatasetKind.create_fetcher
 
-    @functools.wraps(get_iterator)
-    def _get_iterator(loader: Any) -> Any:
-        if not loader.num_workers:
-            return get_iterator(loader)
-        place.earlier_launches = _count_launch(loader)
-        _tell(before_launch, loader)
-        iterator = get_iterator(loader)
-        _tell(after_launch, loader)
+    @functools.wraps(iterate)
+    def __iter__(loader: Any) -> Any:
+        resumed = launch_of(getattr(loader, "_iterator", None))
+        if resumed is not None and loader.persistent_workers:
+            resumed.epoch += 1
+            return iterate(loader)
+        try:
+            launch = Launch(_stage_of(loader), _count_launch(loader) if loader.num_workers else 0)
+        except Exception as error:
+            _warn(error)
+            return iterate(loader)
+        if loader.num_workers:
+            place.launch = launch
+            _tell(before_launch, loader)
+        iterator = iterate(loader)
+        if loader.num_workers:
+            _tell(after_launch, loader)
+        getattr(iterator, "__dict__", {})[_ATTRIBUTE] = launch
         return iterator
 
     @functools.wraps(create_fetcher)
@@ -66,7 +121,7 @@ def _watch(data: ModuleType) -> None:
             switchboard.catch_up()  # a plain Dataset runs nothing else of ours
         return create_fetcher(kind, dataset, *args, **kwargs)
 
-    data.DataLoader._get_iterator = _get_iterator
+    data.DataLoader.__iter__ = __iter__
     data._DatasetKind.create_fetcher = staticmethod(_create_fetcher)
 
 

@@ -17,10 +17,11 @@ def is_ours(filename: str) -> bool:
 
 
 def caller() -> str:
-    """`file:line` of the innermost frame that is not pipespan's."""
+    """`file:line` of the innermost frame that is neither pipespan's nor torch's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (
-        is_ours(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "typing"
+        is_ours(frame.f_code.co_filename)
+        or str(frame.f_globals.get("__name__")).partition(".")[0] in ("typing", "torch")
     ):
         frame = frame.f_back
     return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"

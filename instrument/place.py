@@ -14,7 +14,7 @@ class Share(NamedTuple):
 
 inherited_rank: Share | None = None  # a spawned worker has no process group to ask
 pool_worker: int | None = None
-earlier_launches = 0  # in a DataLoader worker: sets of workers that its dataset has had before
+launch: Any = None  # the `loaders.Launch` of the DataLoader workers that were started last
 
 
 def rank() -> Share | None:

@@ -22,6 +22,7 @@ except ImportError:
 
 _births = itertools.count()
 _TOKEN = os.urandom(8)
+_NATIVE_STATE = ("name", "scope", "inputs", "keeps_keys", "quiet")
 
 
 def digest(*words: object, size: int = 10) -> str:
@@ -71,6 +72,7 @@ class Stage(native.Stage):
     key: str | None = None
     shape = ""  # the stage and all before it, whichever lines of code made them
     given_name: str | None = None
+    work: Stage | None = None
     functions: tuple[Callable[..., Any], ...] = ()  # for `with_lines`
 
     def __init__(self, origin: str | None = None) -> None:
@@ -110,6 +112,16 @@ class Stage(native.Stage):
         self.reset_site()
         return self
 
+    def seat_work(self, label: str) -> Stage:
+        """What this stage's workers record their calls under, so that its items count once."""
+        if self.work is None:
+            work = Stage(self.key).seat(
+                label, scope="function", variant=self.shape, work_of=self.key
+            )
+            work.name, work.quiet, work.key_fn = self.name, self.quiet, self.key_fn
+            work.functions, self.work = self.functions, work
+        return self.work
+
     def describe(self) -> Site:
         if self.key is None:
             raise ValueError("a stage was used before it was seated")
@@ -127,7 +139,7 @@ class Stage(native.Stage):
     def __reduce__(self) -> tuple[Any, ...]:
         state = {name: value for name, value in vars(self).items() if name != "_lease"}
         state.update(
-            {name: getattr(self, name) for name in ("name", "scope", "inputs", "keeps_keys")},
+            {name: getattr(self, name) for name in _NATIVE_STATE},
             key_fn=portable(self.key_fn),
             functions=(),
         )

@@ -111,7 +111,9 @@ class Loop:
             return None
         return remedies.best_remedy(self.flow, self.culprit, self.bound, self._gain)
 
-    def predict(self, faster: Mapping[Any, float] | None = None, workers: int | None = None) -> float:
+    def predict(
+        self, faster: Mapping[Any, float] | None = None, workers: int | None = None
+    ) -> float:
         """The speed-up of a step, after the first batch.
 
         `faster` maps stages, by name or row, to how many times faster they become. `workers` is

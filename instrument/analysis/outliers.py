@@ -54,7 +54,9 @@ def stragglers(catalog: Catalog) -> list[Straggler]:
         if site.totals.sums["queue_wait_ns"]:  # a fork's branch that waited for another
             continue
         found += [
-            Straggler(stage.name, s.key, s.duration_ns, s.step, s.item, process.rank, process.worker)
+            Straggler(
+                stage.name, s.key, s.duration_ns, s.step, s.item, process.rank, process.worker
+            )
             for process, totals in site.by_process
             for s in totals.slowest
             if s.duration_ns > limit

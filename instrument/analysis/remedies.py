@@ -192,7 +192,9 @@ def best_remedy(flow: Flow, site: Site, bound: str, gain: Callable[[Flow], float
         model = cloned(flow)
         option.apply(model, amount)
         text = option.text.format(amount)
-        return Remedy(option.action, option.stage.name, amount, gain(model), text, _next(model, site))
+        return Remedy(
+            option.action, option.stage.name, amount, gain(model), text, _next(model, site)
+        )
 
     found = []
     for option in _options(flow, site, bound):

@@ -79,7 +79,9 @@ def findings(diagnosis: Diagnosis) -> list[str]:
         for index, each in enumerate(diagnosis.stragglers[:3])
     ]
     lines += map(_slow_process, (diagnosis.slow_ranks[:3] + diagnosis.slow_workers[:3]))
-    whole = sum(loop.steady_ns + (loop.first_batch_ns or 0) * loop.epochs for loop in diagnosis.loops)
+    whole = sum(
+        loop.steady_ns + (loop.first_batch_ns or 0) * loop.epochs for loop in diagnosis.loops
+    )
     share = f", {min(1, diagnosis.overhead_ns / whole):.1%} of the loop's time" if whole else ""
     lines.append(f"Profiler overhead: about {duration(diagnosis.overhead_ns)}{share}.")
     return [printable(line) for line in lines]

@@ -63,7 +63,11 @@ _AS_DECODED = (
 )
 _NOTED = ("error", "args", "input_shapes", "stack", "device_ns")
 # Another profile that was open too may have asked for more than this one.
-_ONLY_WITH = {"input_shapes": "record_shapes", "stack": "with_stack", "memory_bytes": "profile_memory"}
+_ONLY_WITH = {
+    "input_shapes": "record_shapes",
+    "stack": "with_stack",
+    "memory_bytes": "profile_memory",
+}
 
 
 def labels(values: Sequence[str], numbers: pa.Array) -> pa.Array:

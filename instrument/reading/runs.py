@@ -13,9 +13,9 @@ from instrument.notices import warn
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import Catalog
 from instrument.reading.journal import JournalFile
+from instrument.stage import digest
 from instrument.writing import files
 from instrument.writing.session import Session
-from instrument.stage import digest
 
 if TYPE_CHECKING:
     import pyarrow as pa

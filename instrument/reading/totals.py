@@ -218,5 +218,7 @@ class Process:
             span_cost_ns=expect(value.get("span_cost_ns"), int, "span_cost_ns"),
             stretch_cost_ns=expect(value.get("stretch_cost_ns"), int, "stretch_cost_ns"),
             dropped=expect(value.get("dropped"), int, "dropped"),
-            sites=[SiteTotals.from_json(site) for site in expect(value.get("sites"), list, "sites")],
+            sites=[
+                SiteTotals.from_json(site) for site in expect(value.get("sites"), list, "sites")
+            ],
         )

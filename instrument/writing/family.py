@@ -106,11 +106,11 @@ class _Heritage:
         _expect_child()
         boards = _ancestors if _board is None else [*_ancestors, _board]
         shared = [reduction.DupFd(board) for board in boards]
-        return _join, (shared, place.rank(), place.earlier_launches)
+        return _join, (shared, place.rank(), place.launch)
 
 
-def _join(boards: list[Any], rank: place.Share | None, launches: int) -> _Heritage:
-    place.inherited_rank, place.earlier_launches = rank, launches
+def _join(boards: list[Any], rank: place.Share | None, launch: Any) -> _Heritage:
+    place.inherited_rank, place.launch = rank, launch
     try:
         _ancestors[:] = [board.detach() for board in boards]
         for board in _ancestors:

@@ -121,7 +121,9 @@ def add_observer(
             raise TypeError(f"{name} must be callable, not {type(callback).__name__}")
     if not 0 <= sampling <= 1:
         raise ValueError(f"sampling must be between 0 and 1, not {sampling!r}")
-    wanted = frozenset(SCOPES if scopes is None else [scopes] if isinstance(scopes, str) else scopes)
+    wanted = frozenset(
+        SCOPES if scopes is None else [scopes] if isinstance(scopes, str) else scopes
+    )
     if unknown := wanted.difference(SCOPES):
         raise ValueError(f"scopes must be among {SCOPES}, not {sorted(map(repr, unknown))}")
 

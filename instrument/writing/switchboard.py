@@ -93,7 +93,9 @@ def journal_of(sessions: list[Session]) -> Journal:
             journal = lingering()
             if journal is None:
                 name, journal = (
-                    files.open_journal(sessions, _steps) if sessions else ("", files.scratch_journal())
+                    files.open_journal(sessions, _steps)
+                    if sessions
+                    else ("", files.scratch_journal())
                 )
             _writers[audience] = _Writer(name, journal, tuple(sessions))
             for session in sessions:

@@ -1,0 +1,173 @@
+"""Stages that work ahead of their consumer, on threads or in processes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from datapipes import arguments, columns
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.graph import seated
+from instrument import origins, place
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from datapipes.pools.mapping import Pool, Work
+
+T = TypeVar("T")
+
+
+@functional_datapipe("prefetch")
+class Prefetcher(IterDataPipe[T]):
+    """Reads up to `buffer_size` items ahead on a thread.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper(range(3)).prefetch(2))
+    [0, 1, 2]
+    """
+
+    def __init__(self, source_datapipe: Iterable[T], buffer_size: int = 10) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        self.buffer_size = arguments.count("buffer_size", buffer_size)
+
+    def __iter__(self) -> Iterator[T]:
+        from datapipes.pools.prefetching import prefetch
+
+        return prefetch(self.source_datapipe, self.buffer_size)
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.source_datapipe, self)
+
+    def _stage_traits(self) -> dict[str, Any]:
+        return {"queue": "prefetch", "buffer": self.buffer_size}
+
+
+@functional_datapipe("parallel_map")
+class ParallelMapper(IterDataPipe[T]):
+    """Applies `fn` on `workers` threads or processes, or on any `executor`.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper(range(4)).parallel_map(lambda x: x * x, workers=2, kind="process"))
+    [0, 1, 4, 9]
+
+    At most `buffer_size` items, by default two for each worker, are in flight. Without `ordered`,
+    results come as they finish. An error comes in its item's place. Threads and processes last
+    for one pass; an executor is left open. `start_method` is multiprocessing's.
+    """
+
+    _function_attribute = "fn"
+
+    def __init__(
+        self,
+        datapipe: Iterable[Any],
+        fn: Callable[[Any], Any],
+        workers: int | None = None,
+        kind: Literal["thread", "process"] = "thread",
+        executor: Executor | None = None,
+        ordered: bool = True,
+        *,
+        buffer_size: int | None = None,
+        start_method: str | None = None,
+    ) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self.fn = arguments.function("fn", fn, takes=1)
+        self.kind = arguments.choice("kind", kind, ("thread", "process"))
+        self.start_method = arguments.choice(
+            "start_method", start_method, (None, "fork", "spawn", "forkserver")
+        )
+        if executor is not None and not hasattr(executor, "submit"):
+            raise TypeError(f"executor must be an Executor, not {type(executor).__name__}")
+        self.executor, self.ordered = executor, ordered
+        if workers is None:
+            cores = math.ceil(place.cores())
+            usual = cores if kind == "process" else min(32, cores + 4)
+            workers = getattr(executor, "_max_workers", usual)
+        self.workers = arguments.count("workers", workers)
+        window = 2 * self.workers if buffer_size is None else buffer_size
+        self.buffer_size = arguments.count("buffer_size", window)
+
+    def __iter__(self) -> Iterator[T]:
+        from datapipes.pools.mapping import Work, parallel_map
+
+        work = Work(self._function(), seated(self).seat_work(origins.name_of(self.fn)))
+        make_pool = functools.partial(self._pool, work)
+        return parallel_map(self.datapipe, make_pool, self.buffer_size, self.ordered)
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.datapipe, self)
+
+    def _function(self) -> Callable[[Any], Any]:
+        return self.fn
+
+    def _pool(self, work: Work) -> Pool:
+        from datapipes.pools.mapping import ExecutorPool, ThreadPool
+
+        if self.executor is not None:
+            return ExecutorPool(work, self.executor)
+        if self.kind == "thread":
+            return ThreadPool(work, self.workers)
+        from datapipes.pools.processes import ProcessPool
+
+        return ProcessPool(work, self.workers, self.start_method)
+
+    def _stage_traits(self) -> dict[str, Any]:
+        processes = self.kind == "process"
+        if self.executor is not None:
+            processes = not any("Thread" in base.__name__ for base in type(self.executor).__mro__)
+        return {
+            "function": origins.name_of(self.fn),
+            "queue": "pool",
+            "processes": processes,
+            "workers": min(self.workers, self.buffer_size),
+            "buffer": self.buffer_size,
+        }
+
+
+@functional_datapipe("threadpool_map")
+class ThreadPoolMapper(ParallelMapper[T]):
+    """`map` on up to `max_workers` threads, in order, with `scheduled_tasks` items in flight.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper([("a", -1)]).threadpool_map(abs, input_col=1))
+    [('a', 1)]
+
+    Other keywords go to `ThreadPoolExecutor`.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[Any],
+        fn: Callable[..., Any],
+        input_col: Any = None,
+        output_col: Any = None,
+        scheduled_tasks: int = 128,
+        max_workers: int | None = None,
+        **threadpool_kwargs: Any,
+    ) -> None:
+        self.input_col, self.output_col = input_col, columns.check("fn", fn, input_col, output_col)
+        if unknown := threadpool_kwargs.keys() - {"thread_name_prefix", "initializer", "initargs"}:
+            raise TypeError(f"ThreadPoolExecutor has no argument {', '.join(sorted(unknown))}")
+        self.threadpool_kwargs = threadpool_kwargs
+        super().__init__(
+            arguments.iterable("source_datapipe", source_datapipe),
+            columns.reading(fn, input_col),
+            None if max_workers is None else arguments.count("max_workers", max_workers),
+            buffer_size=arguments.count("scheduled_tasks", scheduled_tasks),
+        )
+        self.fn = fn
+
+    def _function(self) -> Callable[[Any], Any]:
+        return columns.rewriting(self.fn, self.input_col, self.output_col)
+
+    def _pool(self, work: Work) -> Pool:
+        if not self.threadpool_kwargs:
+            return super()._pool(work)
+        from concurrent.futures import ThreadPoolExecutor
+
+        from datapipes.pools.mapping import ExecutorPool
+
+        executor = ThreadPoolExecutor(self.workers, **self.threadpool_kwargs)
+        return ExecutorPool(work, executor, owned=True)

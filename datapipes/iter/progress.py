@@ -1,0 +1,94 @@
+"""A progress bar that also says whether the loop is waiting, and for what."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+from typing import Any, TypeVar
+
+import instrument
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.graph import seated
+from instrument.notices import describe, warn_once
+
+T = TypeVar("T")
+
+REFRESH_S = 0.5
+WINDOW_S = 30.0  # "present" means since the last restart, which is at most this long ago
+
+
+@functional_datapipe("progress")
+class ProgressBar(IterDataPipe[T]):
+    """Shows a tqdm bar with the rate, the share of time spent waiting, and the bottleneck.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper(range(3)).progress(desc="train", disable=True))
+    [0, 1, 2]
+
+    Put it last. While the bar shows, it keeps a summary profile of its own open.
+    """
+
+    _keeps_keys = True
+
+    def __init__(self, datapipe: Iterable[T], **tqdm_options: Any) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self.tqdm_options = tqdm_options
+
+    def __iter__(self) -> Iterator[T]:
+        from tqdm.auto import tqdm
+
+        options = dict(self.tqdm_options)
+        if "total" not in options:
+            with contextlib.suppress(TypeError):
+                options["total"] = len(self)
+        with tqdm(**options) as bar:
+            if bar.disable:
+                yield from self.datapipe
+                return
+            gauge = _Gauge(seated(self).label)
+            try:
+                asked = refreshed = perf_counter()
+                for item in self.datapipe:
+                    now = perf_counter()
+                    gauge.waited += now - asked
+                    if now - refreshed > REFRESH_S:
+                        bar.set_postfix_str(gauge.read(), refresh=False)
+                        refreshed = now
+                    bar.update()
+                    yield item
+                    asked = perf_counter()
+                bar.set_postfix_str(gauge.read(), refresh=False)
+            finally:
+                gauge.profile.disable()
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.datapipe, self)
+
+
+class _Gauge:
+    def __init__(self, label: str) -> None:
+        self.label, self.blamed = label, ""
+        self._restart()
+
+    def _restart(self) -> None:
+        self.profile = instrument.profile(mode="summary").enable()
+        self.since, self.waited = perf_counter(), 0.0
+
+    def read(self) -> str:
+        from instrument.analysis.text import printable
+
+        elapsed = perf_counter() - self.since
+        share = self.waited / elapsed
+        try:
+            for loop in reversed(self.profile.diagnose().loops):
+                if loop.enough_data and any(s.definition.label == self.label for s in loop.costs):
+                    self.blamed = f", bottleneck {loop.culprit.name}" if loop.culprit else ""
+                    share = loop.wait_fraction or 0.0
+        except Exception as error:
+            warn_once("progress", f"the progress bar has no diagnosis: {describe(error)}")
+        if elapsed > WINDOW_S:
+            self.profile.disable()
+            self._restart()
+        return printable(f"waiting {share:.0%}{self.blamed}")

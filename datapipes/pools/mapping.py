@@ -1,0 +1,216 @@
+"""The consumer's side of a parallel map, and the pools that need no process of their own."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import threading
+import traceback
+from collections.abc import Callable, Generator, Iterable
+from queue import SimpleQueue
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any, Protocol
+
+from _native import running
+from _native.proxies import call
+from datapipes.pipe import is_pipe
+from datapipes.pools.prefetching import join_threads, start_thread
+from instrument.ambient import Handover
+from instrument.portable import portable
+from instrument.stage import Stage
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+Origin = tuple[int, Any] | None  # the id of the span that made an item, and the item's key
+Task = tuple[int, Any, Origin, Handover]
+Result = tuple[int, Any, Origin]
+
+
+class RemoteTraceback(Exception):
+    """The cause of an error raised in another process: its traceback there."""
+
+
+class Failure:
+    """Travels apart from data, so that an exception that is an item stays one."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        text = "".join(traceback.format_exception(self.error))
+        try:
+            data = cloudpickle.dumps(self.error)
+        except Exception:
+            data = b""
+        return _remote_failure, (data, text)
+
+
+def _remote_failure(data: bytes, text: str) -> Failure:
+    try:
+        error = pickle.loads(data)
+    except Exception:
+        error = RuntimeError(f"a worker raised an error that cannot be pickled:\n{text}")
+    error.__cause__ = RemoteTraceback(f"\n{text}")
+    return Failure(error)
+
+
+class Work:
+    """Runs one task, wherever that is."""
+
+    def __init__(self, function: Callable[[Any], Any], stage: Stage) -> None:
+        self.function, self.stage = function, stage
+
+    def __call__(self, index: int, item: Any, origin: Origin) -> Result:
+        link, key = origin or (0, None)
+        try:
+            value = call(self.stage, self._apply, (item, link), None, key, index)
+        except BaseException as error:
+            value = Failure(error)
+        return index, value, running.take_origin()
+
+    def _apply(self, item: Any, link: int) -> Any:
+        running.set_link(link)
+        return self.function(item)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild_work, (portable(self.function), self.stage)
+
+
+def _rebuild_work(function: Callable[[Any], Any], stage: Stage) -> Work:
+    return Work(function, stage if stage.key else stage.seat("work", scope="function"))
+
+
+class Pool(Protocol):
+    results: SimpleQueue[Any]
+
+    def submit(self, task: Task) -> None: ...
+    def unpack(self, entry: Any) -> Result: ...
+    def close(self) -> None: ...
+
+
+def parallel_map(
+    source: Iterable[Any], make_pool: Callable[[], Pool], window: int, ordered: bool
+) -> Generator[Any, None, None]:
+    """At most `window` items are taken from `source` and not yet delivered.
+
+    The source is read on the consumer's thread, so it needs to be neither thread-safe nor picklable.
+    """
+    pool, handover, traced = make_pool(), Handover(), is_pipe(source)
+    done: dict[int, Result] = {}
+    taken = given = 0
+    source_error: BaseException | None = None
+
+    def collect(wait: bool) -> bool:
+        """Is the next result here?"""
+        while not pool.results.empty() or (wait and not (given in done if ordered else done)):
+            result = pool.unpack(pool.results.get())
+            done.setdefault(result[0], result)
+        return given in done if ordered else bool(done)
+
+    try:
+        items: Any = iter(source)
+        while True:
+            if not handover.is_current():
+                handover = Handover()
+            # Two at most while a result waits: the window fills, yet a slow source delays little.
+            added = 0
+            while (
+                items is not None and taken - given < window and (added < 2 or not collect(False))
+            ):
+                try:
+                    item = next(items)
+                except StopIteration:
+                    items = None
+                except (Exception, SystemExit) as error:  # its place is after the items in flight
+                    items, source_error = None, error
+                else:
+                    pool.submit((taken, item, running.take_origin() if traced else None, handover))
+                    taken, added, item = taken + 1, added + 1, None
+            if taken == given:
+                if source_error is not None:
+                    raise source_error
+                return
+            occupancy, start = len(done) + pool.results.qsize(), perf_counter_ns()
+            collect(True)
+            _, value, origin = done.pop(given if ordered else next(iter(done)))
+            running.delivered(origin, perf_counter_ns() - start, occupancy)
+            given += 1
+            if type(value) is Failure:
+                raise value.error
+            yield value
+    finally:
+        items = value = source_error = None  # an error's traceback leads back to this frame
+        done.clear()
+        pool.close()
+
+
+class ThreadPool:
+    def __init__(self, work: Work, workers: int) -> None:
+        self.results: SimpleQueue[Result] = SimpleQueue()
+        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._work, self._workers = work, workers
+        self._threads: list[threading.Thread] = []
+        self._closed = False
+
+    def submit(self, task: Task) -> None:
+        self._tasks.put(task)
+        if len(self._threads) < self._workers:
+            self._threads.append(start_thread(f"parallel_map {len(self._threads)}", self._serve))
+
+    def unpack(self, entry: Result) -> Result:
+        return entry
+
+    def close(self) -> None:
+        self._closed = True
+        for _ in range(self._workers):
+            self._tasks.put(None)
+        join_threads(self._threads)
+
+    def _serve(self) -> None:
+        while (task := self._tasks.get()) is not None and not self._closed:
+            task[3].install()
+            self.results.put(self._work(task[0], task[1], task[2]))
+            del task
+
+
+class ExecutorPool:
+    """The executor stays open, unless it was made for this pass."""
+
+    def __init__(self, work: Work, executor: Executor, owned: bool = False) -> None:
+        self.results: SimpleQueue[tuple[int, Future[Result]]] = SimpleQueue()
+        self._work, self._executor, self._owned = work, executor, owned
+        self._pending: dict[int, Future[Result]] = {}
+
+    def submit(self, task: Task) -> None:
+        from concurrent.futures import Future
+
+        index, item, origin, handover = task
+        try:
+            future = self._executor.submit(handover.run, self._work, index, item, origin)
+        except Exception as error:  # a broken pool: the results before this one still count
+            future = Future()
+            future.set_exception(error)
+        self._pending[index] = future
+        future.add_done_callback(functools.partial(_report, self.results, index))
+
+    def unpack(self, entry: tuple[int, Future[Result]]) -> Result:
+        index, future = entry
+        del self._pending[index]
+        try:
+            return future.result()
+        except Exception as error:
+            return index, Failure(error), None
+
+    def close(self) -> None:
+        for future in self._pending.values():
+            future.cancel()
+        if self._owned:
+            self._executor.shutdown(wait=False)
+            join_threads(list(getattr(self._executor, "_threads", ())))
+
+
+def _report(results: SimpleQueue[Any], index: int, future: Future[Result]) -> None:
+    results.put((index, future))

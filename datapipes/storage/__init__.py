@@ -1,0 +1,3 @@
+"""Pipes that fetch, cache and save files."""
+
+__all__: list[str] = []

@@ -1,0 +1,54 @@
+import gc
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import instrument
+from instrument.writing import switchboard
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_recording():
+    yield
+    instrument.clear_observers()
+    if switchboard.active():
+        gc.collect()  # a dropped progress bar closes its own profile
+    left = switchboard.active()
+    for session in left:
+        switchboard.stop(session)
+    assert not left, "the test left a profile open"
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs source text as a script in `tmp_path`, and returns the finished process."""
+
+    def run(source, *args, check=True, env=None, timeout=150, launcher=(sys.executable,)):
+        script = tmp_path / "script.py"
+        script.write_text(textwrap.dedent(source))
+        result = subprocess.run(
+            [*launcher, script, *map(str, args)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        assert not check or result.returncode == 0, result.stdout + result.stderr
+        return result
+
+    return run
