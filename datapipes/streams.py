@@ -6,9 +6,22 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+BLOCK_SIZE = 1 << 15
+
 
 class StreamWrapper:
-    """A file that closes when it is dropped, and that can outlive the streams opened from it."""
+    """A file that closes when it is dropped, and that can outlive the streams opened from it.
+
+    >>> from io import BytesIO
+    >>> archive = StreamWrapper(BytesIO())
+    >>> member = StreamWrapper(BytesIO(b"abc"), archive)
+    >>> archive.autoclose()
+    >>> member.read(), archive.closed
+    (b'abc', False)
+    >>> member.close()
+    >>> archive.closed
+    True
+    """
 
     closed = True  # until __init__ has run
 
@@ -77,8 +90,9 @@ class StreamWrapper:
         self.close()
 
     def __del__(self) -> None:
-        with contextlib.suppress(Exception):
-            self.close()
+        if not self.closed:
+            with contextlib.suppress(Exception):
+                self.close()
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f"{self.name},"
@@ -86,3 +100,36 @@ class StreamWrapper:
 
 
 _PLAIN = frozenset({int, float, str, bytes})
+
+
+def named(item: Any) -> tuple[str, Any]:
+    """`item`, if it is the `(name, stream)` that a reader needs."""
+    if isinstance(item, tuple | list) and len(item) == 2:
+        name, stream = item
+        if hasattr(unwrapped(stream), "read") or isinstance(stream, StreamWrapper | Iterator):
+            return name, stream
+        found = f"({type(name).__name__}, {type(stream).__name__})"
+    else:
+        found = type(item).__name__
+    raise TypeError(f"a reader needs (name, stream) pairs, as from .open_files(), not {found}")
+
+
+def unwrapped(stream: Any) -> Any:
+    """The file itself, which is quicker to call. It stays open only while `stream` is held."""
+    while isinstance(stream, StreamWrapper):
+        stream = stream.file_obj
+    return stream
+
+
+def blocks(file: Any) -> Iterator[Any]:
+    """The rest of a file in pieces, none empty. An iterator of lines will do for a file."""
+    if not hasattr(file, "read"):
+        yield from filter(None, file)
+        return
+    while block := file.read(BLOCK_SIZE):
+        yield block
+
+
+def close(stream: Any) -> None:
+    if hasattr(stream, "close"):
+        stream.close()

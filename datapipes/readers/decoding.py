@@ -1,0 +1,181 @@
+"""Turns files into objects, by handlers that are chosen by the file's extension."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from datapipes import arguments, streams
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.readers import text
+from datapipes.readers.errors import FileFormatError
+from instrument import set_key
+
+# Takes an extension and a file's content. Returns None to leave the file to the next handler.
+Handler = Callable[[str, Any], Any]
+
+_IMAGE_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "ppm", "pgm", "pbm", "pnm"})
+_IMAGE_SPECS = {  # container, Pillow's mode, and whether the values stay bytes
+    **{
+        f"{container}{mode}{bits}": (container, mode.upper(), bool(bits))
+        for container in ("", "torch", "pil")
+        for mode in ("l", "rgb", "rgba")
+        for bits in (("",) if container == "pil" else ("", "8"))
+    },
+    "torch": ("torch", "RGB", False),
+    "pil": ("pil", "RGB", False),
+}
+
+
+def extension_extract_fn(pathname: str) -> str:
+    """The last extension, without its dot.
+
+    >>> extension_extract_fn("a/b.seg.png")
+    'png'
+    """
+    return os.path.splitext(pathname)[1][1:]
+
+
+def basichandlers(extension: str, data: bytes) -> Any:
+    """Decodes text, class numbers, JSON, pickles and torch's `.pt` files.
+
+    >>> basichandlers("cls", b"7"), basichandlers("JSON", b"[1]"), basichandlers("wav", b"")
+    (7, [1], None)
+
+    A pickle can run any code: leave this handler out for files that you do not trust.
+    """
+    match extension.lower():
+        case "txt" | "text" | "transcript" | "":
+            return data.decode(text.encoding_of(data))
+        case "cls" | "cls2" | "class" | "count" | "index" | "inx" | "id":
+            try:
+                return int(data.decode(text.encoding_of(data)))
+            except ValueError:
+                return None
+        case "json" | "jsn":
+            import json
+
+            return json.loads(data)
+        case "pickle" | "pyd":
+            import pickle
+
+            return pickle.loads(data)
+        case "pt":
+            if (torch := sys.modules.get("torch")) is None:
+                raise ImportError("import torch before decoding .pt files")
+            return torch.load(io.BytesIO(data))
+    return None
+
+
+class ImageHandler:
+    """Decodes images with Pillow. `imagespec` is a container, a mode and perhaps `8`.
+
+    >>> ImageHandler("l8")("pgm", b"P5 2 1 255 AB").tolist()
+    [[65, 66]]
+
+    The container is nothing for a numpy array (height, width, channels), `torch` for channels
+    first, or `pil`. The mode is `l`, `rgb` or `rgba`. With `8` the values are bytes, otherwise
+    floats up to 1. `torch` gives a tensor if the program has imported torch, otherwise an array.
+    """
+
+    def __init__(self, imagespec: str) -> None:
+        self.imagespec = arguments.choice("imagespec", imagespec, _IMAGE_SPECS)
+
+    def __call__(self, extension: str, data: bytes) -> Any:
+        if extension.lower() not in _IMAGE_EXTENSIONS:
+            return None
+        import PIL.Image
+
+        container, mode, as_bytes = _IMAGE_SPECS[self.imagespec]
+        image = PIL.Image.open(io.BytesIO(data))
+        image.load()
+        if container == "pil":
+            return image.convert(mode)
+        import numpy
+
+        array = numpy.asarray(image if image.mode == mode else image.convert(mode))
+        if container == "torch":
+            array = numpy.atleast_3d(array).transpose(2, 0, 1).copy()
+        if not as_bytes:
+            array = numpy.divide(array, 255, dtype="float32")
+        torch = sys.modules.get("torch") if container == "torch" else None
+        return array if torch is None else torch.from_numpy(array)
+
+
+imagehandler = ImageHandler
+
+
+class _ExtensionHandler:
+    def __init__(self, extensions: str, fn: Callable[[Any], Any]) -> None:
+        self.endings = tuple(f".{extension}" for extension in extensions.lower().split())
+        self.fn = arguments.function("f", fn)
+
+    def __call__(self, key: str, data: Any) -> Any:
+        return self.fn(data) if f".{key.lower()}".endswith(self.endings) else None
+
+
+def handle_extension(extensions: str, f: Callable[[Any], Any]) -> Handler:
+    """A handler that applies `f` to the files with any of the space-separated `extensions`.
+
+    >>> handle_extension("wav flac", len)("FLAC", b"abc")
+    3
+    """
+    return _ExtensionHandler(extensions, f)
+
+
+@functional_datapipe("routed_decode")
+class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
+    """Yields `(name, object)` for each `(name, stream)`, from the first handler that answers.
+
+    >>> list(RoutedDecoder([("a.json", io.BytesIO(b"[1]")), ("a.bin", io.BytesIO(b"?"))]))
+    [('a.json', [1]), ('a.bin', b'?')]
+
+    A handler is called with `key_fn(name)` and the bytes, and returns None to pass. The default
+    ones are `basichandlers` and `imagehandler("torch")`.
+    """
+
+    def __init__(
+        self,
+        datapipe: Iterable[tuple[str, Any]],
+        *handlers: Handler,
+        key_fn: Callable[[str], Any] = extension_extract_fn,
+    ) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self.key_fn = arguments.function("key_fn", key_fn, takes=1)
+        self.handlers: list[Handler] = []
+        self.add_handler(*handlers or (basichandlers, ImageHandler("torch")))
+
+    def add_handler(self, *handler: Handler) -> None:
+        """Put handlers ahead of the present ones."""
+        self.handlers[:0] = [arguments.function("handler", each, takes=2) for each in handler]
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        for name, data in self.datapipe:
+            set_key(name)
+            yield name, self._decode(name, data)
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.datapipe, self)
+
+    def _decode(self, name: str, data: Any) -> Any:
+        if hasattr(data, "read"):
+            stream = data
+            try:
+                data = text.binary(name, stream).read()
+            finally:
+                streams.close(stream)
+        key = self.key_fn(name)
+        for handler in self.handlers:
+            try:
+                result = handler(key, data)
+            except Exception as error:
+                ours = handler is basichandlers or type(handler) is ImageHandler
+                if not ours or isinstance(error, ImportError | MemoryError):
+                    raise
+                raise FileFormatError.at(name, None, f"cannot be decoded: {error}") from error
+            if result is not None:
+                return result
+        return data

@@ -1,0 +1,256 @@
+"""Text from any stream: encodings, byte-order marks and line ends are settled here alone.
+
+Work is done a block at a time, so that no Python code runs for a line.
+"""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Generator, Iterator
+from itertools import chain
+from typing import Any
+
+from datapipes.readers.errors import FileFormatError
+from datapipes.streams import blocks, close, unwrapped
+
+_HEAD_BYTES = 256
+_MARKS = {  # UTF-32's begins like UTF-16's, so it comes first
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_ANY_MARK = tuple(_MARKS)
+_NOT_IN_TEXT = bytes(range(9))
+# `str.splitlines` breaks at these too, but a file's lines do not end at them.
+_FALSE_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
+_SIGNATURES = {
+    b"\x1f\x8b": "is compressed with gzip: put .decompress() first",
+    b"BZh91AY": "is compressed with bzip2: put .decompress() first",
+    b"\xfd7zXZ": "is compressed with xz: put .decompress() first",
+    b"PK\x03\x04": "is a zip archive or a spreadsheet",
+    b"PAR1\x15": "is a Parquet file: use .read_parquet()",
+}
+
+
+def check(encoding: str | None, errors: str = "strict") -> None:
+    """Fail where the pipe is built."""
+    try:
+        "".encode("utf-8" if encoding is None else encoding)
+    except (LookupError, TypeError):
+        raise ValueError(f"encoding must name a text encoding, not {encoding!r}") from None
+    try:
+        codecs.lookup_error(errors)
+    except (LookupError, TypeError):
+        raise ValueError(f"errors must be a handler like 'replace', not {errors!r}") from None
+
+
+def encoding_of(head: bytes, given: str | None = None) -> str:
+    """The codec for a file that begins with `head`. It drops the byte-order mark, if any."""
+    found = "utf-8"
+    if head.startswith(_ANY_MARK):
+        found = next(codec for mark, codec in _MARKS.items() if head.startswith(mark))
+    elif 0 in (head := head[:_HEAD_BYTES]) and len(head) >= 4:
+        # Most alphabets lie below U+0900, so in UTF-16 every other byte is one that text lacks.
+        even, odd = (1 - len(b.translate(None, _NOT_IN_TEXT)) / len(b) for b in _halves(head))
+        if max(even, odd) > 0.6 and min(even, odd) < 0.2:
+            found = "utf-16-le" if odd > even else "utf-16-be"
+    if given is None:
+        return found
+    given = codecs.lookup(given).name
+    if found.startswith(given):
+        return found
+    if given in ("utf-16", "utf-32"):
+        return f"{given}-le"
+    if given.startswith(found) and head.startswith("\ufeff".encode(given, "ignore")):
+        return found if found != "utf-8" else given
+    return given
+
+
+def _halves(data: bytes) -> tuple[bytes, bytes]:
+    return data[::2], data[1::2]
+
+
+class TextFile(io.TextIOWrapper):
+    """A file opened as text, which finds its encoding and names itself when decoding fails.
+
+    Until it is read, a reader may take its bytes instead and decode them by its own arguments.
+    """
+
+    def __init__(self, binary: io.BufferedReader, encoding: str | None) -> None:
+        super().__init__(binary, encoding_of(binary.peek(_HEAD_BYTES), encoding))
+        self.given_encoding, self.unread = encoding, True
+
+    def read(self, size: int | None = -1, /) -> str:
+        self.unread = False
+        try:
+            return super().read(size)
+        except UnicodeError as error:
+            raise self._explained(error) from error
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        self.unread = False
+        try:
+            return super().readline(size)
+        except UnicodeError as error:
+            raise self._explained(error) from error
+
+    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
+        self.unread = False
+        try:
+            yield from iter(super().readline, "")
+        except UnicodeError as error:
+            raise self._explained(error) from error
+
+    def _explained(self, error: UnicodeError) -> FileFormatError:
+        """Read again from the start, as the error's position is within some block."""
+        if self.seekable():
+            self.buffer.seek(0)
+            try:
+                for _ in line_blocks(self.name, self.buffer, self.given_encoding):
+                    pass
+            except FileFormatError as located:
+                return located
+        return FileFormatError.at(self.name, None, error)
+
+
+def binary(name: str, stream: Any) -> Any:
+    """The binary file that `stream` is, or stands on."""
+    file = unwrapped(stream)
+    if type(file) is TextFile and file.unread:
+        return file.buffer
+    if isinstance(file, io.TextIOBase):
+        raise TypeError(f"{name!r} is open as text, but its bytes are needed: open it in mode 'b'")
+    return file
+
+
+def read(name: str, stream: Any, encoding: str | None = None) -> str:
+    """All of the text. The stream is closed."""
+    file = unwrapped(stream)
+    if type(file) is TextFile and file.unread:
+        file, encoding = file.buffer, encoding or file.given_encoding
+    try:
+        data = file.read()
+    finally:
+        close(stream)
+    if isinstance(data, str):
+        return data.removeprefix("\ufeff")
+    try:
+        return str(data, encoding_of(data, encoding))
+    except UnicodeError:  # once more, slowly, for the line's number
+        return "".join(lines(name, io.BytesIO(data), encoding, keep_ends=True))
+
+
+def lines(name: str, stream: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    """The lines of `line_blocks`, one by one."""
+    return chain.from_iterable(line_blocks(name, stream, *args, **kwargs))
+
+
+def line_blocks(
+    name: str,
+    stream: Any,
+    encoding: str | None = None,
+    errors: str = "strict",
+    *,
+    keep_ends: bool = False,
+    decode: bool = True,
+) -> Generator[list[Any], None, None]:
+    """Lists of the stream's lines, which end at LF, CRLF or CR. The stream is closed afterwards.
+
+    Without `decode`, a binary stream gives bytes: those that the file would hold if it were
+    saved with no byte-order mark and, if it is UTF-16 or UTF-32, as UTF-8.
+    """
+    file, translate, count = unwrapped(stream), False, 0
+    if type(file) is TextFile and file.unread:
+        file, encoding = file.buffer, encoding or file.given_encoding
+        decode = translate = True
+    try:
+        for text in _whole_lines(_content(blocks(file), encoding, errors, decode)):
+            found = _split(text, keep_ends, translate)
+            count += len(found)
+            yield found
+    except _Undecodable as error:
+        raise FileFormatError.at(name, f"line {count + 1}", error) from error.__cause__
+    except UnicodeDecodeError as error:  # from a text stream that somebody else opened
+        raise FileFormatError.at(name, f"line {count + 1} or later", error) from error
+    finally:
+        close(stream)
+
+
+class _Undecodable(Exception):
+    pass
+
+
+def _content(
+    source: Iterator[Any], encoding: str | None, errors: str, decode: bool
+) -> Iterator[Any]:
+    head = next(source, b"")
+    if isinstance(head, str):
+        return chain([head.removeprefix("\ufeff")], source)
+    while len(head) < _HEAD_BYTES and (more := next(source, b"")):
+        head += more
+    codec = encoding_of(head, encoding)
+    if decode:
+        return _decoded(head, source, codec, errors)
+    if codec.startswith(("utf-16", "utf-32")):
+        return map(str.encode, _decoded(head, source, codec, errors))
+    return chain([head.removeprefix(codecs.BOM_UTF8) if codec == "utf-8-sig" else head], source)
+
+
+def _decoded(head: bytes, rest: Iterator[bytes], codec: str, errors: str) -> Iterator[str]:
+    decoder = codecs.getincrementaldecoder(codec)(errors)
+    for block in chain([head], rest, [b""]):
+        state = decoder.getstate()
+        try:
+            text = decoder.decode(block, final=not block)
+        except UnicodeDecodeError as error:
+            # The lines before the fault are good. One more character shows that a CR is no CRLF.
+            decoder.setstate(state)
+            yield decoder.decode(block[: max(0, len(block) - len(error.object) + error.start)])
+            yield "\ufffd"
+            raise _Undecodable(_why(error, head)) from error
+        yield text
+
+
+def _why(error: UnicodeDecodeError, head: bytes) -> str:
+    for signature, cause in _SIGNATURES.items():
+        if head.startswith(signature):
+            return f"this is no text; the file {cause}"
+    return (
+        f"{error.object[error.start : error.end]!r} is not valid {error.encoding} "
+        f"({error.reason}). Give the file's encoding, such as encoding='cp1252'"
+    )
+
+
+def _whole_lines(source: Iterator[Any]) -> Iterator[Any]:
+    """The same text or bytes, cut only after line ends."""
+    pending: list[Any] = []
+    for block in filter(None, source):
+        lf, cr = ("\n", "\r") if isinstance(block, str) else (b"\n", b"\r")
+        # A CR at the very end may be half of a CRLF: the next block decides.
+        end = max(block.rfind(lf), block.rfind(cr, 0, -1)) + 1
+        if end or (pending and pending[-1].endswith(cr)):
+            pending.append(block[:end])
+            yield block[:0].join(pending)
+            pending.clear()
+        if end < len(block):
+            pending.append(block[end:])
+    if pending:
+        yield pending[0][:0].join(pending)
+
+
+def _split(text: Any, keep_ends: bool, translate: bool) -> list[Any]:
+    if not isinstance(text, str):
+        return text.splitlines(keep_ends)  # type: ignore[no-any-return]
+    if (translate or not keep_ends) and "\r" in text:
+        text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    if not keep_ends:
+        found = text.split("\n")
+        if not found[-1]:
+            found.pop()
+        return found  # type: ignore[no-any-return]
+    if any(map(text.__contains__, _FALSE_BREAKS)):
+        return io.StringIO(text, newline="").readlines()
+    return text.splitlines(keepends=True)  # type: ignore[no-any-return]
