@@ -15,8 +15,11 @@ extensions = [
         [str(source)],
         include_dirs=[str(NATIVE)],
         depends=HEADERS,
+        define_macros=[("CYTHON_INLINE", "inline __attribute__((always_inline))")],
         # CFLAGS comes earlier on the command line, so a level given there must not be repeated.
-        extra_compile_args=[] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"],
+        extra_compile_args=[]
+        if "-O" in os.environ.get("CFLAGS", "")
+        else ["-O2", "-g0", "-fno-plt"],
     )
     for source in sorted(NATIVE.glob("*.pyx"))
 ]

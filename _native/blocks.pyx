@@ -8,8 +8,8 @@ from libc.string cimport memcpy, memset
 
 from _native.layout cimport (
     ASYNC, BACKGROUND, BLOCK_MAGIC, DETACHED, KEY_MARK, KEY_NUMBER_MARK, KEYED, LINKED, MEASURED,
-    MEMORY, NARROW, OPEN, OUTCOME_BITS, QUEUED, TAGS_MARK, THREAD_MARK, TICKETED, WIDE,
-    Block, Mark, Narrow, Wide, padded,
+    MEMORY, NARROW, OPEN, OUTCOME_BITS, QUEUED, TAGS_MARK, THREAD_MARK, TICKETED, TINY,
+    TINY_NEXT_STEP, WIDE, Block, Mark, Narrow, Tiny, Wide, padded,
 )
 
 HEADER_SIZE = sizeof(Block)
@@ -31,6 +31,7 @@ cdef struct Cursor:
     Mark mark
     Wide span
     const char* text
+    bint follows_short
 
 
 cdef int open_cursor(Cursor* cursor, bytes data) except -1:
@@ -40,7 +41,7 @@ cdef int open_cursor(Cursor* cursor, bytes data) except -1:
     memcpy(&block, <char*>data, sizeof(Block))
     if (block.fill & 0xFFFF) * 8 > min(len(data), 65536) - <int64_t>sizeof(Block):
         raise ValueError("a block is cut off")
-    cursor.at = <char*>data + sizeof(Block)
+    cursor.at, cursor.follows_short = <char*>data + sizeof(Block), False
     cursor.end, cursor.base_id = cursor.at + (block.fill & 0xFFFF) * 8, block.base_id
     return 0
 
@@ -50,10 +51,21 @@ cdef inline int read_record(Cursor* cursor) except -1:
     cdef int kind = <uint8_t>cursor.at[0]
     cdef int64_t left = cursor.end - cursor.at, fixed, size
     cdef Narrow narrow
+    cdef Tiny tiny
     cdef Wide* span = &cursor.span
+    if kind in (TINY, TINY_NEXT_STEP) and left >= <int64_t>sizeof(Tiny) and cursor.follows_short:
+        memcpy(&tiny, cursor.at, sizeof(Tiny))
+        cursor.at += sizeof(Tiny)
+        span.site, span.id = tiny.site, <uint64_t>cursor.base_id + tiny.id
+        span.parent = <uint64_t>span.id - tiny.parent if tiny.parent else 0
+        span.start = <uint64_t>span.start + span.duration + tiny.end - tiny.duration
+        span.duration, span.self_ns, span.item = tiny.duration, tiny.self_ns, <int64_t>tiny.item - 1
+        span.step = <uint64_t>span.step + (kind - TINY)
+        return WIDE
     if kind == NARROW and left >= <int64_t>sizeof(Narrow):
         memcpy(&narrow, cursor.at, sizeof(Narrow))
         cursor.at += sizeof(Narrow)
+        cursor.follows_short = True
         span.size, span.flags, span.site = 0, narrow.flags & (MEASURED - 1), narrow.site
         span.id = <uint64_t>cursor.base_id + narrow.id
         span.parent = <uint64_t>span.id - narrow.parent if narrow.parent else 0
@@ -64,7 +76,7 @@ cdef inline int read_record(Cursor* cursor) except -1:
         return WIDE
     if kind == WIDE and left >= <int64_t>sizeof(Wide):
         memcpy(span, cursor.at, sizeof(Wide))
-        fixed, size = sizeof(Wide), span.size
+        fixed, size, cursor.follows_short = sizeof(Wide), span.size, False
     elif THREAD_MARK <= kind <= KEY_NUMBER_MARK and left >= <int64_t>sizeof(Mark):
         memcpy(&cursor.mark, cursor.at, sizeof(Mark))
         fixed, size = sizeof(Mark), cursor.mark.size

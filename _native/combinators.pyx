@@ -9,7 +9,7 @@ from cpython.list cimport PyList_GET_SIZE
 
 from _native cimport platform
 from _native.journal cimport Key, encoded
-from _native.platform cimport owned, unlikely
+from _native.platform cimport call_one, owned, unlikely
 from _native.proxies cimport open_source
 from _native.stage cimport END, Produce, advance, set_own_key
 
@@ -90,7 +90,7 @@ cdef class Map(Combinator):
 
 cdef object next_map(Map self):
     item = owned(pull(self))
-    return item if item is END else self.function(item)
+    return item if item is END else call_one(self.function, item)
 
 
 @cython.final
@@ -106,7 +106,7 @@ cdef class Filter(Combinator):
 
 cdef object next_filter(Filter self):
     while (item := owned(pull(self))) is not END:
-        verdict = self.predicate(item)
+        verdict = call_one(self.predicate, item)
         if verdict is True or (verdict is not False and self.judge(verdict)):
             break
         if type(item) is not int and type(item) is not str:

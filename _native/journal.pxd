@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 from _native cimport platform
 from _native.arena cimport Arena
 from _native.layout cimport (
-    BACKGROUND, NARROW, Block, Header, Narrow, Slot, Totals, Wide,
+    BACKGROUND, NARROW, TINY, Block, Header, Narrow, Slot, Tiny, Totals, Wide,
 )
 
 
@@ -52,6 +52,10 @@ cdef class Journal:
     cdef char* limit
     cdef readonly bint tracing
     cdef uint64_t serial
+    # The span that was written last, for a Tiny record to follow; no flags match -1:
+    cdef int64_t last_end
+    cdef int64_t last_step
+    cdef int last_flags
     # What the marks in the tail block say:
     cdef Author author
     cdef bytes tags
@@ -96,29 +100,36 @@ cdef inline void advance(Journal journal, int64_t size, int64_t spans) noexcept:
     platform.publish(&journal.block.fill, journal.block.fill + (spans << 16) + (size >> 3))
 
 
-cdef inline bint write_narrow(
+cdef inline bint write_short(
     Journal journal, int64_t site, int64_t id, int64_t parent, int64_t start, int64_t duration,
     int64_t self_ns, int64_t item, int64_t step, int flags,
 ) noexcept:
-    """Store a span in 32 bytes, or return False if a value does not fit."""
+    """Store a span in 16 or 32 bytes, or return False if a value does not fit.
+
+    Spans can only come fast if they are brief, so the smallest record is for those.
+    """
     cdef int64_t offset = id - journal.block.base_id
     cdef int64_t back = id - parent if parent else 0
-    cdef Narrow* record = <Narrow*>journal.cursor
+    cdef int64_t since = start + duration - journal.last_end, steps = step - journal.last_step
+    cdef int64_t stored_step = id - step if flags & BACKGROUND else step + 1
     item += 1
-    step = id - step if flags & BACKGROUND else step + 1
-    if (<uint64_t>(duration | item | step) >> 32) | (<uint64_t>(back | (offset + 32768)) >> 16):
+    if platform.likely(not (
+        <uint64_t>(since | duration | (offset + 32768)) >> 16 | <uint64_t>item >> 32
+        | <uint64_t>back >> 8 | <uint64_t>steps >> 1 | (flags ^ journal.last_flags)
+    )):
+        (<Tiny*>journal.cursor)[0] = Tiny(
+            TINY + steps, back, site, offset, since, duration, self_ns, item
+        )
+        advance(journal, sizeof(Tiny), 1)
+    elif <uint64_t>(duration | item | stored_step) >> 32 | <uint64_t>(back | (offset + 32768)) >> 16:
         return False
-    record.kind = NARROW
-    record.flags = flags
-    record.site = site
-    record.id = offset
-    record.parent = back
-    record.start = start
-    record.duration = duration
-    record.self_ns = self_ns
-    record.item = item
-    record.step = step
-    advance(journal, sizeof(Narrow), 1)
+    else:
+        (<Narrow*>journal.cursor)[0] = Narrow(
+            NARROW, flags, site, offset, back, start, duration, self_ns, item, stored_step
+        )
+        advance(journal, sizeof(Narrow), 1)
+        journal.last_flags = flags
+    journal.last_end, journal.last_step = start + duration, step
     return True
 
 

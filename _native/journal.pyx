@@ -96,7 +96,7 @@ cdef class Journal:
         self.arena = Arena(totals_fd)
         self.serial = next_serial()
         self.tracing, self.max_bytes, self.steps = tracing, max_bytes, steps
-        self.sites = {}
+        self.sites, self.last_flags = {}, -1
         if size:
             self.resume(size)
         else:
@@ -305,6 +305,7 @@ cdef class Journal:
         self.block.base_id = header.last_id
         self.cursor = <char*>(self.block + 1)
         self.author = self.tags = self.key_text = None
+        self.last_flags = -1
 
     cdef void mark(self, int kind, bytes text, int64_t pid, int64_t number) noexcept:
         cdef Py_ssize_t size = 0 if text is None else len(text)
@@ -336,12 +337,12 @@ cdef class Journal:
                 self.mark(KEY_NUMBER_MARK, None, 0, key.number)
             self.key_text, self.key_number = key.text, key.number
 
-        if notes_size == 0 and span.flags < MEASURED and write_narrow(
+        if notes_size == 0 and span.flags < MEASURED and write_short(
             self, span.site, span.id, span.parent, span.start, span.duration, span.self_ns,
             span.item, span.step, span.flags,
         ):
             return
-        span.kind, span.unused, span.size = WIDE, 0, notes_size
+        span.kind, span.unused, span.size, self.last_flags = WIDE, 0, notes_size, -1
         memcpy(self.cursor, span, sizeof(Wide))
         if notes_size:
             memcpy(self.cursor + sizeof(Wide), <char*>notes, notes_size)

@@ -81,6 +81,7 @@ cdef struct Counters:
     int64_t blocked_ns  # these three split the time off the CPU after the first batch
     int64_t gil_ns
     int64_t no_core_ns
+    int64_t held_up_ns  # waiting for the GIL between spans
     int64_t memory_bytes
     int64_t self_memory_bytes
     int64_t device_ns
@@ -125,6 +126,8 @@ cdef enum RecordKind:
     TAGS_MARK = 4
     KEY_MARK = 5
     KEY_NUMBER_MARK = 6
+    TINY = 7
+    TINY_NEXT_STEP = 8
 
 cdef enum Flag:  # the low three bits are the Outcome
     OUTCOME_BITS = 7
@@ -138,6 +141,16 @@ cdef enum Flag:  # the low three bits are the Outcome
     TICKETED = 1024
     MEMORY = 2048
     STORED_FLAGS = 4095
+
+cdef struct Tiny:  # with the flags and step of the span before it, or that step plus one
+    uint8_t kind
+    uint8_t parent  # id less parent; 0 for none
+    uint16_t site
+    int16_t id  # less the block's base_id
+    uint16_t end  # less that of the span before it
+    uint16_t duration
+    uint16_t self_ns
+    uint32_t item  # plus one
 
 cdef struct Narrow:
     uint8_t kind

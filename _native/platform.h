@@ -27,6 +27,12 @@
 #define ps_context_version(state) ((state)->context_ver)
 #define ps_context(state) ((void *)(state)->context)
 
+/* Cython's own call first asks what else the function might be, at a tenth of a stage's cost. */
+static inline PyObject *ps_call_one(PyObject *function, PyObject *argument) {
+    if (!PyFunction_Check(function)) return PyObject_CallOneArg(function, argument);
+    return ((PyFunctionObject *)function)->vectorcall(function, &argument, 1, NULL);
+}
+
 static inline int64_t ps_read_clock(clockid_t clock) {
     struct timespec t;
     return clock_gettime(clock, &t) ? 0 : (int64_t)t.tv_sec * 1000000000 + t.tv_nsec;

@@ -28,6 +28,7 @@ cdef extern from "platform.h":
     int open_run_queue "ps_open_run_queue"() noexcept
     int64_t run_queue "ps_run_queue"(int fd) noexcept
 
+    object call_one "ps_call_one"(object function, object argument)
     # Takes over a new reference, or raises the pending exception if there is none.
     object owned "(PyObject*)"(PyObject* result)
     int check_signals "PyErr_CheckSignals"() except -1

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from _native cimport clock, platform
 from _native.ambient cimport Ambient
 from _native.bell cimport rings
-from _native.journal cimport Author, Journal, Key, Site, free_slot, take_slot, write_narrow
+from _native.journal cimport Author, Journal, Key, Site, free_slot, take_slot, write_short
 from _native.layout cimport BACKGROUND, OK, Counters, Narrow, Slot, Totals, bucket
 from _native.offcpu cimport Split, Usage
 from _native.platform cimport likely, unlikely
@@ -30,8 +30,8 @@ cdef struct Frame:  # an open span
     int64_t item
     Totals* totals
     Slot* slot
-    PyObject* owner  # a stage's iterator, borrowed; or an Occupant, owned
-    int outer_stage  # -1 for an Occupant
+    PyObject* owner  # a stage's iterator, borrowed; or a user span, owned
+    int outer_stage  # -1 for a user span
     int flags
     # Each is set only under its flag:
     int64_t off_cpu_ns
@@ -48,11 +48,6 @@ cdef struct Pace:  # when a loop last took an item from an iterator
     int64_t end
     int64_t waited
     Split off_cpu
-
-
-cdef class Occupant:
-    cdef void lifted(self, Frame* frame, Thread thread, int64_t now, bint suspend) noexcept
-    cdef void add_child(self, int64_t duration) noexcept
 
 
 @cython.final
@@ -89,6 +84,7 @@ cdef class Thread:
     cdef bint in_task
     cdef int64_t context_since
     cdef Usage usage
+    cdef int64_t no_core_ns  # in the last long stretch outside any stage
     cdef bint stack_known
     cdef uintptr_t stack_low
     cdef uintptr_t stack_high
@@ -102,12 +98,18 @@ cdef class Thread:
     cdef void credit_adopter(self, int64_t duration) noexcept
 
 
+cdef struct UserSpans:  # filled in by span.pyx, which this module cannot import
+    void (*lift)(object span, Frame* frame, Thread thread, int64_t now, bint suspend) noexcept
+    void (*add_child)(object span, int64_t duration) noexcept
+
+
 cdef struct Latest:
     uint64_t id
     PyObject* thread
 
 
 cdef Latest latest
+cdef UserSpans user_spans
 
 cdef PyObject* find_thread(PyThreadState* state) noexcept
 cdef int install(Ambient ambient) except -1
@@ -247,7 +249,7 @@ cdef inline void record(
     if unlikely(frame.flags != 0) or (journal.tracing and not (
         likely(journal.author is thread.author and journal.tags is tags)
         and likely(journal.cursor + sizeof(Narrow) <= journal.limit)
-        and likely(write_narrow(
+        and likely(write_short(
             journal, totals.site, frame.id, frame.parent, frame.start, duration, self_ns,
             frame.item, thread.step, flags,
         ))

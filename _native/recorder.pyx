@@ -39,17 +39,6 @@ cdef object call_hook(str name, tuple args):
     return hooks[name](*args)
 
 
-@cython.freelist(8)
-cdef class Occupant:
-    """A span that is not tied to a C call, so that it may have to leave the stack early."""
-
-    cdef void lifted(self, Frame* frame, Thread thread, int64_t now, bint suspend) noexcept:
-        pass
-
-    cdef void add_child(self, int64_t duration) noexcept:
-        pass
-
-
 @cython.final
 @cython.no_gc
 cdef class Thread:
@@ -90,6 +79,7 @@ cdef class Thread:
             frame.totals.sums.measured_ns += now - self.last
             frame.totals.sums.off_cpu_ns += off
         if self.stage_depth == 0:
+            self.no_core_ns = split.no_core_ns
             self.off_cpu.blocked_ns += split.blocked_ns
             self.off_cpu.gil_ns += split.gil_ns
             self.off_cpu.no_core_ns += split.no_core_ns
@@ -183,17 +173,17 @@ cdef class Thread:
                 self.stage_depth = frame.outer_stage
                 self.depth -= 1
             else:
-                occupant = <Occupant>frame.owner
-                Py_DECREF(occupant)
+                span = <object>frame.owner
+                Py_DECREF(span)
                 pop(self, frame, now - frame.start)
-                occupant.lifted(frame, self, now, suspend)
-                lifted.append(occupant)
+                user_spans.lift(span, frame, self, now, suspend)
+                lifted.append(span)
         return lifted
 
     cdef void credit_adopter(self, int64_t duration) noexcept:
         if self.ambient.context == platform.context(PyThreadState_Get()):
             if self.ambient.parent is not None:
-                (<Occupant>self.ambient.parent).add_child(duration)
+                user_spans.add_child(self.ambient.parent, duration)
 
 
 cdef PyObject* find_thread(PyThreadState* state) noexcept:

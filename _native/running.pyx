@@ -88,6 +88,19 @@ cpdef void waited(int64_t ns) noexcept:
         frame.totals.sums.queue_wait_ns += ns
 
 
+def held_up(Stage stage not None, int64_t ns):
+    """A thread of `stage` had work for `ns` and did not begin it: it lacked the GIL or a core.
+
+    A task shorter than the switch interval waits for the GIL before its span, not within it.
+    """
+    cdef PyObject* thread = NULL if idle() else this_thread()
+    if thread == NULL or stage.site is None or (<Thread>thread).journal is None:
+        return
+    if stage.site.bound_to == (<Thread>thread).journal.serial:
+        stage.site.totals.sums.held_up_ns += max(0, ns - (<Thread>thread).no_core_ns)
+        (<Thread>thread).no_core_ns = 0
+
+
 def delivered(origin, int64_t waited_ns, int64_t occupancy, int64_t full_ns=0):
     """The running call takes an item off a queue.
 

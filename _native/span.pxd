@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from _native.ambient cimport Ambient
 from _native.journal cimport Author, Journal, Site
-from _native.recorder cimport Frame, Occupant, Thread
+from _native.recorder cimport Frame, Thread
 
 
 @cython.final
@@ -54,7 +54,7 @@ cdef class Progress:
 
 
 @cython.final
-cdef class Span(Occupant):
+cdef class Span:
     cdef readonly str name
     cdef object args
     cdef Journal journal
@@ -67,9 +67,14 @@ cdef class Span(Occupant):
     cdef void* entered_in
 
     cdef Progress more(self)
+    cdef Span enter(self)
+    cdef Span enter_again(self)
+    cdef int exit(self, kind) except -1
     cdef int open(self, bint stacked, tuple inputs) except -1
     cdef void stack(self, Thread thread, Site site, int64_t id) noexcept
     cdef int start(self, Thread thread, Site site, bint stacked, tuple inputs) except -1
+    cdef void lifted(self, Frame* frame, Thread thread, int64_t now, bint suspend) noexcept
+    cdef void add_child(self, int64_t duration) noexcept
     cdef int leave_stack(self) except -1
     cdef int leave_task(self) except -1
     cdef int leave_block(self, kind) except -1

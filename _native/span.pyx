@@ -17,10 +17,16 @@ from _native.layout cimport (
 )
 from _native.recorder cimport (
     ADOPTED, DEAD, adopt, call_hook, count_step, install, next_id, pop, push, ready, record,
-    record_any, show_open, this_thread, tick,
+    record_any, show_open, this_thread, tick, user_spans,
 )
 
 from _native.journal import MAX_NAMES, MAX_NOTES_BYTES
+
+
+cdef extern from "blockmethod.h":
+    ctypedef object (*Body "ps_method_body")(object span, PyObject** args)
+    int add_method "ps_add_method"(object type, const char* name, Body body, int arity) except -1
+
 
 cdef enum State:
     CLOSED  # not begun, or ended
@@ -117,7 +123,8 @@ cdef class Progress:
 
 
 @cython.final
-cdef class Span(Occupant):
+@cython.freelist(16)
+cdef class Span:
     """A named span, as a context manager or a decorator.
 
     >>> import instrument
@@ -134,31 +141,33 @@ cdef class Span(Occupant):
             name = str.__str__(name)
         self.name, self.args = <str>name, args
 
-    def __enter__(self):
-        cdef Span inner
+    cdef inline Span enter(self):
         if self.blocks == 0 and self.state == CLOSED:
             self.blocks, self.state = 1, UNRECORDED
             if not idle():
                 self.open(True, None)
             return self
+        return self.enter_again()
+
+    cdef Span enter_again(self):
         if self.blocks == 0 and not self.more().pending:  # from begin(): the block ends it
             self.blocks = 1
             return self
-        inner = Span(self.name, self.args)
-        inner.__enter__()
+        cdef Span inner = Span(self.name, self.args)
+        inner.enter()
         inner.entered_in = where()
         if self.more().nested is None:
             self.progress.nested = []
         self.progress.nested.append(inner)
         return inner
 
-    def __exit__(self, kind, error, traceback, /):
+    cdef inline int exit(self, kind) except -1:
         cdef Frame* frame
         cdef int64_t duration
         if self.progress is None:
             if self.state == UNRECORDED:
                 self.blocks, self.state = 0, CLOSED
-                return
+                return 0
             if (
                 self.state == STACKED and kind is None and self.args is None
                 and self.thread == this_thread() and (<Thread>self.thread).depth == self.depth
@@ -170,8 +179,8 @@ cdef class Span(Occupant):
                 record(<Thread>self.thread, self.journal, frame, duration, self.tags)
                 self.blocks, self.state, self.thread, self.journal = 0, CLOSED, NULL, None
                 Py_DECREF(self)
-                return
-        self.leave_block(kind)
+                return 0
+        return self.leave_block(kind)
 
     def __call__(self, function):
         return call_hook("decorate", (self.name, self.args, function))
@@ -379,7 +388,7 @@ cdef class Span(Occupant):
         progress.active_ns, progress.frame.start = now - progress.frame.start, now
         if ambient.parent is self:
             if outer.parent is not None and outer.context == ambient.context:
-                (<Occupant>outer.parent).add_child(progress.active_ns)
+                (<Span>outer.parent).add_child(progress.active_ns)
             ambient = ambient.copy()
             ambient.parent_id, ambient.since = outer.parent_id, outer.since
             ambient.parent, ambient.context = outer.parent, outer.context
@@ -452,6 +461,27 @@ cdef class Span(Occupant):
                 progress.author, self.tags, None, notes,
             )
         return 0
+
+
+cdef object enter_block(Span span, PyObject** args):
+    return span.enter()
+
+
+cdef object exit_block(Span span, PyObject** args):
+    span.exit(<object>args[0])
+
+
+cdef void lift(span, Frame* frame, Thread thread, int64_t now, bint suspend) noexcept:
+    (<Span>span).lifted(frame, thread, now, suspend)
+
+
+cdef void add_child(span, int64_t duration) noexcept:
+    (<Span>span).add_child(duration)
+
+
+add_method(Span, "__enter__", <Body>enter_block, 0)
+add_method(Span, "__exit__", <Body>exit_block, 3)
+user_spans.lift, user_spans.add_child = lift, add_child
 
 
 cdef inline void charge_stage(Thread thread, int64_t self_ns) noexcept:

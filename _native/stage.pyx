@@ -368,7 +368,7 @@ cdef Key settle_key(StageIterator iterator, Thread thread, item, bint delivered)
     """The key of the item that this call made."""
     cdef Key key = iterator.key, counted
     if delivered and iterator.stage.key_fn is not None:
-        thread.keyed = True
+        thread.keyed, iterator.keys_seen = True, 0
         try:
             value = iterator.stage.key_fn(item)
             return None if value is None else make_key(value)

@@ -96,7 +96,7 @@ def parallel_map(
 ) -> Generator[Any, None, None]:
     """At most `window` items are taken from `source` and not yet delivered.
 
-    The source is read on the consumer's thread, so it needs to be neither thread-safe nor picklable.
+    The source is read on the consumer's thread, so it need not be thread-safe or picklable.
     """
     pool, handover, traced = make_pool(), Handover(), is_pipe(source)
     done: dict[int, Result] = {}
@@ -130,6 +130,9 @@ def parallel_map(
                     pool.submit((taken, item, running.take_origin() if traced else None, handover))
                     taken, added, item = taken + 1, added + 1, None
             if taken == given:
+                start = perf_counter_ns()
+                pool.close()
+                running.waited(perf_counter_ns() - start)  # no part of an item's cost
                 if source_error is not None:
                     raise source_error
                 return
@@ -154,11 +157,13 @@ class ThreadPool:
         self._work, self._workers = work, workers
         self._threads: list[threading.Thread] = []
         self._closed = False
+        self._queued = self._running = self._counted_at = self._held_up_ns = 0
 
     def submit(self, task: Task) -> None:
-        self._tasks.put(task)
         if len(self._threads) < self._workers:
             self._threads.append(start_thread(f"parallel_map {len(self._threads)}", self._serve))
+        self._count(queued=1, started=0, at=perf_counter_ns())
+        self._tasks.put(task)
 
     def unpack(self, entry: Result) -> Result:
         return entry
@@ -171,9 +176,24 @@ class ThreadPool:
 
     def _serve(self) -> None:
         while (task := self._tasks.get()) is not None and not self._closed:
+            self._count(queued=-1, started=1, at=perf_counter_ns())
             task[3].install()
-            self.results.put(self._work(task[0], task[1], task[2]))
-            del task
+            result = self._work(task[0], task[1], task[2])
+            self._count(queued=0, started=-1, at=perf_counter_ns())
+            held_up, self._held_up_ns = self._held_up_ns, 0
+            running.held_up(self._work.stage, held_up)
+            self.results.put(result)
+            del task, result
+
+    def _count(self, queued: int, started: int, at: int) -> None:
+        """Add up the time for which a task and a thread were both free, yet nothing began."""
+        free = self._workers - self._running
+        if at > self._counted_at:
+            pairs = free if free < self._queued else self._queued
+            self._held_up_ns += (at - self._counted_at) * pairs
+            self._counted_at = at
+        self._queued += queued
+        self._running += started
 
 
 class ExecutorPool:

@@ -11,7 +11,7 @@ from time import perf_counter_ns
 from typing import Any, TypeVar
 
 from _native import running
-from datapipes.pipe import is_pipe
+from datapipes.pipe import Pipe, stage_of
 from instrument.ambient import Handover
 
 T = TypeVar("T")
@@ -42,8 +42,8 @@ class _Ended:
 
 
 def prefetch(source: Iterable[T], size: int) -> Generator[T, None, None]:
-    # A credit lets the producer take one more item, and says how the consumer records by now.
-    credits: SimpleQueue[Handover] = SimpleQueue()
+    # A credit lets the producer take one more item, and says how and when the consumer gave it.
+    credits: SimpleQueue[tuple[Handover, int]] = SimpleQueue()
     ready: SimpleQueue[Any] = SimpleQueue()
     closed, handover = threading.Event(), Handover()
     thread = start_thread("prefetch", _produce, source, size, handover, credits, ready, closed)
@@ -59,12 +59,12 @@ def prefetch(source: Iterable[T], size: int) -> Generator[T, None, None]:
             running.delivered(entry[1], perf_counter_ns() - start, occupancy, entry[2])
             if not handover.is_current():
                 handover = Handover()
-            credits.put(handover)
+            credits.put((handover, perf_counter_ns()))
             yield entry[0]
     finally:
         entry = None  # an error's traceback leads back to this frame
         closed.set()
-        credits.put(handover)
+        credits.put((handover, perf_counter_ns()))
         join_threads([thread])
         while not ready.empty():
             ready.get()
@@ -74,21 +74,25 @@ def _produce(
     source: Iterable[Any],
     size: int,
     handover: Handover,
-    credits: SimpleQueue[Handover],
+    credits: SimpleQueue[tuple[Handover, int]],
     ready: SimpleQueue[Any],
     closed: threading.Event,
 ) -> None:
-    traced, full_ns = is_pipe(source), 0
+    stage = stage_of(source) if isinstance(source, Pipe) else None
+    full_ns = held_up = 0
     try:
         handover.install()
         for item in source:
-            ready.put((item, running.take_origin() if traced else None, full_ns))
+            ready.put((item, running.take_origin() if stage else None, full_ns))
             del item
-            size, full_ns = size - 1, 0
+            if held_up and stage:
+                running.held_up(stage, held_up)
+            size, full_ns, held_up = size - 1, 0, 0
             if size <= 0 or not credits.empty():
                 start, was_full = perf_counter_ns(), credits.empty()
-                latest, size = credits.get(), size + 1
-                full_ns = perf_counter_ns() - start if was_full else 0
+                (latest, given_at), size = credits.get(), size + 1
+                if was_full:
+                    full_ns, held_up = max(0, given_at - start), perf_counter_ns() - given_at
                 if latest is not handover:
                     handover = latest
                     handover.install()

@@ -14,6 +14,7 @@ import selectors
 import signal
 import sys
 import threading
+import time
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
@@ -121,8 +122,9 @@ class ProcessPool:
             else:
                 with contextlib.suppress(OSError):
                     worker.connection.send_bytes(b"")
+        deadline = time.monotonic() + GRACE_S
         for worker in self._workers:
-            worker.process.join(GRACE_S)
+            worker.process.join(max(0, deadline - time.monotonic()))
             worker.process.kill()
             worker.process.join()
         if self._collector is not None:

@@ -1,4 +1,4 @@
-"""A loop as lanes of work joined by queues, in nanoseconds a step. docs/diagnosis.md has the method.
+"""A loop as lanes of work joined by queues, in nanoseconds a step: see docs/diagnosis.md.
 
 A lane is the stages that run on the same threads: the loop's own, a prefetch's, or a pool's.
 """
@@ -23,6 +23,7 @@ class Cost:
     gil: float = 0.0
     no_core: float = 0.0
     items: float = 0.0  # a step
+    holds_gil: bool = False  # while it computes
 
     @classmethod
     def of(cls, site: Site, totals: Totals, scale: float) -> Cost:
@@ -80,6 +81,9 @@ class Flow:
         loop = Cost(None, max(0.0, sums["loop_ns"] / steps - blocked - sum(off)), blocked, *off)
         lane = Lane()
         _fill(lane, [root], 1 / steps, set(), 0)
+        step_ns = (sums["wait_ns"] + sums["loop_ns"]) / steps
+        for costs, copies in _by_process(lane, 1, [loop]):
+            _mark_contenders(costs, step_ns * copies)
         return cls(loop, lane, _cores(root))
 
     def costs(self) -> list[Cost]:
@@ -94,21 +98,9 @@ class Flow:
             # While the loop works, a producer gets only as far ahead as its buffer allows.
             ahead = min(1.0, lane.buffer / lane.demand) if lane.demand else 1.0
             limits += [busy, self.loop.service + busy * (1 - ahead)]
-        return max(*limits, self._gil_limit(self.lane, 1, [self.loop]), 1e-9)
-
-    def _gil_limit(self, lane: Lane, copies: int, costs: list[Cost]) -> float:
-        """Threads that were seen to contend for the GIL compute one at a time."""
-        limits, pending, costs = [0.0], [lane], list(costs)
-        while pending:
-            each = pending.pop()
-            costs += each.costs
-            for feeder in each.feeders:
-                if feeder.processes:
-                    limits.append(self._gil_limit(feeder, copies * feeder.workers, []))
-                else:
-                    pending.append(feeder)
-        contended = sum(cost.cpu for cost in costs if cost.gil > 0.15 * cost.measured)
-        return max(*limits, contended / copies)
+        for sharing, copies in _by_process(self.lane, 1, [self.loop]):
+            limits.append(sum(cost.cpu for cost in sharing if cost.holds_gil) / copies)
+        return max(*limits, 1e-9)
 
     def blame(self, step_ns: float) -> dict[Site, float]:
         """Each stage's share of the loop's wait."""
@@ -125,6 +117,31 @@ class Flow:
                     shares[cost.site] = shares.get(cost.site, 0) + share * cost.measured / whole
             pending += [(f, threads * f.workers, share * f.waited / whole) for f in feeders]
         return shares
+
+
+def _by_process(lane: Lane, copies: int, costs: list[Cost]) -> Iterator[tuple[list[Cost], int]]:
+    """The costs that share a GIL, with the number of processes that divide their work."""
+    pending, costs = [lane], list(costs)
+    while pending:
+        each = pending.pop()
+        costs += each.costs
+        for feeder in each.feeders:
+            if feeder.processes:
+                yield from _by_process(feeder, copies * feeder.workers, [])
+            else:
+                pending.append(feeder)
+    yield costs, copies
+
+
+def _mark_contenders(costs: list[Cost], step_ns: float) -> None:
+    """Those that waited for the GIL hold it, and so may any others that fit into a step."""
+    for cost in costs:
+        cost.holds_gil = cost.gil > 0.15 * cost.measured
+    held = sum(cost.cpu for cost in costs if cost.holds_gil)
+    if any(cost.holds_gil and cost.gil > 0.1 * step_ns for cost in costs):
+        for cost in sorted(costs, key=lambda each: -each.cpu):
+            if not cost.holds_gil and held + cost.cpu <= 1.05 * step_ns:
+                cost.holds_gil, held = True, held + cost.cpu
 
 
 def _sets_the_pace(lane: Lane, consumers: int, step_ns: float) -> bool:
@@ -162,6 +179,11 @@ def _fill(lane: Lane, sites: list[Site], scale: float, seen: set[Site], depth: i
             feeder.costs.append(Cost.of(site, site.work.totals, feeder_scale))
             behind += site.work.inputs
         _fill(feeder, behind, feeder_scale, seen, depth + 1)
+        if producer is not None:
+            held_up = max(0, producer.totals.sums["held_up_ns"]) * feeder_scale
+            computing = sum(each.cpu for each in feeder.costs) or 1
+            for each in feeder.costs:
+                each.gil += held_up * each.cpu / computing
 
 
 def _cores(root: Site) -> float:

@@ -59,7 +59,8 @@ def stragglers(catalog: Catalog) -> list[Straggler]:
             )
             for process, totals in site.by_process
             for s in totals.slowest
-            if s.duration_ns > limit
+            # A first call with no key is more likely to be setting up than to be a sample.
+            if s.duration_ns > limit and (s.item or s.key is not None)
         ]
     return sorted(found, key=lambda each: -each.duration_ns)[:MOST_STRAGGLERS]
 

@@ -73,8 +73,7 @@ def _resize(lane: Lane, workers: int) -> None:
 
 def _parallelise(flow: Flow, site: Site, workers: int, processes: bool) -> None:
     lane, cost = locate(flow, site)
-    if processes:
-        cost.gil = 0
+    cost.holds_gil &= not processes
     if lane.queue is site:
         _resize(lane, workers)
         lane.processes = processes
@@ -121,9 +120,9 @@ def _prefetch(flow: Flow, amount: int) -> None:
     behind = replace(flow.lane, buffer=amount)
     flow.lane = Lane(costs=[Cost(None, THREAD_ITEM_NS)], feeders=[behind])
     # Two threads that both compute are taken to share the GIL.
-    flow.loop = replace(flow.loop, gil=flow.loop.cpu)
+    flow.loop = replace(flow.loop, holds_gil=True)
     for cost in behind.costs:
-        cost.gil = max(cost.gil, cost.cpu)
+        cost.holds_gil = True
 
 
 def _set_buffer(flow: Flow, queue: Site, amount: int) -> None:

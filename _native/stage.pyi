@@ -1,0 +1,23 @@
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import Self
+
+from _native.journal import Site
+
+class Stage:
+    name: str
+    scope: str
+    inputs: tuple[Any, ...]
+    key_fn: Callable[[Any], object] | None
+    keeps_keys: bool
+    quiet: bool
+    calls: int
+    def get_site(self) -> Site: ...
+    def reset_site(self) -> None: ...
+
+class StageIterator:
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
+
+def add_note(error: BaseException, name: str, item: int) -> None: ...

@@ -1,0 +1,9 @@
+from typing import Any
+
+JOURNAL_VERSION: int
+HISTOGRAM_BUCKETS: int
+COUNTERS: tuple[str, ...]
+
+def bucket_bounds(index: int) -> tuple[int, int]: ...
+def parse(data: bytes) -> dict[str, Any]: ...
+def open_block(slot: dict[str, int], pid: int, thread_name: bytes, duration: int) -> bytes: ...
