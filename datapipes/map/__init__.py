@@ -1,7 +1,19 @@
 """Pipes that are read by index."""
 
 from datapipes.base import MapDataPipe
+from datapipes.map.converting import IterToMapConverter
 from datapipes.map.indexed import Batcher, Concater, Mapper, SequenceWrapper, Zipper
 from datapipes.map.shuffling import Shuffler
+from datapipes.map.splitting import UnZipper
 
-__all__ = ["Batcher", "Concater", "MapDataPipe", "Mapper", "SequenceWrapper", "Shuffler", "Zipper"]
+__all__ = [
+    "Batcher",
+    "Concater",
+    "IterToMapConverter",
+    "MapDataPipe",
+    "Mapper",
+    "SequenceWrapper",
+    "Shuffler",
+    "UnZipper",
+    "Zipper",
+]

@@ -1,0 +1,189 @@
+"""Batches of items that are alike in size, so that they need little padding."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from _native import combinators
+from datapipes import arguments
+from datapipes.base import DataChunk, IterDataPipe, functional_datapipe
+from datapipes.iter.amounts import amount
+from datapipes.iter.batching import batch_count
+from datapipes.iter.mapping import identity
+from datapipes.iter.shuffling import Shuffling
+from datapipes.seeds import EpochSeeds
+
+if TYPE_CHECKING:
+    from random import Random
+
+T = TypeVar("T")
+
+
+@functional_datapipe("in_batch_shuffle")
+class InBatchShuffler(Shuffling[DataChunk[T]]):
+    """Shuffles the items within each batch, with seeds as in `shuffle`.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper(range(6)).batch(3).in_batch_shuffle(seed=0))
+    [[1, 2, 0], [4, 5, 3]]
+    """
+
+    _keeps_keys = True
+
+    def __init__(self, datapipe: Iterable[Sequence[T]], *, seed: int | None = None) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self._seeds = EpochSeeds(seed)
+
+    def __iter__(self) -> Iterator[DataChunk[T]]:
+        if not self._enabled:
+            return combinators.Map(self.datapipe, identity)
+        sample = self._seeds.next_random(self).sample
+        return combinators.Map(self.datapipe, lambda batch: DataChunk(sample(batch, len(batch))))
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.datapipe, self)
+
+
+@functional_datapipe("bucketbatch")
+class BucketBatcher(Shuffling[DataChunk[T]]):
+    """Sorts buckets of `batch_num` batches' worth of items, then cuts them into batches.
+
+    >>> from datapipes import IterableWrapper
+    >>> words = IterableWrapper(["aaa", "b", "cccc", "dd"])
+    >>> list(words.bucketbatch(2, sort_key=lambda bucket: sorted(bucket, key=len)))
+    [['b', 'dd'], ['aaa', 'cccc']]
+
+    `sort_key` takes a whole bucket and returns it sorted. With none, or with a `bucket_num` above
+    1, the items are first shuffled, `bucket_num` buckets at a time. Sorted batches are then
+    shuffled in runs of `bucket_num`. Without `use_in_batch_shuffle`, both shuffles use a sliding
+    buffer, and that of the batches has as many places as a bucket.
+    """
+
+    _function_attribute = "sort_key"
+
+    def __init__(
+        self,
+        datapipe: Iterable[T],
+        batch_size: int,
+        drop_last: bool = False,
+        batch_num: int = 100,
+        bucket_num: int = 1,
+        sort_key: Callable[[Any], Iterable[T]] | None = None,
+        use_in_batch_shuffle: bool = True,
+        *,
+        seed: int | None = None,
+    ) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self.batch_size = arguments.count("batch_size", batch_size)
+        self.batch_num = arguments.count("batch_num", batch_num)
+        self.bucket_num = arguments.count("bucket_num", bucket_num)
+        self.sort_key = None if sort_key is None else arguments.function("sort_key", sort_key, 1)
+        self.drop_last, self.use_in_batch_shuffle = drop_last, use_in_batch_shuffle
+        self._seeds = EpochSeeds(seed)
+
+    def __iter__(self) -> Iterator[DataChunk[T]]:
+        random = self._seeds.next_random(self) if self._enabled else None
+        bucket_size = self.batch_size * self.batch_num
+        items = self.datapipe
+        if random and (self.sort_key is None or self.bucket_num > 1):
+            items = self._shuffled(items, bucket_size * self.bucket_num, random)
+        if self.sort_key is not None:
+            items = _by_runs(items, bucket_size, self.sort_key)
+        batches = combinators.Batch(items, self.batch_size, self.drop_last, DataChunk)
+        if random and self.sort_key is not None:
+            size = self.bucket_num if self.use_in_batch_shuffle else bucket_size
+            return self._shuffled(batches, size, random)
+        return batches
+
+    def __len__(self) -> int:
+        if self.sort_key is not None:  # it may drop items
+            raise arguments.no_length(self)
+        items = arguments.length_of(self.datapipe, self)
+        return batch_count(items, self.batch_size, self.drop_last)
+
+    def _shuffled(self, items: Iterable[Any], size: int, random: Random) -> Iterator[Any]:
+        if self.use_in_batch_shuffle:
+            return _by_runs(items, size, lambda run: random.sample(run, len(run)))
+        return combinators.Shuffle(items, size, random.getrandbits)
+
+
+def _by_runs(items: Iterable[T], size: int, reorder: Callable[[Any], Iterable[T]]) -> Iterator[T]:
+    return combinators.Expand(combinators.Batch(items, size, False, DataChunk), reorder, False)
+
+
+class _Measured(float):
+    """A length that carries its item. A heap compares these in C, and never the items."""
+
+    __slots__ = ("item",)
+    item: Any
+
+
+def _length(item: Any) -> int:
+    return len(item)
+
+
+@functional_datapipe("max_token_bucketize")
+class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
+    """Fills each batch, up to `max_token_count`, with the shortest of `buffer_size` waiting items.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper(["aaa", "b", "cccc", "dd"]).max_token_bucketize(4))
+    [['b', 'dd'], ['aaa'], ['cccc']]
+
+    An item's length is `len_fn(item)`. Items shorter than `min_len` or longer than `max_len`, by
+    default `max_token_count`, are dropped. With `include_padding`, every item counts as much as
+    the longest in its batch.
+    """
+
+    _function_attribute = "len_fn"
+
+    def __init__(
+        self,
+        datapipe: Iterable[T],
+        max_token_count: float,
+        len_fn: Callable[[T], float] = _length,
+        min_len: float = 0,
+        max_len: float | None = None,
+        buffer_size: int = 1000,
+        include_padding: bool = False,
+    ) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self.len_fn = arguments.function("len_fn", len_fn, takes=1)
+        # Not counts: a length may be in seconds.
+        self.max_token_count = amount("max_token_count", max_token_count)
+        self.min_len = amount("min_len", min_len)
+        self.max_len = amount("max_len", max_token_count if max_len is None else max_len)
+        if not self.min_len <= self.max_len <= self.max_token_count:
+            raise ValueError(
+                "min_len, max_len and max_token_count must be in rising order, not "
+                f"{self.min_len:g}, {self.max_len:g} and {self.max_token_count:g}"
+            )
+        self.buffer_size = arguments.count("buffer_size", buffer_size)
+        self.include_padding = include_padding
+
+    def __iter__(self) -> Iterator[DataChunk[T]]:
+        batch: DataChunk[T] = DataChunk()
+        tokens = longest = 0.0
+        for length in self._shortest_first():
+            longest = max(longest, length)
+            tokens = longest * (len(batch) + 1) if self.include_padding else tokens + length
+            if tokens > self.max_token_count:
+                yield batch
+                batch, tokens, longest = DataChunk(), length, length
+            batch.append(length.item)
+        if batch:
+            yield batch
+
+    def _shortest_first(self) -> Iterator[_Measured]:
+        heap: list[_Measured] = []
+        for item in self.datapipe:
+            length = _Measured(self.len_fn(item))
+            if self.min_len <= length <= self.max_len:
+                length.item = item
+                heapq.heappush(heap, length)
+                if len(heap) == self.buffer_size:
+                    yield heapq.heappop(heap)
+        while heap:
+            yield heapq.heappop(heap)

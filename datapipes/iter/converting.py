@@ -1,0 +1,44 @@
+"""A map-style pipe, iterated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, TypeVar
+
+from _native import combinators
+from datapipes import arguments
+from datapipes.base import IterDataPipe, MapDataPipe
+
+T = TypeVar("T")
+
+
+class MapToIterConverter(IterDataPipe[T]):
+    """Looks up each of `indices`, by default 0 up to the length.
+
+    >>> from datapipes import SequenceWrapper
+    >>> list(SequenceWrapper({"a": 1, "b": 2}).to_iter_datapipe(["b", "a"]))
+    [2, 1]
+
+    `indices` may be a pipe, such as a `Sampler` or a shuffled and sharded range.
+    """
+
+    _keeps_keys = True
+
+    def __init__(self, datapipe: MapDataPipe[T], indices: Iterable[Any] | None = None) -> None:
+        [self.datapipe] = arguments.pipes("datapipe", (datapipe,), MapDataPipe)
+        if indices is None:
+            if not isinstance(datapipe, Sized):
+                raise TypeError(f"indices are needed, as {type(datapipe).__name__} has no length")
+            indices = range(len(datapipe))
+        elif isinstance(indices, Iterator):  # it would be empty in the second epoch
+            indices = list(indices)
+        self.indices = arguments.iterable("indices", indices)
+
+    def __iter__(self) -> Iterator[T]:
+        return combinators.Map(self.indices, self.datapipe.__getitem__)
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.indices, self)
+
+
+MapDataPipe.register_datapipe_as_function("to_iter_datapipe", MapToIterConverter)

@@ -1,0 +1,162 @@
+"""Pairing the items of one pipe with those of another, by position or by key."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from _native import combinators
+from datapipes import arguments
+from datapipes.base import IterDataPipe, MapDataPipe, functional_datapipe
+
+Key = Callable[[Any], Any]
+Merge = Callable[[Any, Any], Any]
+
+
+@functional_datapipe("zip_longest")
+class ZipperLongest(IterDataPipe[tuple[Any, ...]]):
+    """A tuple with one item from each pipe, and `fill_value` for those that have ended.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper("ab").zip_longest(IterableWrapper([1])))
+    [('a', 1), ('b', None)]
+    """
+
+    def __init__(self, *datapipes: IterDataPipe[Any], fill_value: Any = None) -> None:
+        self.datapipes = arguments.pipes("datapipes", datapipes, IterDataPipe, least=0)
+        self.fill_value = fill_value
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return combinators.Wrap(
+            lambda: itertools.zip_longest(*self.datapipes, fillvalue=self.fill_value)
+        )
+
+    def __len__(self) -> int:
+        return max((arguments.length_of(pipe, self) for pipe in self.datapipes), default=0)
+
+
+class _KeyZipper(IterDataPipe[Any]):
+    _function_attribute = "merge_fn"
+
+    def __init__(
+        self, source: Iterable[Any], key_fn: Key, merge_fn: Merge | None, keep_key: bool
+    ) -> None:
+        self.source_datapipe, self.keep_key = source, keep_key
+        self.key_fn = arguments.function("key_fn", key_fn, takes=1)
+        self.merge_fn = None if merge_fn is None else arguments.function("merge_fn", merge_fn, 2)
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.source_datapipe, self)
+
+    def _merge(self, key: Any, item: Any, match: Any) -> Any:
+        merged = (item, match) if self.merge_fn is None else self.merge_fn(item, match)
+        return (key, merged) if self.keep_key else merged
+
+
+@functional_datapipe("zip_with_iter")
+class IterKeyZipper(_KeyZipper):
+    """Pairs each item with the one of `ref_datapipe` that has the same key.
+
+    >>> from datapipes import IterableWrapper
+    >>> labels = IterableWrapper(["b.txt", "a.txt"])
+    >>> list(IterableWrapper(["a.jpg", "b.jpg"]).zip_with_iter(labels, lambda name: name[0]))
+    [('a.jpg', 'a.txt'), ('b.jpg', 'b.txt')]
+
+    `ref_key_fn` is `key_fn` unless given. `merge_fn(item, match)` takes the place of the pair, and
+    `keep_key` yields `(key, pair)`. A match is used once. When more than `buffer_size` references
+    wait (None: no limit), the oldest goes, with a warning; a key with no match is a BufferError.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[Any],
+        ref_datapipe: IterDataPipe[Any],
+        key_fn: Key,
+        ref_key_fn: Key | None = None,
+        keep_key: bool = False,
+        buffer_size: int | None = 10000,
+        merge_fn: Merge | None = None,
+    ) -> None:
+        source = arguments.iterable("source_datapipe", source_datapipe)
+        super().__init__(source, key_fn, merge_fn, keep_key)
+        [self.ref_datapipe] = arguments.pipes("ref_datapipe", (ref_datapipe,), IterDataPipe)
+        self.ref_key_fn = arguments.function(
+            "ref_key_fn", key_fn if ref_key_fn is None else ref_key_fn, takes=1
+        )
+        if buffer_size is not None:
+            buffer_size = arguments.count("buffer_size", buffer_size)
+        self.buffer_size = buffer_size
+
+    def __iter__(self) -> Iterator[Any]:
+        references, dropped = iter(self.ref_datapipe), 0
+        waiting: OrderedDict[Any, Any] = OrderedDict()
+        for item in self.source_datapipe:
+            key = self.key_fn(item)
+            if key not in waiting:
+                for reference in references:
+                    dropped += self._admit(reference, waiting, warn=not dropped)
+                    if key in waiting:
+                        break
+                else:
+                    hint = f" It may be among the {dropped} dropped: raise buffer_size."
+                    raise BufferError(
+                        f"zip_with_iter: ref_datapipe has no unused item with the key {key!r}."
+                        + hint * bool(dropped)
+                    )
+            yield self._merge(key, item, waiting.pop(key))
+
+    def _admit(self, reference: Any, waiting: OrderedDict[Any, Any], warn: bool) -> bool:
+        """Let `reference` wait for its item. Returns whether an older one had to go."""
+        key = self.ref_key_fn(reference)
+        if key in waiting:
+            raise ValueError(f"zip_with_iter: ref_datapipe has the key {key!r} twice")
+        full = self.buffer_size is not None and len(waiting) > self.buffer_size
+        if full:
+            waiting.popitem(last=False)
+            if warn:
+                warnings.warn(
+                    f"zip_with_iter: more than {self.buffer_size} items of ref_datapipe wait for a "
+                    "match, so the oldest are dropped. Raise buffer_size to keep them.",
+                    stacklevel=3,
+                )
+        waiting[key] = reference
+        return full
+
+
+@functional_datapipe("zip_with_map")
+class MapKeyZipper(_KeyZipper):
+    """Pairs each item with `map_datapipe[key_fn(item)]`.
+
+    >>> from datapipes import IterableWrapper, SequenceWrapper
+    >>> labels = SequenceWrapper({"a": 0, "b": 1})
+    >>> list(IterableWrapper(["b.jpg"]).zip_with_map(labels, lambda name: name[0]))
+    [('b.jpg', 1)]
+
+    `merge_fn` and `keep_key` are as in `zip_with_iter`. A key with no match is a KeyError.
+    """
+
+    def __init__(
+        self,
+        source_iterdatapipe: Iterable[Any],
+        map_datapipe: MapDataPipe[Any],
+        key_fn: Key,
+        merge_fn: Merge | None = None,
+        keep_key: bool = False,
+    ) -> None:
+        source = arguments.iterable("source_iterdatapipe", source_iterdatapipe)
+        super().__init__(source, key_fn, merge_fn, keep_key)
+        [self.map_datapipe] = arguments.pipes("map_datapipe", (map_datapipe,), MapDataPipe)
+
+    def __iter__(self) -> Iterator[Any]:
+        return combinators.Map(self.source_datapipe, self._join)
+
+    def _join(self, item: Any) -> Any:
+        key = self.key_fn(item)
+        try:
+            match = self.map_datapipe[key]
+        except LookupError as error:
+            raise KeyError(f"zip_with_map: map_datapipe has no item for the key {key!r}") from error
+        return self._merge(key, item, match)

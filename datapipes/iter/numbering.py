@@ -1,0 +1,64 @@
+"""Giving each item its position."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from _native import combinators
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+
+T = TypeVar("T")
+
+
+@functional_datapipe("enumerate")
+class Enumerator(IterDataPipe[tuple[int, T]]):
+    """Pairs each item with its position, counted from `starting_index`.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper("ab").enumerate(1))
+    [(1, 'a'), (2, 'b')]
+    """
+
+    _keeps_keys = True
+
+    def __init__(self, source_datapipe: Iterable[T], starting_index: int = 0) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        self.starting_index = arguments.count("starting_index", starting_index, least=None)
+
+    def __iter__(self) -> Iterator[tuple[int, T]]:
+        return combinators.Wrap(lambda: enumerate(self.source_datapipe, self.starting_index))
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.source_datapipe, self)
+
+
+@functional_datapipe("add_index")
+class IndexAdder(IterDataPipe[dict[Any, Any]]):
+    """Stores each dict's position in it, under `index_name`. The dict is changed in place.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper([{"x": "a"}, {"x": "b"}]).add_index())
+    [{'x': 'a', 'index': 0}, {'x': 'b', 'index': 1}]
+    """
+
+    _keeps_keys = True
+
+    def __init__(
+        self, source_datapipe: Iterable[dict[Any, Any]], index_name: str = "index"
+    ) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        self.index_name = index_name
+
+    def __iter__(self) -> Iterator[dict[Any, Any]]:
+        for index, row in enumerate(self.source_datapipe):
+            if not isinstance(row, dict):  # the type of error is torchdata's
+                raise NotImplementedError(
+                    f"add_index needs dicts, not {type(row).__name__}; enumerate takes any item"
+                )
+            row[self.index_name] = index
+            yield row
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.source_datapipe, self)

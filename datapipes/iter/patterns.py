@@ -1,0 +1,50 @@
+"""Shard names from a pattern."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from _native import combinators
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+
+
+@functional_datapipe("shard_expand")
+class ShardExpander(IterDataPipe[str]):
+    """Expands each `{low..high}` in a name, both ends included, without looking at any file.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper(["train-{08..10}.tar"]).shard_expand())
+    ['train-08.tar', 'train-09.tar', 'train-10.tar']
+
+    A leading zero pads the numbers, and then both ends must have the same width.
+    """
+
+    _keeps_keys = True
+
+    def __init__(self, source_datapipe: Iterable[str]) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+
+    def __iter__(self) -> Iterator[str]:
+        return combinators.Expand(self.source_datapipe, _expand, False)
+
+
+def _expand(pattern: str) -> Iterable[str]:
+    import os
+    import re
+
+    pattern = os.fspath(pattern)
+    start, *parts = re.split(r"\{([0-9]+)\.\.([0-9]+)\}", pattern)
+    names: Iterable[str] = [start]
+    for low, high, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        padded = low.startswith("0") and low != "0"
+        if len(low) > len(high) or (padded and len(low) < len(high)):
+            raise ValueError(f"shard_expand: {low} and {high} in {pattern!r} differ in padding")
+        if int(low) >= int(high):
+            raise ValueError(f"shard_expand: {low} must be below {high} in {pattern!r}")
+        names = _numbered(names, range(int(low), int(high) + 1), len(low), text)
+    return names
+
+
+def _numbered(names: Iterable[str], numbers: range, width: int, text: str) -> Iterator[str]:
+    return (name + str(number).zfill(width) + text for name in names for number in numbers)

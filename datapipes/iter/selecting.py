@@ -1,0 +1,141 @@
+"""Taking some of a stream."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sized
+from itertools import islice
+from typing import Any, TypeVar
+
+from _native import combinators
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+
+T = TypeVar("T")
+
+
+@functional_datapipe("header")
+class Header(IterDataPipe[T]):
+    """The first `limit` items, or all with None. It reads no item beyond them.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper(range(100)).header(3))
+    [0, 1, 2]
+
+    If the source has no length, `len()` is `limit`, with a warning that it may be too high.
+    """
+
+    _keeps_keys = True
+
+    def __init__(self, source_datapipe: Iterable[T], limit: int | None = 10) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        self.limit = None if limit is None else arguments.count("limit", limit, least=0)
+
+    def __iter__(self) -> Iterator[T]:
+        return combinators.Wrap(lambda: islice(self.source_datapipe, self.limit))
+
+    def __len__(self) -> int:
+        try:
+            items = arguments.length_of(self.source_datapipe, self)
+        except TypeError:
+            if self.limit is None:
+                raise
+            warnings.warn(
+                "header's source has no length, so len(), which list() calls too, is the limit and "
+                "may be too high. Add .set_length(n) to state it.",
+                stacklevel=2,
+            )
+            return self.limit
+        return items if self.limit is None else min(items, self.limit)
+
+
+@functional_datapipe("take_while")
+@functional_datapipe("takewhile")
+class WhileTaker(IterDataPipe[T]):
+    """The items before the first for which `predicate` is false. `take_while` is the same.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper("12a3").takewhile(str.isdigit))
+    ['1', '2']
+    """
+
+    _keeps_keys = True
+    _function_attribute = "predicate"
+
+    def __init__(self, datapipe: Iterable[T], predicate: Callable[[T], object]) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self.predicate = arguments.function("predicate", predicate, takes=1)
+
+    def __iter__(self) -> Iterator[T]:
+        # Under itertools.takewhile, a StopIteration in the predicate would end the epoch silently.
+        for item in self.datapipe:
+            if not self.predicate(item):
+                return
+            yield item
+
+
+@functional_datapipe("unique_everseen")
+class Deduplicator(IterDataPipe[T]):
+    """Drops each item that equals an earlier one of this pass, or whose `key(item)` does.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(IterableWrapper("abAc").unique_everseen(str.lower))
+    ['a', 'b', 'c']
+
+    It remembers every distinct key. Unhashable ones work, but are searched one by one.
+    """
+
+    _keeps_keys = True
+    _function_attribute = "key"
+
+    def __init__(self, datapipe: Iterable[T], key: Callable[[T], Any] | None = None) -> None:
+        self.datapipe = arguments.iterable("datapipe", datapipe)
+        self.key = None if key is None else arguments.function("key", key, takes=1)
+
+    def __iter__(self) -> Iterator[T]:
+        from more_itertools import unique_everseen
+
+        return combinators.Wrap(lambda: unique_everseen(self.datapipe, self.key))
+
+
+class _InOrder:
+    def __init__(self, data_source: Sized) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class Sampler(IterDataPipe[Any]):
+    """Yields what `sampler(*sampler_args, data_source=datapipe, **sampler_kwargs)` yields.
+
+    >>> from datapipes import IterableWrapper
+    >>> list(Sampler(IterableWrapper("abc")))
+    [0, 1, 2]
+
+    As in torch, these are indices and not items; by default, all in order. A random sampler
+    keeps its own seed.
+    """
+
+    def __init__(
+        self,
+        datapipe: Sized,
+        sampler: Callable[..., Iterable[Any]] = _InOrder,
+        sampler_args: tuple[Any, ...] | None = None,
+        sampler_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(datapipe, Sized):
+            raise arguments.BadCount(f"datapipe needs a length; {type(datapipe).__name__} has none")
+        self.datapipe = datapipe
+        options = {**(sampler_kwargs or {}), "data_source": datapipe}
+        made = arguments.function("sampler", sampler)(*(sampler_args or ()), **options)
+        self.sampler = arguments.iterable("what sampler returns", made)
+
+    def __iter__(self) -> Iterator[Any]:
+        return combinators.Wrap(lambda: self.sampler)
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.sampler, self)

@@ -1,0 +1,198 @@
+"""One pipe into several: by field, in turn or at random."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.graph import sources_first
+from datapipes.iter.amounts import amount
+from datapipes.iter.branching import Junction, Route, _ChildDataPipe
+from datapipes.pipe import Pipe, is_pipe
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+T = TypeVar("T")
+
+
+def kept_columns(sequence_length: int, columns_to_skip: Sequence[int] | None) -> list[int]:
+    given = () if columns_to_skip is None else columns_to_skip
+    skipped = set(arguments.iterable("columns_to_skip", given))
+    every = range(arguments.count("sequence_length", sequence_length))
+    if skipped.issuperset(every):  # the type of error is torchdata's
+        raise RuntimeError(f"columns_to_skip leaves none of the {sequence_length} columns")
+    return [column for column in every if column not in skipped]
+
+
+class _Columns(Junction):
+    method = "unzip"
+    columns: list[int]
+
+    def route(self) -> Route:
+        return lambda row: [row[column] for column in self.columns]
+
+
+@functional_datapipe("unzip")
+class UnZipper(IterDataPipe[T]):
+    """Gives a pipe for each of the first `sequence_length` fields, but for `columns_to_skip`.
+
+    >>> from datapipes import IterableWrapper
+    >>> letters, numbers = IterableWrapper([("a", 1), ("b", 2)]).unzip(2)
+    >>> list(letters), list(numbers)
+    (['a', 'b'], [1, 2])
+
+    The pipes share one pass, with a `buffer_size` as in `fork`.
+    """
+
+    def __new__(
+        cls,
+        source_datapipe: Iterable[Sequence[T]],
+        sequence_length: int,
+        buffer_size: int = 1000,
+        columns_to_skip: Sequence[int] | None = None,
+    ) -> Any:
+        columns = kept_columns(sequence_length, columns_to_skip)
+        source = arguments.iterable("source_datapipe", source_datapipe)
+        junction = _Columns(source, len(columns), buffer_size)
+        junction.columns = columns
+        return junction.branches()
+
+
+class _Dealer(Junction):
+    method = "round_robin_demux"
+
+    def route(self) -> Route:
+        turns = itertools.cycle(range(self.num_instances))
+        return lambda item: next(turns)
+
+    def length(self, branch: _ChildDataPipe[Any]) -> int:
+        return len(range(branch.instance_id, super().length(branch), self.num_instances))
+
+
+@functional_datapipe("round_robin_demux")
+class RoundRobinDemultiplexer(IterDataPipe[T]):
+    """Gives `num_instances` pipes, and deals the items out to them in turn.
+
+    >>> from datapipes import IterableWrapper
+    >>> first, second = IterableWrapper(range(5)).round_robin_demux(2)
+    >>> list(first), list(second)
+    ([0, 2, 4], [1, 3])
+
+    The pipes share one pass, with a `buffer_size` as in `demux`.
+    """
+
+    def __new__(cls, datapipe: Iterable[T], num_instances: int, buffer_size: int = 1000) -> Any:
+        return _Dealer(datapipe, num_instances, buffer_size).branches()
+
+
+class _Lottery:
+    """Assigns positions to splits, by drawing without replacement from each split's quota."""
+
+    def __init__(self, weights: list[float], total_length: int, seed: int) -> None:
+        self.quotas, self.total_length = _scaled(weights, total_length), total_length
+        self.seed = arguments.count("seed", seed, least=None)
+
+    def draws(self) -> Iterator[int]:
+        import random
+
+        choose, left = random.Random(self.seed).choices, list(self.quotas)
+        splits = range(len(left))
+        for remaining in reversed(range(self.total_length)):
+            [split] = choose(splits, left)
+            yield split
+            left[split] -= 1
+            if left[split] < 0 and remaining:  # it had only a fraction left
+                left[split] = 0
+                left = _scaled(left, remaining)
+        raise ValueError(f"random_split: the source goes on past total_length, {self.total_length}")
+
+
+def _scaled(weights: list[float], total: int) -> list[float]:
+    whole = sum(weights)
+    return [each * total / whole for each in weights]
+
+
+class SplitterIterator(IterDataPipe[T]):
+    """One of the pipes that `random_split` gives."""
+
+    _keeps_keys = True
+
+    def __init__(self, source_datapipe: Iterable[T], lottery: _Lottery, number: int) -> None:
+        self.source_datapipe, self._lottery, self._number = source_datapipe, lottery, number
+
+    def override_seed(self, seed: int) -> Self:
+        """Split by another seed from the next pass on, in this pipe and its siblings."""
+        self._lottery.seed = arguments.count("seed", seed, least=None)
+        return self
+
+    def __iter__(self) -> Iterator[T]:
+        for item, split in zip(self.source_datapipe, self._lottery.draws(), strict=False):
+            if split == self._number:
+                yield item
+
+    def __len__(self) -> int:
+        quotas = self._lottery.quotas
+        if not all(quota.is_integer() for quota in quotas):
+            raise TypeError(
+                "these weights do not divide total_length into whole numbers, so a split's length "
+                "is not known in advance. Give counts as weights, or add .set_length(n)."
+            )
+        return int(quotas[self._number])
+
+    def _stage_traits(self) -> dict[str, Any]:
+        return {"variant": self._number}
+
+
+@functional_datapipe("random_split")
+class RandomSplitter(IterDataPipe[T]):
+    """Gives a pipe for each key of `weights`, or only for `target`, and each item to one of them.
+
+    >>> from datapipes import IterableWrapper
+    >>> train, valid = IterableWrapper(range(5)).random_split({"train": 3, "valid": 2}, seed=0)
+    >>> list(train), list(valid)
+    ([2, 3, 4], [0, 1])
+
+    The split is the same in every epoch, worker and rank. Each pipe reads the whole source by
+    itself and picks by position, so shuffle after the split and not before. A source with no
+    length needs `total_length`.
+    """
+
+    def __new__(
+        cls,
+        source_datapipe: Iterable[T],
+        weights: Mapping[Any, float],
+        seed: int,
+        total_length: int | None = None,
+        target: Any = None,
+    ) -> Any:
+        source: Any = arguments.iterable("source_datapipe", source_datapipe)
+        if not isinstance(weights, Mapping):
+            raise TypeError(f"weights must be a dict, not {type(weights).__name__}")
+        shares = [amount("each of weights", value) for value in weights.values()]
+        if not any(shares):
+            raise ValueError("weights must hold at least one weight above 0")
+        if target is not None and target not in weights:
+            raise KeyError(f"target must be one of {list(weights)}, not {target!r}")
+        if total_length is None:
+            try:
+                total_length = len(source)
+            except TypeError as error:
+                raise TypeError("total_length is needed, as the source has no length") from error
+        lottery = _Lottery(shares, arguments.count("total_length", total_length, least=0), seed)
+        if is_pipe(source) and any(_reorders(pipe) for pipe, _ in sources_first([source])):
+            warnings.warn(
+                "random_split picks by position, and its source comes in a new order on each pass, "
+                "so the splits will overlap. Shuffle after the split.",
+                stacklevel=3,
+            )
+        splits = [SplitterIterator(source, lottery, number) for number in range(len(shares))]
+        return splits if target is None else splits[list(weights).index(target)]
+
+
+def _reorders(pipe: Pipe) -> bool:
+    return "_seeds" in vars(pipe) and vars(pipe).get("_enabled", True)
