@@ -98,7 +98,7 @@ class _Trace:
         for spans in map(self._prepared, capture.batches()):
             starts.append(pc.min(spans["start_ns"]).as_py())
             linked = pc.and_(spans["link_id"].is_valid(), spans["nested"])
-            links.append(spans.select(["link_id", "span_id", "end_ns", "thread"]).filter(linked))
+            links.append(spans.select(["link_id", "start_ns", "end_ns", "thread"]).filter(linked))
         # Unix time in microseconds leaves a float no room for nanoseconds.
         self._origin = min((start for start in starts if start is not None), default=0)
         self._links = [each for each in links if each.num_rows]
@@ -174,8 +174,7 @@ class _Trace:
     def _arrows(self, spans: pa.RecordBatch) -> Iterator[pa.Array]:
         """Both ends of each arrow that leaves these spans, so that none dangles.
 
-        An end belongs to the slice around its time. That is the span's last nanosecond: a consumer
-        may begin to wait before its producer begins, and a span's start may be its child's too.
+        Perfetto ties an end to the slice that began last, so each is as early as it can be.
         """
         if not self._links or not spans.num_rows:
             return
@@ -183,14 +182,13 @@ class _Trace:
         for links, (first, last) in zip(self._links, self._link_ranges, strict=True):
             if last < low or high < first:
                 continue
-            makers = spans.select(["thread", "start_ns", "end_ns", "nested"]).take(
+            makers = spans.select(["thread", "start_ns", "nested"]).take(
                 pc.index_in(links["link_id"], spans["span_id"])
             )
-            arrives = pc.subtract(links["end_ns"], 1)
-            leaves = pc.min_element_wise(pc.subtract(makers["end_ns"], 1), arrives)
-            # Hosts' clocks differ, and an arrow cannot point back in time.
-            sound = pc.and_(makers["nested"], pc.greater_equal(leaves, makers["start_ns"]))
-            ends = [makers["thread"], leaves, links["thread"], arrives]
+            # An arrow cannot point back in time, as it would if hosts' clocks differed.
+            arrives = pc.max_element_wise(makers["start_ns"], links["start_ns"])
+            sound = pc.and_(makers["nested"], pc.less(arrives, links["end_ns"]))
+            ends = [makers["thread"], makers["start_ns"], links["thread"], arrives]
             source, leaves, target, arrives = (column.filter(sound) for column in ends)
             ids = pc.cumulative_sum(pa.repeat(1, len(source)), self._arrows_made)
             self._arrows_made += len(ids)

@@ -1,0 +1,192 @@
+"""The spans, reduced to what a page can hold: a row for each name on each thread."""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from export.files import with_progress
+from export.html.bins import Bins, Coverage
+from export.html.selection import Selection
+from export.html.text import shortened
+from export.numbering import Numbering, distinct
+from export.threads import Threads
+from instrument.reading.capture import Capture
+
+MOST_THREADS = 256
+MOST_ROWS = 2048
+MOST_CELLS = 500_000
+MOST_BINS = 8192
+MOST_SPANS = 100_000
+MOST_BYTES = 3_000_000
+QUEUE_BINS = 160
+_NUMBERS = ("self_ns", "item", "step")
+_TEXTS = ("outcome", "error", "key", "tags", "args")
+
+
+class Timeline:
+    """Two passes: the first finds the rows and the length of the run. Times are from `origin`.
+
+    `moments` are Unix times to show in full detail. Rows named in `favoured` are kept first.
+    """
+
+    def __init__(
+        self,
+        capture: Capture,
+        moments: Sequence[int],
+        favoured: Sequence[str],
+        queues: Sequence[str],
+    ) -> None:
+        self._threads, self._lanes, self._queues = Threads(), Numbering(), queues
+        self.origin = self.duration = self.span_count = 0
+        self._rows = self._choose_rows(self._survey(capture), favoured)
+        count = min(MOST_BINS, MOST_CELLS // max(1, len(self._rows)))
+        self._coverage = Coverage(len(self._rows), count, self.duration)
+        reductions = {"ready": "sum", "peak": "max", "calls": "sum"}
+        self._occupancy = Bins(len(queues), QUEUE_BINS, self.duration, reductions)
+        inside = [t - self.origin for t in moments if 0 <= t - self.origin <= self.duration]
+        self._selection = Selection([0, *inside, self.duration], MOST_SPANS)
+        row_of = {lane: row for row, lane in enumerate(self._rows)}
+        self._row_of = pa.array(map(row_of.get, range(len(self._lanes.values))), pa.int64())
+        self._spans_in_rows = 0
+        for batch in with_progress(capture.batches(), capture.span_count):
+            self._add(batch)
+
+    def _lanes_of(self, batch: pa.RecordBatch) -> pa.Array:
+        pairs, places = distinct(self._threads.of(batch), batch["name"])
+        return pa.array(map(self._lanes.number, pairs), pa.int64()).take(places)
+
+    def _survey(self, capture: Capture) -> Counter[int]:
+        """The time that each lane, a name on a thread, is busy."""
+        busy: Counter[int] = Counter()
+        times = []
+        for batch in filter(len, capture.batches()):
+            start, duration = batch["start_ns"], batch["duration_ns"]
+            times += [pc.min(start).as_py(), pc.max(pc.add(start, duration)).as_py()]
+            lanes = pa.table({"lane": self._lanes_of(batch), "ns": duration})
+            sums = lanes.group_by("lane", use_threads=False).aggregate([("ns", "sum")]).to_pydict()
+            busy.update(dict(zip(sums["lane"], sums["ns_sum"], strict=True)))
+            self.span_count += batch.num_rows
+        if times:
+            self.origin, self.duration = min(times), max(times) - min(times)
+        return busy
+
+    def _choose_rows(self, busy: Counter[int], favoured: Sequence[str]) -> list[int]:
+        """Threads share the rows evenly. Within one, the busiest is on top, as callers are."""
+        lanes: dict[int, list[int]] = defaultdict(list)
+        for lane, _ in busy.most_common():
+            lanes[self._lanes.values[lane][0]].append(lane)
+
+        def favour(lane: int) -> int:
+            name = self._lanes.values[lane][1]
+            return favoured.index(name) if name in favoured else len(favoured)
+
+        def position(number: int) -> tuple[Any, ...]:
+            thread = self._threads.values[number]
+            return thread.place.order(), thread.tid != thread.place.pid, thread.tid, thread.torch
+
+        threads = sorted(lanes, key=lambda thread: min(map(favour, lanes[thread])))[:MOST_THREADS]
+        turns = [
+            (turn, lane)
+            for thread in threads
+            for turn, lane in enumerate(sorted(lanes[thread], key=favour))
+        ]
+        kept = {lane for _, lane in sorted(turns)[:MOST_ROWS]}
+        return [row for each in sorted(threads, key=position) for row in lanes[each] if row in kept]
+
+    def _add(self, batch: pa.RecordBatch) -> None:
+        start = pc.subtract(batch["start_ns"], self.origin)
+        if batch["occupancy"].null_count < batch.num_rows:
+            queue = pc.index_in(batch["name"], pa.array(self._queues, pa.string()))
+            taken = pa.table([queue, start, batch["occupancy"]], ["queue", "time", "ready"])
+            queue, time, ready = taken.drop_null().columns
+            calls = pa.repeat(1, len(ready))
+            self._occupancy.add(queue, time, ready=ready, peak=ready, calls=calls)
+        spans = pa.table(
+            {
+                "row": self._row_of.take(self._lanes_of(batch)),
+                "start": start,
+                "end": pc.add(start, batch["duration_ns"]),
+                **{name: batch[name] for name in ("span_id", *_NUMBERS, *_TEXTS)},
+            }
+        )
+        if spans["row"].null_count:
+            spans = spans.filter(spans["row"].is_valid())
+        self._coverage.add(spans["row"], spans["start"], spans["end"])
+        self._selection.add(spans)
+        self._spans_in_rows += spans.num_rows
+
+    @property
+    def hidden_rows(self) -> int:
+        return len(self._lanes.values) - len(self._rows)
+
+    def occupancy(self) -> dict[str, list[tuple[int, float, int]]]:
+        """For each queue, `(bin, mean, peak)` of the items that its consumer found ready."""
+        series: dict[str, list[tuple[int, float, int]]] = {name: [] for name in self._queues}
+        for cell in self._occupancy.cells().drop_null().to_pylist():
+            queue, index = divmod(cell["cell"], QUEUE_BINS)
+            series[self._queues[queue]].append((index, cell["ready"] / cell["calls"], cell["peak"]))
+        return series
+
+    def packed(self) -> str:
+        """What timeline.js draws, as gzipped JSON in base64, with fewer spans until it fits."""
+        if not self._spans_in_rows:
+            return ""
+        fixed = {
+            "duration": self.duration,
+            "threads": list(self._groups()),
+            "binWidth": self._coverage.bins.width,
+            "binCount": self._coverage.bins.count,
+            "coverage": self._coverage.percentages().to_pylist(),
+        }
+        room = MOST_SPANS
+        while True:
+            spans, periods = self._selection.spans(room)
+            whole = {
+                **fixed,
+                "total": self._spans_in_rows,
+                "periods": [(max(0, start), min(self.duration, end)) for start, end in periods],
+                "spans": _columns(spans),
+            }
+            text = json.dumps(whole, separators=(",", ":")).encode()
+            packed = base64.b64encode(gzip.compress(text, compresslevel=4, mtime=0))
+            if len(packed) <= MOST_BYTES or not room:
+                return packed.decode()
+            room = int(room * 0.8 * MOST_BYTES / len(packed))
+
+    def _groups(self) -> Iterator[dict[str, Any]]:
+        names: dict[int, list[str]] = defaultdict(list)
+        for lane in self._rows:
+            thread, name = self._lanes.values[lane]
+            names[thread].append(shortened(name))
+        for thread, rows in names.items():
+            yield {
+                "name": shortened(self._threads.name(thread)),
+                "process": shortened(str(self._threads.values[thread].place)),
+                "rows": rows,
+            }
+
+
+def _columns(spans: pa.Table) -> dict[str, Any]:
+    spans = spans.sort_by([("row", "ascending"), ("start", "ascending"), ("end", "descending")])
+    start = spans["start"].combine_chunks()
+    columns = {
+        "row": spans["row"].to_pylist(),
+        "gap": pc.coalesce(pc.pairwise_diff(start), start).to_pylist(),  # packs better than a time
+        "duration": pc.subtract(spans["end"], start).to_pylist(),
+        **{name: spans[name].to_pylist() for name in _NUMBERS},
+    }
+    for name in _TEXTS:
+        texts = pc.dictionary_encode(spans[name].cast(pa.large_string()).combine_chunks())
+        columns[name] = {
+            "texts": [shortened(text) for text in texts.dictionary.to_pylist()],
+            "indices": texts.indices.to_pylist(),
+        }
+    return columns
