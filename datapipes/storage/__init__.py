@@ -1,3 +1,21 @@
 """Pipes that fetch, cache and save files."""
 
-__all__: list[str] = []
+from datapipes.storage import indexed_cache as indexed_cache
+from datapipes.storage.disk_cache import EndOnDiskCacheHolder, OnDiskCacheHolder
+from datapipes.storage.filesystems import FSSpecFileLister, FSSpecFileOpener, FSSpecSaver
+from datapipes.storage.hashing import HashChecker
+from datapipes.storage.http import HttpReader
+from datapipes.storage.memory_cache import InMemoryCacheHolder
+from datapipes.storage.saving import Saver
+
+__all__ = [
+    "EndOnDiskCacheHolder",
+    "FSSpecFileLister",
+    "FSSpecFileOpener",
+    "FSSpecSaver",
+    "HashChecker",
+    "HttpReader",
+    "InMemoryCacheHolder",
+    "OnDiskCacheHolder",
+    "Saver",
+]

@@ -1,0 +1,219 @@
+"""Listing, opening and saving files wherever fsspec reaches: S3, GCS, Azure, HTTP, SFTP, ..."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from datapipes import arguments, streams
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.iter.wrapping import IterableWrapper
+from datapipes.readers import text
+from datapipes.readers.files import matches
+from datapipes.storage import contents, drafts
+from datapipes.storage.downloads import Download
+from datapipes.storage.saving import Saving
+from datapipes.storage.urls import cause_of, public
+from datapipes.streams import StreamWrapper
+from instrument import set_key
+
+T = TypeVar("T")
+Path = str | os.PathLike[str]
+_TEXT_OPTIONS = ("encoding", "errors", "newline")
+
+
+def _fsspec() -> Any:
+    try:
+        import fsspec
+    except ModuleNotFoundError as error:
+        message = "this pipe needs fsspec: pip install 'pipespan[fsspec]'"
+        raise ModuleNotFoundError(message, name="fsspec") from error
+    return fsspec
+
+
+def _at(url: str, connection: dict[str, Any], action: Callable[..., T], *args: Any) -> T:
+    """`action(file system, path, *args)`. Its errors do not show the URL's credentials."""
+    try:
+        return action(*_fsspec().core.url_to_fs(url, **connection), *args)
+    except Exception as error:
+        if public(url) == url:
+            raise
+        kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else OSError
+        failure = kind(f"{public(url)}: {cause_of(error)}")
+    raise failure
+
+
+def _is_local(fs: Any) -> bool:
+    return type(fs).__name__ == "LocalFileSystem"
+
+
+@functional_datapipe("list_files_by_fsspec")
+class FSSpecFileLister(IterDataPipe[str]):
+    """Yields the URL of everything directly in each `root` that fits `masks`, in sorted order.
+
+    >>> import fsspec
+    >>> fsspec.filesystem("memory").pipe({"/listed/a.csv": b"", "/listed/b.txt": b""})
+    >>> list(FSSpecFileLister("memory://listed", "*.csv"))
+    ['memory:///listed/a.csv']
+
+    A mask may fit the name or the whole path. A root that is a file is yielded as it is. Other
+    keywords go to the file system, such as `anon=True`.
+    """
+
+    def __init__(
+        self, root: Path | Iterable[Path], masks: str | Sequence[str] = "", **kwargs: Any
+    ) -> None:
+        _fsspec()
+        roots = [root] if isinstance(root, str | os.PathLike) else arguments.iterable("root", root)
+        self.datapipe = roots if isinstance(roots, IterDataPipe) else IterableWrapper(roots)
+        if masks and not (isinstance(masks, Iterable) and all(isinstance(m, str) for m in masks)):
+            raise TypeError(f"masks must be a str or a list of them, not {masks!r}")
+        self.masks, self.kwargs_for_connection = masks, kwargs
+
+    def __iter__(self) -> Iterator[str]:
+        for item in self.datapipe:
+            root = os.fspath(item)
+            for url in _at(root, self.kwargs_for_connection, self._list, root):
+                set_key(public(url))
+                yield url
+
+    def _list(self, fs: Any, path: str, root: str) -> list[str]:
+        # To HTTP a folder is a file too: a page of links.
+        if not root.endswith("/") and fs.isfile(path):
+            return [root]
+        before, after = _around(root, path)
+        return [
+            name if "://" in name else before + name + after
+            for name in sorted(fs.ls(path, detail=False))
+            if matches(name.rpartition("/")[2], self.masks) or matches(name, self.masks)
+        ]
+
+
+def _around(url: str, path: str) -> tuple[str, str]:
+    """What `url` has before and after its path: a protocol and host, and any `::` chain."""
+    start, found, rest = url.partition("://")
+    if not found:
+        return url[: url.rfind("::") + 2] if "::" in url else "", ""
+    rest, chained, chain = rest.partition("::")
+    rest, path = rest.rstrip("/"), path.rstrip("/")
+    host = rest.removesuffix(path) if rest.endswith(path) else ""
+    return f"{start}://{host}", chained + chain
+
+
+@functional_datapipe("open_files_by_fsspec")
+class FSSpecFileOpener(IterDataPipe[tuple[str, StreamWrapper]]):
+    """Opens each URL as text, or as bytes with `mode="rb"`, and yields `(url, stream)`.
+
+    >>> import fsspec
+    >>> fsspec.filesystem("memory").pipe("/opened/a.txt", "é".encode("utf-16"))
+    >>> [stream.read() for url, stream in FSSpecFileOpener(["memory://opened/a.txt"])]
+    ['é']
+
+    Text is decoded as by `open_files`. `kwargs_for_open` go to the file system's `open`, such as
+    `encoding` or `block_size`, and other keywords to the file system itself.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[Path],
+        mode: str = "r",
+        *,
+        kwargs_for_open: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        _fsspec()
+        if isinstance(source_datapipe, str | os.PathLike):
+            raise TypeError("source_datapipe must yield URLs, not be one: put it in a list")
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        self.mode = arguments.choice("mode", mode, _modes("rwax", bare=True))
+        self.kwargs_for_open, self.kwargs_for_connection = dict(kwargs_for_open or {}), kwargs
+        text.check(self.kwargs_for_open.get("encoding"))
+
+    def __iter__(self) -> Iterator[tuple[str, StreamWrapper]]:
+        for item in self.source_datapipe:
+            url = os.fspath(item)
+            set_key(public(url))
+            yield url, _at(url, self.kwargs_for_connection, self._open, url)
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.source_datapipe, self)
+
+    def _open(self, fs: Any, path: str, url: str) -> StreamWrapper:
+        options = dict(self.kwargs_for_open)
+        if self.mode[0] in "wax":
+            return StreamWrapper(fs.open(path, self.mode, **options))
+        decoding = {name: options.pop(name) for name in _TEXT_OPTIONS if name in options}
+        if _is_local(fs) and not options:
+            file: Any = open(path, "rb")  # noqa: SIM115
+        else:
+            file = fs.open(path, "rb", **options)
+            if not ("b" in self.mode and isinstance(file, io.BytesIO)):  # that cannot fail
+                file = Download(file, url, OSError, file.close)
+        stream = StreamWrapper(file)
+        if "b" not in self.mode:
+            encoding = decoding.pop("encoding", None)
+            stream.file_obj = (
+                io.TextIOWrapper(file, text.encoding_of(file.peek(), encoding), **decoding)
+                if decoding
+                else text.TextFile(file, encoding)
+            )
+        return stream
+
+
+def _modes(verbs: str, bare: bool = False) -> list[str]:
+    return [verb + kind for verb in verbs for kind in ("", "t", "b")] + ["t", "b"] * bare
+
+
+@functional_datapipe("save_by_fsspec")
+class FSSpecSaver(Saving):
+    """Writes each `(name, data)` to the URL `filepath_fn(name)`, or else `name`, and yields it.
+
+    >>> from datapipes import IterableWrapper
+    >>> notes = IterableWrapper([("a.txt", "first")])
+    >>> list(notes.save_by_fsspec(filepath_fn="memory://saved/{}".format))
+    ['memory://saved/a.txt']
+
+    Data is as for `save_to_disk`. A stream is read to its end before the target is touched.
+    `kwargs_for_open` go to the file system's `open`, and other keywords to the file system itself.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[Any, Any]],
+        mode: str = "w",
+        filepath_fn: Callable[[Any], Any] | None = None,
+        *,
+        kwargs_for_open: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        _fsspec()
+        super().__init__(
+            source_datapipe, arguments.choice("mode", mode, _modes("wax")), filepath_fn
+        )
+        self.kwargs_for_open, self.kwargs_for_connection = dict(kwargs_for_open or {}), kwargs
+        text.check(self.kwargs_for_open.get("encoding"))
+
+    def _save(self, path: str, data: Any, chunks: Iterable[bytes]) -> None:
+        if isinstance(data, contents.IN_MEMORY):
+            _at(path, self.kwargs_for_connection, self._write, tuple(chunks))
+            return
+        # A file system would keep, as a whole file, what it got of a stream that then failed.
+        with contents.spooled(chunks) as whole:
+            _at(path, self.kwargs_for_connection, self._write, streams.blocks(whole))
+
+    def _write(self, fs: Any, path: str, chunks: Iterable[Any]) -> None:
+        verb, options = self.mode[0], self.kwargs_for_open
+        if verb == "w" and not options and _is_local(fs):
+            drafts.save(path, chunks)
+            return
+        mode = f"{verb}b"
+        if "b" not in self.mode and not options.keys().isdisjoint(_TEXT_OPTIONS):
+            import codecs
+
+            mode, options = verb, {"encoding": "utf-8", **options}
+            chunks = codecs.iterdecode(chunks, "utf-8")
+        with fs.open(path, mode, **options) as file:
+            for chunk in chunks:
+                file.write(chunk)

@@ -1,0 +1,119 @@
+"""Reading files over HTTP."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.storage.downloads import Download
+from datapipes.storage.urls import cause_of, public
+from datapipes.streams import StreamWrapper
+from instrument import set_key
+
+if TYPE_CHECKING:
+    import requests
+
+_OPTIONS = (
+    *("allow_redirects", "auth", "cert", "cookies", "data", "files", "headers", "hooks", "json"),
+    *("params", "proxies", "verify"),
+)
+
+
+@functional_datapipe("read_from_http")
+class HttpReader(IterDataPipe[tuple[str, StreamWrapper]]):
+    """Requests each URL, and yields it with a binary stream of the reply's body.
+
+    >>> from datapipes import IterableWrapper
+    >>> urls = IterableWrapper(["https://example.com/a.csv"])
+    >>> len(urls.read_from_http(timeout=30, headers={"Authorization": "Bearer token"}))
+    1
+
+    Other keywords go to `requests`, and failures are its exceptions, naming the URL without its
+    credentials. `skip_on_error` turns a failed request into a warning. A body that is cut off
+    raises when it is read, whatever `skip_on_error` says.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[str],
+        timeout: float | tuple[float, float] | None = None,
+        skip_on_error: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(source_datapipe, str):
+            raise TypeError("source_datapipe must be an iterable of URLs, not one str")
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        for seconds in timeout if isinstance(timeout, tuple) else (timeout,):
+            if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+                raise ValueError(f"timeout must be a positive number of seconds, not {seconds!r}")
+        for option in kwargs:
+            if option not in _OPTIONS:
+                raise TypeError(f"{option!r} is not an option; these are: {', '.join(_OPTIONS)}")
+        self.timeout, self.skip_on_error, self.query_params = timeout, skip_on_error, kwargs
+
+    def __iter__(self) -> Iterator[tuple[str, StreamWrapper]]:
+        import requests
+
+        with requests.Session() as session:
+            session.headers["Accept-Encoding"] = "identity"  # the file's own bytes, as hashed
+            for url in self.source_datapipe:
+                if not isinstance(url, str):
+                    raise TypeError(f"a URL must be a str, not {type(url).__name__}")
+                set_key(public(url))
+                session.cookies.clear()  # URLs share connections, and nothing else
+                try:
+                    stream = self._open(session, url)
+                except OSError as error:
+                    if not self.skip_on_error:
+                        raise
+                    warnings.warn(f"{error}, skipping...", stacklevel=2)
+                    continue
+                yield url, stream
+                del stream  # so that it closes as soon as the consumer drops it
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.source_datapipe, self)
+
+    def _open(self, session: requests.Session, url: str) -> StreamWrapper:
+        import requests
+
+        reply = self._request(session, url)
+        if isinstance(reply, Exception):
+            raise reply
+        if reply.status_code >= 300:
+            reply.close()
+            raise requests.HTTPError(_refusal(url, reply), response=reply)
+        reply.raw.enforce_content_length = True  # not the default before urllib3 2
+        body = Download(reply.raw, url, requests.ConnectionError, reply.close)
+        return StreamWrapper(body, name=public(url))
+
+    def _request(self, session: requests.Session, url: str) -> requests.Response | Exception:
+        """An error is returned, so that it is not chained to one that shows the credentials."""
+        import requests
+        from requests import exceptions
+
+        try:
+            return session.get(url, timeout=self.timeout, stream=True, **self.query_params)
+        except (exceptions.MissingSchema, exceptions.InvalidSchema, exceptions.InvalidURL) as error:
+            shown = public(url if "://" in url else f"://{url}").removeprefix("://")
+            return type(error)(f"{shown} is not a valid HTTP URL, or redirects to one that is not")
+        except exceptions.InvalidHeader as error:
+            return type(error)(f"could not fetch {public(url)}: a header is malformed")
+        except requests.RequestException as error:
+            message = f"could not fetch {public(url)}: {cause_of(error)}"
+            return type(error)(message, request=error.request, response=error.response)
+
+
+def _refusal(url: str, reply: requests.Response) -> str:
+    message = f"{public(url)} answered {reply.status_code} {reply.reason}"
+    if reply.history:
+        message += f" after a redirect to {public(reply.url)}"
+    if reply.is_redirect:
+        from urllib.parse import urljoin
+
+        location = urljoin(reply.url, reply.headers["Location"])
+        message += f", and allow_redirects=False forbids going on to {public(location)}"
+    return message

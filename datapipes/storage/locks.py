@@ -1,0 +1,87 @@
+"""A lock among threads and processes, which the kernel releases when its holder dies."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+
+from datapipes.storage.drafts import companion
+
+_LONGEST_PAUSE_S = 0.05
+_open_locks: set[int] = set()
+
+
+@contextlib.contextmanager
+def locked(path: str, timeout: float) -> Iterator[None]:
+    """Hold the right to write `path`. The lock's file means nothing unless someone holds it."""
+    name, deadline = companion(path, "lock"), time.monotonic() + timeout
+    while True:
+        fd = _open(name)
+        try:
+            _acquire(fd, path, deadline, timeout)
+            if not _is_at(fd, name):  # the holder before us removed this file
+                continue
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(name)
+                fcntl.flock(fd, fcntl.LOCK_UN)
+            return
+        finally:
+            if fd in _open_locks:
+                _open_locks.remove(fd)
+                os.close(fd)
+
+
+def _open(name: str) -> int:
+    try:
+        fd = os.open(name, os.O_RDWR | os.O_CREAT, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+        fd = os.open(name, os.O_RDWR | os.O_CREAT, 0o666)
+    _open_locks.add(fd)
+    return fd
+
+
+def _acquire(fd: int, path: str, deadline: float, timeout: float) -> None:
+    pause = 0.001
+    while True:
+        try:
+            return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            if error.errno == errno.ESTALE:  # removed by its holder on another host
+                return None
+            message = f"this file system cannot lock files ({error.strerror}); cache elsewhere"
+            raise OSError(error.errno, message, path) from None
+        if time.monotonic() >= deadline:
+            raise TimeoutError(
+                f"another process or thread is still writing {path} after {timeout:g} s. "
+                "If it needs longer, pass a larger timeout to end_caching."
+            )
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+
+def _is_at(fd: int, name: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(fd), os.stat(name))
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return False
+        raise
+
+
+def _disown() -> None:
+    """A forked child shares its parent's locks, and would keep them after the parent's death."""
+    while _open_locks:
+        os.close(_open_locks.pop())
+
+
+os.register_at_fork(after_in_child=_disown)

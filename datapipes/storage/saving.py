@@ -1,0 +1,71 @@
+"""Saving items as local files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.storage import contents, drafts
+from datapipes.storage.targets import target_of
+
+
+class Saving(IterDataPipe[str]):
+    """What the savers share. A subclass defines `_save`."""
+
+    _keeps_keys = True
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[Any, Any]],
+        mode: str,
+        filepath_fn: Callable[[Any], Any] | None,
+    ) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        if filepath_fn is not None:
+            arguments.function("filepath_fn", filepath_fn, takes=1)
+        self.mode, self.filepath_fn = mode, filepath_fn
+
+    def __iter__(self) -> Iterator[str]:
+        binary = "b" in self.mode
+        for item in self.source_datapipe:
+            name, data = contents.pair(item, self)
+            target = target_of(name, self.filepath_fn, data)
+            self._save(os.fspath(target), data, contents.to_write(name, data, binary))
+            yield target
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.source_datapipe, self)
+
+    def _save(self, path: str, data: Any, chunks: Iterable[bytes]) -> None:
+        raise NotImplementedError
+
+
+@functional_datapipe("save_to_disk")
+class Saver(Saving):
+    """Writes each `(name, data)` to `filepath_fn(name)`, or else to `name`, and yields the path.
+
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> from datapipes import IterableWrapper
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     notes = IterableWrapper([("a.txt", "first")])
+    ...     [path.read_text() for path in notes.save_to_disk(filepath_fn=Path(folder).joinpath)]
+    ['first']
+
+    Data is text, written as UTF-8, or with `mode="wb"` bytes; or a stream of either. Folders are
+    made as needed. A file appears whole or not at all, even if the process is killed.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[Any, Any]],
+        mode: str = "w",
+        filepath_fn: Callable[[Any], Any] | None = None,
+    ) -> None:
+        super().__init__(source_datapipe, "wb" if contents.is_binary(mode) else "w", filepath_fn)
+
+    def _save(self, path: str, data: Any, chunks: Iterable[bytes]) -> None:
+        drafts.save(path, chunks)
