@@ -166,3 +166,4 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
                     yield name, content
             finally:
                 streams.close(stream)
+            set_key(None)  # finding the end made no sample

@@ -64,8 +64,8 @@ def encoding_of(head: bytes, given: str | None = None) -> str:
         return found
     if given in ("utf-16", "utf-32"):
         return f"{given}-le"
-    if given.startswith(found) and head.startswith("\ufeff".encode(given, "ignore")):
-        return found if found != "utf-8" else given
+    if given.startswith(found) and found != "utf-8" and head.startswith("\ufeff".encode(given)):
+        return found
     return given
 
 
@@ -107,7 +107,7 @@ class TextFile(io.TextIOWrapper):
     def _explained(self, error: UnicodeError) -> FileFormatError:
         """Read again from the start, as the error's position is within some block."""
         if self.seekable():
-            self.buffer.seek(0)
+            self.seek(0)
             try:
                 for _ in line_blocks(self.name, self.buffer, self.given_encoding):
                     pass
@@ -116,11 +116,17 @@ class TextFile(io.TextIOWrapper):
         return FileFormatError.at(self.name, None, error)
 
 
-def binary(name: str, stream: Any) -> Any:
-    """The binary file that `stream` is, or stands on."""
+def _underneath(stream: Any, encoding: str | None) -> tuple[Any, str | None, bool]:
+    """The file to read, its encoding if one was given, and whether it was a `TextFile`."""
     file = unwrapped(stream)
     if type(file) is TextFile and file.unread:
-        return file.buffer
+        return file.buffer, encoding or file.given_encoding, True
+    return file, encoding, False
+
+
+def binary(name: str, stream: Any) -> Any:
+    """The binary file that `stream` is, or stands on."""
+    file, _, _ = _underneath(stream, None)
     if isinstance(file, io.TextIOBase):
         raise TypeError(f"{name!r} is open as text, but its bytes are needed: open it in mode 'b'")
     return file
@@ -128,11 +134,11 @@ def binary(name: str, stream: Any) -> Any:
 
 def read(name: str, stream: Any, encoding: str | None = None) -> str:
     """All of the text. The stream is closed."""
-    file = unwrapped(stream)
-    if type(file) is TextFile and file.unread:
-        file, encoding = file.buffer, encoding or file.given_encoding
+    file, encoding, _ = _underneath(stream, encoding)
     try:
         data = file.read()
+    except UnicodeDecodeError as error:  # from a text stream that somebody else opened
+        raise FileFormatError.at(name, None, error) from error
     finally:
         close(stream)
     if isinstance(data, str):
@@ -162,13 +168,11 @@ def line_blocks(
     Without `decode`, a binary stream gives bytes: those that the file would hold if it were
     saved with no byte-order mark and, if it is UTF-16 or UTF-32, as UTF-8.
     """
-    file, translate, count = unwrapped(stream), False, 0
-    if type(file) is TextFile and file.unread:
-        file, encoding = file.buffer, encoding or file.given_encoding
-        decode = translate = True
+    file, encoding, as_text = _underneath(stream, encoding)
+    count = 0
     try:
-        for text in _whole_lines(_content(blocks(file), encoding, errors, decode)):
-            found = _split(text, keep_ends, translate)
+        for text in _whole_lines(_content(blocks(file), encoding, errors, decode or as_text)):
+            found = _split(text, keep_ends, translate=as_text)
             count += len(found)
             yield found
     except _Undecodable as error:
@@ -208,8 +212,8 @@ def _decoded(head: bytes, rest: Iterator[bytes], codec: str, errors: str) -> Ite
         except UnicodeDecodeError as error:
             # The lines before the fault are good. One more character shows that a CR is no CRLF.
             decoder.setstate(state)
-            yield decoder.decode(block[: max(0, len(block) - len(error.object) + error.start)])
-            yield "\ufffd"
+            good = block[: max(0, len(block) - len(error.object) + error.start)]
+            yield decoder.decode(good) + "\ufffd"
             raise _Undecodable(_why(error, head)) from error
         yield text
 

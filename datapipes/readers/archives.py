@@ -1,0 +1,199 @@
+"""Pipes that open archives and compressed files."""
+
+from __future__ import annotations
+
+import enum
+import io
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, ClassVar
+
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.readers import binary, compression
+from datapipes.readers.errors import FileFormatError
+from datapipes.readers.files import NominalLength
+from datapipes.streams import StreamWrapper
+from instrument import set_key
+
+Named = tuple[str, StreamWrapper]
+
+_TAR_MODES = {"r": "*"} | {
+    f"r{separator}{ending}": kind
+    for separator in ":|"
+    for ending, kind in {"*": "*", "": None, "gz": "gzip", "bz2": "bz2", "xz": "lzma"}.items()
+}
+
+
+class _Unpacker(NominalLength[Named]):
+    def __iter__(self) -> Iterator[Named]:
+        for name, parent, file in binary.sources(self.datapipe):
+            # Through map, so that no variable here keeps a dropped member open.
+            yield from map(partial(_member, parent), self._files(name, file))
+
+    def _files(self, name: str, file: Any) -> Iterable[tuple[str, Any]]:
+        raise NotImplementedError
+
+
+def _member(parent: StreamWrapper, found: tuple[str, Any]) -> Named:
+    path, file = found
+    set_key(path)
+    # What is in memory needs the archive no more, and can be pickled without it.
+    return path, StreamWrapper(file, None if type(file) is io.BytesIO else parent, path)
+
+
+@functional_datapipe("load_from_tar")
+class TarArchiveLoader(_Unpacker):
+    """Yields `(archive/member, stream)` for each file in each tar archive, compressed or not.
+
+    >>> import io, tarfile
+    >>> with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as tar:
+    ...     tar.addfile(tarfile.TarInfo("empty.txt"))
+    >>> [path for path, stream in TarArchiveLoader([("a.tgz", io.BytesIO(file.getvalue()))])]
+    ['a.tgz/empty.txt']
+
+    Members may be read in any order, even from a source that cannot seek. A cut-off archive is an
+    error, as is a member whose name leads out of it. Links are passed over with a warning.
+    """
+
+    def __init__(
+        self, datapipe: Iterable[tuple[str, Any]], mode: str = "r:*", length: int = -1
+    ) -> None:
+        super().__init__(datapipe, length)
+        self.mode = arguments.choice("mode", mode, _TAR_MODES)
+
+    def _files(self, name: str, file: Any) -> Iterable[tuple[str, Any]]:
+        from tarfile import TarFile
+
+        from datapipes.readers import tar_reading
+
+        if not isinstance(file, TarFile):  # which `decompress` gives
+            file = tar_reading.Archive(name, file, _TAR_MODES[self.mode])
+        return tar_reading.files(name, file)
+
+
+@functional_datapipe("load_from_zip")
+class ZipArchiveLoader(_Unpacker):
+    """Yields `(archive/member, stream)` for each file in each zip archive.
+
+    >>> import io, zipfile
+    >>> with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+    ...     archive.writestr("b.txt", "text")
+    >>> list(ZipArchiveLoader([("a.zip", file)]).read_from_stream())
+    [('a.zip/b.txt', b'text')]
+
+    A source that cannot seek is first copied to a temporary file.
+    """
+
+    def _files(self, name: str, file: Any) -> Iterable[tuple[str, Any]]:
+        from zipfile import ZipFile
+
+        from datapipes.readers import zip_reading
+
+        if not isinstance(file, ZipFile):
+            file = zip_reading.open_archive(name, file)
+        return zip_reading.files(name, file)
+
+
+class _SingleFileLoader(_Unpacker):
+    _kind: ClassVar[str]
+    _extension: ClassVar[str]
+
+    def _files(self, name: str, file: Any) -> Iterable[tuple[str, Any]]:
+        path = name[: -len(self._extension)] if name.lower().endswith(self._extension) else name
+        yield path, compression.decompressed(name, file, self._kind)
+
+
+@functional_datapipe("load_from_bz2")
+class Bz2FileLoader(_SingleFileLoader):
+    """Yields each name without its `.bz2`, and a stream that decompresses as it is read.
+
+    >>> import bz2, io
+    >>> list(Bz2FileLoader([("a.txt.bz2", io.BytesIO(bz2.compress(b"text")))]).readlines())
+    [('a.txt', b'text')]
+    """
+
+    _kind, _extension = "bz2", ".bz2"
+
+
+@functional_datapipe("load_from_xz")
+class XzFileLoader(_SingleFileLoader):
+    """Yields each name without its `.xz`, and a stream that decompresses as it is read.
+
+    >>> import io, lzma
+    >>> list(XzFileLoader([("a.txt.xz", io.BytesIO(lzma.compress(b"text")))]).readlines())
+    [('a.txt', b'text')]
+    """
+
+    _kind, _extension = "lzma", ".xz"
+
+
+class CompressionType(enum.Enum):
+    GZIP = "gzip"
+    LZMA = "lzma"
+    TAR = "tar"
+    ZIP = "zip"
+    BZIP2 = "bz2"
+
+
+_EXTENSIONS = {
+    "tar": (".tar", ".tar.gz", ".tar.xz", ".tgz", ".txz"),
+    "gzip": (".gz",),
+    "lzma": (".xz", ".lzma"),
+    "bz2": (".bz2",),
+    "zip": (".zip",),
+}
+
+
+@functional_datapipe("decompress")
+class Decompressor(IterDataPipe[Named]):
+    """Yields each name as it is, and a stream that decompresses as it is read.
+
+    >>> import gzip, io
+    >>> list(Decompressor([("a.GZ", io.BytesIO(gzip.compress(b"text")))]).readlines())
+    [('a.GZ', b'text')]
+
+    `file_type` is `"gzip"`, `"bz2"`, `"lzma"`, `"tar"` or `"zip"`. By default the extension
+    decides, or else the first bytes. For an archive the stream wraps a `TarFile` or a `ZipFile`,
+    which `load_from_tar` and `load_from_zip` accept.
+    """
+
+    types = CompressionType
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[str, Any]],
+        file_type: str | CompressionType | None = None,
+    ) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        if file_type is not None and not isinstance(file_type, CompressionType):
+            kind = arguments.choice("file_type", str(file_type).lower(), _EXTENSIONS)
+            file_type = CompressionType(kind)
+        self.file_type = file_type
+
+    def __iter__(self) -> Iterator[Named]:
+        for name, parent, file in binary.sources(self.source_datapipe):
+            set_key(name)
+            yield name, StreamWrapper(self._open(name, file), parent, name)
+
+    def _open(self, name: str, file: Any) -> Any:
+        by_name = (kind for kind, ends in _EXTENSIONS.items() if name.lower().endswith(ends))
+        kind = self.file_type.value if self.file_type else next(by_name, None)
+        if kind is None:
+            head, file = binary.peek(file, 512)
+            if (kind := compression.detect(head)) is None:
+                cause = "neither its extension nor its first bytes are gzip, bz2, xz, tar or zip"
+                raise FileFormatError.at(name, None, cause)
+        if kind == "tar":
+            from datapipes.readers import tar_reading
+
+            return tar_reading.Archive(name, file, "*")
+        if kind == "zip":
+            from datapipes.readers import zip_reading
+
+            return zip_reading.open_archive(name, file)
+        return compression.decompressed(name, file, kind)
+
+
+Extractor = Decompressor  # its older name
+IterDataPipe.register_datapipe_as_function("extract", Decompressor)

@@ -1,0 +1,243 @@
+"""Pipes that read CSV files."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice, tee
+from typing import Any
+
+from datapipes import streams
+from datapipes.base import functional_datapipe
+from datapipes.readers import csv_layout
+from datapipes.readers.csv_layout import is_blank
+from datapipes.readers.errors import FileFormatError
+from datapipes.readers.lines import TextReader
+from instrument import set_key
+
+_MOST_SAMPLED_LINES = 10_000  # the wrong delimiter may open a quote that never closes
+
+
+@functools.cache
+def _parser() -> Any:
+    """An instance of csv's C module that is ours alone, as the limit on a field is global in it."""
+    import importlib.util
+
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)
+    return module
+
+
+class _CSVReader(TextReader):
+    def __init__(self, *shared: Any, skip_blank_rows: bool, fmtparams: dict[str, Any]) -> None:
+        super().__init__(*shared)
+        self.skip_blank_rows, self.fmtparams = skip_blank_rows, fmtparams
+        try:
+            self._reader([])
+        except TypeError as error:
+            raise TypeError(f"bad CSV format argument: {error}") from None
+
+    def _reader(self, lines: Iterable[str], **found: Any) -> Any:
+        options = {"strict": True, **self.fmtparams, **found}
+        if isinstance(dialect := options.get("dialect"), str):
+            import csv
+
+            if dialect not in csv.list_dialects():
+                raise ValueError(f"dialect must be one of {csv.list_dialects()}, not {dialect!r}")
+            options["dialect"] = csv.get_dialect(dialect)
+        return _parser().reader(lines, **options)
+
+
+def _explained(name: str, line: int, error: Exception) -> FileFormatError:
+    cause = str(error)
+    if cause == "unexpected end of data":
+        cause = "a quote in this row is never closed, so the file may be cut off"
+    elif "expected after" in cause:
+        cause += ". Is delimiter= right? If quotes are plain text here, pass quoting=csv.QUOTE_NONE"
+    return FileFormatError.at(name, f"line {line}", cause)
+
+
+@functional_datapipe("parse_csv")
+class CSVParser(_CSVReader):
+    r"""Yields each row of each `(name, stream)` as a list. `fmtparams` are `csv.reader`'s.
+
+    >>> from io import StringIO
+    >>> list(CSVParser([("a.csv", StringIO('id,text\n\n1,"a, b"'))]))
+    [['id', 'text'], ['1', 'a, b']]
+
+    Rows may differ in length, and a field may be of any size. Bad quoting is an error unless
+    `strict=False`. A binary stream is always decoded, whatever `decode` says.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[str, Any]],
+        *,
+        skip_lines: int = 0,
+        decode: bool = True,
+        encoding: str | None = None,
+        errors: str = "strict",
+        return_path: bool = False,
+        as_tuple: bool = False,
+        skip_blank_rows: bool = True,
+        **fmtparams: Any,
+    ) -> None:
+        shared = source_datapipe, skip_lines, encoding, errors, return_path
+        super().__init__(*shared, skip_blank_rows=skip_blank_rows, fmtparams=fmtparams)
+        self.as_tuple = as_tuple
+
+    def __iter__(self) -> Iterator[Any]:
+        plain, first = not (self.as_tuple or self.return_path), self.skip_lines + 1
+        for name, stream in map(streams.named, self.source_datapipe):
+            reader, line = self._reader(self._lines(name, stream, keep_ends=True)), first
+            try:
+                for row in reader:
+                    if (len(row) > 1 and row[0]) or not (self.skip_blank_rows and is_blank(row)):
+                        set_key(name, line)
+                        if not plain:
+                            row = tuple(row) if self.as_tuple else row
+                            row = (name, row) if self.return_path else row
+                        yield row
+                    line = reader.line_num + first
+            except FileFormatError:
+                raise
+            except (_parser().Error, ValueError) as error:
+                raise _explained(name, line, error) from error
+            finally:
+                streams.close(stream)
+
+
+@functional_datapipe("parse_csv_as_dict")
+class CSVDictParser(_CSVReader):
+    r"""Yields each row of each `(name, stream)` as a dict, by the names in the file's header.
+
+    >>> from io import StringIO
+    >>> list(CSVDictParser([("a.csv", StringIO("Prices\n\nitem;price\ntea;1,50"))]))
+    [{'item': 'tea', 'price': '1,50'}]
+
+    The delimiter is found unless `delimiter` or `dialect` is given, and a title above the header
+    is passed over unless `skip_lines` or `fieldnames` is. A row with too many fields is an error
+    unless `restkey` is given, and one with too few unless `restval` is.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[str, Any]],
+        *,
+        skip_lines: int | None = None,
+        decode: bool = True,
+        encoding: str | None = None,
+        errors: str = "strict",
+        return_path: bool = False,
+        skip_blank_rows: bool = True,
+        fieldnames: Iterable[Any] | None = None,
+        **fmtparams: Any,
+    ) -> None:
+        self.rest = {key: fmtparams.pop(key) for key in ("restkey", "restval") if key in fmtparams}
+        shared = source_datapipe, skip_lines or 0, encoding, errors, return_path
+        super().__init__(*shared, skip_blank_rows=skip_blank_rows, fmtparams=fmtparams)
+        if isinstance(fieldnames, str):
+            raise TypeError("fieldnames must be a list of names, not a str")
+        self.fieldnames = None if fieldnames is None else list(fieldnames)
+        self.find_titles = skip_lines is None and fieldnames is None
+
+    def __iter__(self) -> Iterator[Any]:
+        return_path = self.return_path
+        for name, stream in map(streams.named, self.source_datapipe):
+            line = self.skip_lines + 1
+            try:
+                reader, names, first = self._start(name, stream)
+                width, line = len(names), reader.line_num + first
+                for row in reader:
+                    if len(row) == width > 1 and row[0]:
+                        record = dict(zip(names, row))  # noqa: B905 (the keyword is slow)
+                    else:
+                        record = self._uneven(name, line, names, row)
+                    if record:
+                        set_key(name, line)
+                        yield (name, record) if return_path else record
+                    line = reader.line_num + first
+            except FileFormatError:
+                raise
+            except (_parser().Error, ValueError) as error:
+                raise _explained(name, line, error) from error
+            finally:
+                streams.close(stream)
+
+    def _start(self, name: str, stream: Any) -> tuple[Any, list[Any], int]:
+        """A reader that stands after the header, the names, and the number of its first line."""
+        lines, first = self._lines(name, stream, keep_ends=True), self.skip_lines + 1
+        delimiters = csv_layout.DELIMITERS
+        if self.fmtparams.keys() & {"delimiter", "dialect"}:
+            delimiters = self._reader([]).dialect.delimiter
+        opening = next(lines, "")
+        hint = opening.rstrip("\r\n").strip('"')
+        if hint[:-1].lower() == "sep=" and self.find_titles:  # Excel's way to name the delimiter
+            delimiters, first = hint[-1] if len(delimiters) > 1 else delimiters, first + 1
+        else:
+            lines = chain([opening], lines)
+        lines, start = tee(lines)
+        try:
+            sample = functools.partial(self._sample, start)
+            layout = csv_layout.find(sample, delimiters, self.find_titles)
+        except csv_layout.Ambiguous as error:
+            raise FileFormatError.at(name, f"line {first}", error) from None
+        reader = self._reader(lines, delimiter=layout.delimiter)
+        if self.fieldnames is not None:
+            return reader, self.fieldnames, first
+        line = first
+        try:
+            for index, row in enumerate(reader):
+                if index >= layout.rows_above and not is_blank(row):
+                    return reader, _distinct(name, line, row[: layout.width or None]), first
+                line = reader.line_num + first
+        except _parser().Error as error:
+            raise _explained(name, line, error) from error
+        return reader, [], first
+
+    def _sample(self, start: Any, delimiter: str) -> list[list[str]]:
+        rows: list[list[str]] = []
+        lines = islice(start.__copy__(), _MOST_SAMPLED_LINES)
+        quoting = _parser().QUOTE_MINIMAL  # the other styles convert cells, and may fail to
+        if self.fmtparams and self._reader([]).dialect.quoting == _parser().QUOTE_NONE:
+            quoting = _parser().QUOTE_NONE
+        reader = self._reader(lines, delimiter=delimiter, quoting=quoting)
+        with suppress(_parser().Error):
+            rows.extend(islice(reader, csv_layout.SAMPLE_ROWS))
+        return rows
+
+    def _uneven(self, name: str, line: int, names: list[Any], row: list[Any]) -> dict[Any, Any]:
+        """The record for a row that may be blank or ragged; empty to skip it."""
+        if not row or (self.skip_blank_rows and is_blank(row)):
+            return {}
+        record, extra = dict(zip(names, row, strict=False)), row[len(names) :]
+        if extra and "restkey" in self.rest:
+            record[self.rest["restkey"]] = extra
+        elif len(row) < len(names) and "restval" in self.rest:
+            record.update(dict.fromkeys(names[len(row) :], self.rest["restval"]))
+        elif len(row) < len(names) or any(cell != "" for cell in extra):
+            raise FileFormatError.at(
+                name,
+                f"line {line}",
+                f"the row has {len(row)} field{'s' * (len(row) != 1)}, but the header has "
+                f"{len(names)}: {str(names)[:200]}. If that is not the header, pass skip_lines= "
+                f"or delimiter=. To accept such rows, pass {'restkey' if extra else 'restval'}=",
+            )
+        return record
+
+
+def _distinct(name: str, line: int, names: list[Any]) -> list[Any]:
+    seen = set()
+    for column in names:
+        if column in seen:
+            raise FileFormatError.at(
+                name,
+                f"line {line}",
+                f"two columns are named {column!r}, so one would be lost. Pass fieldnames= and "
+                "skip_lines=, or use parse_csv",
+            )
+        seen.add(column)
+    return names

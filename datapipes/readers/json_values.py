@@ -1,0 +1,115 @@
+"""Pipes that read JSON and JSON Lines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from datapipes import arguments, streams
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.readers import text
+from datapipes.readers.errors import FileFormatError
+from datapipes.readers.lines import TextReader
+from instrument import set_key
+
+
+def _decoder(options: dict[str, Any]) -> Callable[[str], Any]:
+    """`json.loads` with these options, which would otherwise build a decoder at each call."""
+    import json
+
+    options = dict(options)
+    return (options.pop("cls", None) or json.JSONDecoder)(**options).decode
+
+
+def _explained(name: str, line: int | None, error: Any) -> FileFormatError:
+    if isinstance(error, RecursionError):
+        return FileFormatError.at(name, f"line {line}" if line else None, "nested too deeply")
+    cause = f"not valid JSON: {error.msg}"
+    if line is None and error.msg == "Extra data":
+        cause += ". For a value on each line, use parse_jsonl"
+    elif line is not None and error.doc.strip() in ("{", "["):
+        cause += ". For one value over many lines, use parse_json_files"
+    return FileFormatError.at(name, f"line {line or error.lineno}, column {error.colno}", cause)
+
+
+@functional_datapipe("parse_json_files")
+class JsonParser(IterDataPipe[tuple[str, Any]]):
+    """Yields `(name, value)` for each `(name, stream)`. `kwargs` are those of `json.loads`.
+
+    >>> from io import StringIO
+    >>> list(JsonParser([("a.json", StringIO('{"size": 1.5}'))], parse_float=str))
+    [('a.json', {'size': '1.5'})]
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[str, Any]],
+        *,
+        encoding: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        text.check(encoding)
+        _decoder(kwargs)
+        self.encoding, self.kwargs = encoding, kwargs
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        from json import JSONDecodeError
+
+        decode = _decoder(self.kwargs)
+        for name, stream in map(streams.named, self.source_datapipe):
+            set_key(name)
+            content = text.read(name, stream, self.encoding)
+            try:
+                # The decoder counts only LFs for an error's line.
+                value = decode(content if "\n" in content else content.replace("\r", "\n"))
+            except (JSONDecodeError, RecursionError) as error:
+                raise _explained(name, None, error) from error
+            yield name, value
+
+    def __len__(self) -> int:
+        return arguments.length_of(self.source_datapipe, self)
+
+
+@functional_datapipe("parse_jsonl")
+class JsonLinesParser(TextReader):
+    r"""Yields the value on each line of each `(name, stream)`. `kwargs` are `json.loads`'s.
+
+    >>> from io import StringIO
+    >>> list(JsonLinesParser([("a.jsonl", StringIO('{"id": 1}\n\n{"id": 2}'))]))
+    [{'id': 1}, {'id': 2}]
+
+    Blank lines are passed over. With `return_path`, the items are `(name, value)`.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[str, Any]],
+        *,
+        skip_lines: int = 0,
+        encoding: str | None = None,
+        errors: str = "strict",
+        return_path: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(source_datapipe, skip_lines, encoding, errors, return_path)
+        _decoder(kwargs)
+        self.kwargs = kwargs
+
+    def __iter__(self) -> Iterator[Any]:
+        from json import JSONDecodeError
+
+        decode, return_path = _decoder(self.kwargs), self.return_path
+        for name, stream in map(streams.named, self.source_datapipe):
+            try:
+                for number, line in enumerate(self._lines(name, stream), self.skip_lines + 1):
+                    if not line or line.isspace():
+                        continue
+                    set_key(name, number)
+                    try:
+                        value = decode(line)
+                    except (JSONDecodeError, RecursionError) as error:
+                        raise _explained(name, number, error) from error
+                    yield (name, value) if return_path else value
+            finally:
+                streams.close(stream)

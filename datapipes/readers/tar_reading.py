@@ -1,0 +1,189 @@
+"""The files in a tar archive. Imported on first use, as `tarfile` is slow to load."""
+
+from __future__ import annotations
+
+import io
+import tarfile
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from datapipes import streams
+from datapipes.readers import binary, compression, members
+from datapipes.readers.errors import FileFormatError
+
+# Going back in a compressed archive means starting again, so more is worth keeping in memory.
+_SMALL_IF_COMPRESSED = 16 * members.SMALL
+_tarfile: Any = tarfile  # its header errors have no type stubs
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """`tarfile` takes a cut-off or damaged header for the archive's end."""
+
+    @classmethod
+    def fromtarfile(cls, tarfile: Any) -> Any:
+        try:
+            header = super().fromtarfile(tarfile)
+        except _tarfile.EOFHeaderError:
+            tarfile.ended = True
+            raise
+        except (_tarfile.EmptyHeaderError, _tarfile.TruncatedHeaderError):
+            if tarfile.ended:
+                raise _tarfile.EmptyHeaderError from None
+            cause = "the archive is cut off"
+        except (_tarfile.HeaderError, _tarfile.ReadError, RecursionError) as error:
+            cause = f"not a valid tar header ({error})"
+        else:
+            tarfile.ended = False
+            if header.size >= 0:
+                return header
+            cause = "not a valid tar header (negative size)"
+        raise FileFormatError.at(tarfile.label, f"byte {tarfile.offset}", cause)
+
+
+class Archive(tarfile.TarFile):
+    """Reads on past an end marker, which finds joined archives and checks gzip's checksum."""
+
+    ended = False
+
+    def __init__(self, name: str, file: Any, kind: str | None) -> None:
+        """`kind` is a compression, None for none, or `"*"` to find out."""
+        if kind == "*":
+            head, file = binary.peek(file, tarfile.BLOCKSIZE)
+            kind = compression.detect(head)
+        if kind in ("gzip", "bz2", "lzma"):
+            file = compression.decompressed(name, file, kind)
+        self.label = name
+        self.sequential = binary.is_computed(file) or not binary.is_seekable(file)
+        if not binary.is_seekable(file):
+            file = _Forward(file)
+        super().__init__(name, fileobj=file, tarinfo=_StrictHeader, ignore_zeros=True)
+
+
+class _Forward:
+    """Gives a stream the `tell` and the forward `seek` that `tarfile` needs."""
+
+    def __init__(self, file: Any) -> None:
+        self.file, self.position = file, 0
+
+    def read(self, size: int) -> bytes:
+        data = binary.read_up_to(self.file, size)
+        self.position += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self.position
+
+    def seek(self, position: int) -> None:
+        if position < self.position:
+            raise io.UnsupportedOperation("the archive's stream cannot go back")
+        while self.read(min(position - self.position, streams.BLOCK_SIZE)):
+            pass
+
+
+class _LargeMember(binary.Positioned):
+    """A window on the archive, read on demand."""
+
+    def __init__(self, name: str, file: Any, header: tarfile.TarInfo, lock: Any) -> None:
+        self.name, self.file, self.header, self.lock = name, file, header, lock
+        self.spilled: Any = None
+        self.spilled_from = header.size
+
+    def seekable(self) -> bool:
+        return binary.is_seekable(self.file)
+
+    def size(self) -> int:
+        return self.header.size
+
+    def readinto(self, buffer: Any, /) -> int:
+        with self.lock:
+            data = self._read(self.position, min(len(buffer), self.size() - self.position))
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        with self.lock:
+            data = self._read(self.position, self.size() - self.position)
+        self.position += len(data)
+        return data
+
+    def spill(self) -> None:
+        """Keep the unread part in a temporary file, as the archive is about to move past it."""
+        with self.lock:
+            start, copy = self.position, streams.StreamWrapper(tempfile.TemporaryFile())  # noqa: SIM115
+            for at in range(start, self.size(), members.SMALL):
+                copy.write(self._read(at, min(members.SMALL, self.size() - at)))
+            self.spilled, self.spilled_from = copy, start
+
+    def close(self) -> None:
+        self.spilled = None
+        super().close()
+
+    def _read(self, at: int, size: int) -> bytes:
+        if size <= 0:
+            return b""
+        if at < self.spilled_from:
+            return _content(self.name, self.file, self.header, at, size)
+        self.spilled.seek(at - self.spilled_from)
+        return self.spilled.read(size)  # type: ignore[no-any-return]
+
+
+def _content(name: str, file: Any, header: tarfile.TarInfo, at: int, size: int) -> bytes:
+    if file.tell() != header.offset_data + at:
+        file.seek(header.offset_data + at)
+    data = binary.read_up_to(file, size)
+    if len(data) < size:
+        cause = f"the archive is cut off within the member's {header.size} bytes"
+        raise FileFormatError.at(name, f"member {header.name!r}", cause)
+    return data
+
+
+def _headers(name: str, archive: Any, lock: Any) -> Iterator[tarfile.TarInfo]:
+    if archive.firstmember is None:  # somebody has read from it already, or it is empty
+        yield from archive
+        return
+    place = None
+    while True:
+        try:
+            with lock:
+                header = archive.next()
+        except tarfile.TarError as error:
+            raise FileFormatError.at(name, place, "the archive is cut off") from error
+        if header is None:
+            return
+        archive.members.clear()  # or memory would grow with the archive
+        place = f"member {header.name!r}"
+        yield header
+
+
+def files(name: str, archive: Any) -> Iterator[tuple[str, Any]]:
+    """The path and the content of each regular file."""
+    lock, file, warned = threading.Lock(), archive.fileobj, False
+    sequential = getattr(archive, "sequential", True)
+    small = _SMALL_IF_COMPRESSED if sequential else members.SMALL
+    for header in _headers(name, archive, lock):
+        if not header.isfile():
+            if not warned and (header.islnk() or header.issym()):
+                warned = True
+                warnings.warn(
+                    f"{name!r} holds links, such as {header.name!r}, which are passed over. "
+                    "To store their content, use tar --dereference --hard-dereference.",
+                    stacklevel=2,
+                )
+            continue
+        path = members.path_of(name, header.name)
+        if header.sparse is not None:
+            yield path, archive.extractfile(header)
+        elif header.size <= small:
+            with lock:
+                content = _content(name, file, header, 0, header.size)
+            if not members.is_macos_metadata(header.name, content):
+                yield path, io.BytesIO(content)
+        else:
+            member = _LargeMember(name, file, header, lock)
+            yield path, io.BufferedReader(member, streams.BLOCK_SIZE)
+            if sequential and not member.closed:
+                member.spill()

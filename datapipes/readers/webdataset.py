@@ -1,0 +1,56 @@
+"""Groups the files of an archive into samples."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from datapipes import arguments
+from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.readers.errors import FileFormatError
+from datapipes.streams import StreamWrapper
+from instrument import set_key
+
+
+@functional_datapipe("webdataset")
+class WebDataset(IterDataPipe[dict[str, Any]]):
+    """Makes a dict of each run of `(path, data)` pairs whose paths differ only in extension.
+
+    >>> list(WebDataset([("a.tar/1.JPG", b"..."), ("a.tar/1.cls", 7), ("a.tar/2.cls", 3)]))
+    [{'__key__': 'a.tar/1', '.jpg': b'...', '.cls': 7}, {'__key__': 'a.tar/2', '.cls': 3}]
+
+    The extension is all from the name's first dot, in lower case. A file with none, or with
+    nothing before it, belongs to no sample and is passed over with a warning.
+    """
+
+    def __init__(self, source_datapipe: Iterable[tuple[str, Any]]) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        sample: dict[str, Any] = {}
+        current, warned = None, False
+        for path, data in self.source_datapipe:
+            if not isinstance(path, str):
+                raise TypeError(f"webdataset needs (path, data) pairs; {path!r:.80} is no path")
+            path = path.replace("\\", "/")
+            start = path.rfind("/") + 1
+            if (dot := path.find(".", start)) <= start:
+                if not warned:
+                    message = f"files like {path!r}, with no name.extension, are in no sample"
+                    warnings.warn(message, stacklevel=2)
+                    warned = True
+                StreamWrapper.close_streams(data)
+                continue
+            key, extension = path[:dot], path[dot:].lower()
+            if key != current:
+                if sample:
+                    set_key(current)
+                    yield sample
+                sample, current = {"__key__": key}, key
+            if extension in sample:
+                raise FileFormatError.at(path, None, f"its sample already has a {extension} file")
+            sample[extension] = data
+        if sample:
+            set_key(current)
+            yield sample
