@@ -131,12 +131,16 @@ class Profile:
         self._capture = self._events = None
         switchboard.start(self._session)
         self._recording = True
+        adapters.tell(adapters.after_start, self._session)
 
     def _stop(self) -> None:
         if self._recording and self._session is not None:
             self._recording = False
             spans.settle_done_futures()
-            switchboard.stop(self._session)
+            try:
+                adapters.tell(adapters.before_stop, self._session)
+            finally:
+                switchboard.stop(self._session)
 
     @property
     def directory(self) -> str | None:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import importlib
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from instrument import importing
 from instrument.adapters.patches import Patches
@@ -18,8 +20,21 @@ from instrument.writing.options import Options
 from instrument.writing.session import Session
 
 # The library's module, and the adapter's.
-ADAPTERS = (("torch.utils.data", "dataloader"),)
+ADAPTERS = (
+    ("torch.utils.data", "dataloader"),
+    ("torch.distributed.rpc.api", "torch_rpc"),
+)
+# The same for adapters that wait until a profile has one of these options.
+ON_REQUEST = (
+    ("torch.autograd.profiler", "torch_events", ("with_torch", "use_cuda")),
+    ("torch.autograd.profiler", "torch_marks", ("show_in_torch",)),
+)
 
+# Adapters add to these, to hear of each section of a profile on the thread that delimits it.
+after_start: list[Callable[[Session], None]] = []
+before_stop: list[Callable[[Session], None]] = []
+
+_requested: set[str] = set()
 _hooks: list[tuple[str, importing.Hook]] = []
 _applied: list[Patches] = []
 
@@ -30,6 +45,31 @@ def check(options: Options) -> None:
         from instrument.writing.lines import line_profiler_class
 
         line_profiler_class()
+    for module, _, names in ON_REQUEST:
+        for name in (name for name in names if getattr(options, name)):
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                raise ImportError(f"{name}=True needs torch: {error}") from error
+    if options.use_cuda and not importlib.import_module("torch").cuda.is_available():
+        raise RuntimeError(
+            "use_cuda=True needs a CUDA device, and torch finds none. "
+            "with_torch=True records the operators without device time."
+        )
+
+
+def subscribe(patches: Patches, callbacks: list[Any], callback: Callable[..., Any]) -> None:
+    """Keep `callback` among `callbacks` until `patches` are undone."""
+    callbacks.append(callback)
+    patches.on_undo(lambda: callbacks.remove(callback))
+
+
+def tell(callbacks: list[Callable[[Session], None]], session: Session) -> None:
+    for callback in list(callbacks):
+        try:
+            callback(session)
+        except Exception as error:
+            warn_once(callback, f"some spans of another library are lost: {describe(error)}")
 
 
 def _install(adapter: str, module: ModuleType) -> None:
@@ -56,6 +96,13 @@ def _follow(sessions: list[Session]) -> None:
             importing.cancel(*_hooks.pop())
         while _applied:
             _applied.pop().undo()
+        _requested.clear()
+    for name, adapter, options in ON_REQUEST:
+        asked = any(getattr(each.options, option) for each in sessions for option in options)
+        if asked and adapter not in _requested:
+            _requested.add(adapter)
+            _hooks.append((name, functools.partial(_install, adapter)))
+            importing.when_imported(*_hooks[-1])
 
 
 switchboard.on_change.append(_follow)

@@ -1,0 +1,282 @@
+"""torch's operators appear under the span that ran them, and our spans in torch's profile."""
+
+import threading
+import time
+from collections import Counter
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import DataLoader
+
+import export
+import instrument
+from datapipes import IterableWrapper
+from instrument import ProfilingWarning, notices, record_function
+
+X = torch.ones(2, 3)
+
+
+def named(prof, name):
+    return [event for event in prof.events() if event.name == name]
+
+
+def parents(prof, name):
+    return [event.cpu_parent and event.cpu_parent.name for event in named(prof, name)]
+
+
+def operators(prof):
+    return Counter(event.name for event in prof.events() if event.scope == "torch")
+
+
+def double(x):
+    return x * 2
+
+
+def negate(x):
+    return -x
+
+
+def test_operators_go_under_the_stage_or_span_that_ran_them():
+    with instrument.profile(with_torch=True) as prof:
+        for x in IterableWrapper([X] * 200).map(double).map(negate):
+            with record_function("step"):
+                x.cos()
+        X.exp()
+    assert parents(prof, "aten::mul") == ["Mapper(double)"] * 200
+    assert parents(prof, "aten::neg") == ["Mapper(negate)"] * 200
+    assert parents(prof, "aten::cos") == ["step"] * 200
+    assert parents(prof, "aten::exp") == [None]
+    assert [event.step for event in named(prof, "aten::mul")] == list(range(200))
+    assert {event.tid for event in prof.events()} == {threading.get_native_id()}
+    assert "Mapper(double)" in prof.report()
+
+
+def test_operators_are_on_our_clock_and_nest():
+    with instrument.profile(with_torch=True) as prof, record_function("outer"):
+        time.sleep(0.01)
+        with torch.profiler.record_function("theirs"), record_function("inner"):
+            time.sleep(0.01)
+            torch.ones(3)
+    [outer], [theirs], [ones] = (named(prof, name) for name in ("outer", "theirs", "aten::ones"))
+    assert (theirs.scope, theirs.cpu_parent, ones.cpu_parent.name) == ("torch", outer, "inner")
+    assert outer.start_ns + 9e6 < theirs.start_ns < ones.start_ns - 9e6
+    assert ones.start_ns < outer.start_ns + outer.duration_ns
+    assert [child.name for child in ones.cpu_children] == ["aten::empty", "aten::fill_"]
+    assert ones.self_ns == ones.duration_ns - sum(c.duration_ns for c in ones.cpu_children)
+    assert set(operators(prof)) == {"theirs", "aten::ones", "aten::empty", "aten::fill_"}
+
+
+def test_a_span_from_begin_adopts_no_operator():
+    with instrument.profile(with_torch=True) as prof, record_function("outer"):
+        span = instrument.begin("loose")
+        X.neg()
+        span.end()
+    assert parents(prof, "aten::neg") == ["outer"]
+
+
+def test_dispatch_modes_and_subclasses_have_their_events():
+    class Mode(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            return func(*args, **(kwargs or {}))
+
+    class Subclass(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            return X
+
+    tensor = torch.Tensor._make_wrapper_subclass(Subclass, (2, 3))
+    with instrument.profile(with_torch=True) as prof:
+        with Mode():
+            X.neg()
+        tensor.exp()
+    assert parents(prof, "PythonDispatchMode") == ["aten::neg"]
+    assert parents(prof, "PythonSubclass") == ["aten::exp"]
+
+
+def test_shapes_reach_parquet_and_load(tmp_path):
+    with instrument.profile(with_torch=True, record_shapes=True, directory=tmp_path / "r") as prof:
+        torch.mm(X, X.T)
+    stored = export.read_parquet(export.to_parquet(prof, tmp_path / "p.parquet"))
+    for each in (prof, stored, instrument.load(tmp_path / "r")):
+        assert [event.input_shapes for event in named(each, "aten::mm")] == [[[2, 3], [3, 2]]]
+
+
+def test_summary_mode_counts_operators():
+    with instrument.profile(with_torch=True, mode="summary") as prof:
+        X.neg().neg()
+    assert [(row.key, row.scope, row.count) for row in prof.key_averages()] == [
+        ("aten::neg", "torch", 2)
+    ]
+
+
+def test_stages_on_other_threads_have_their_operators():
+    pipe = IterableWrapper([X] * 30).map(double).prefetch(2).parallel_map(negate, workers=3)
+    with instrument.profile(with_torch=True) as prof:
+        assert len(list(pipe)) == 30
+    assert parents(prof, "aten::mul") == ["Mapper(double)"] * 30
+    assert parents(prof, "aten::neg") == ["negate"] * 30
+    assert all(event.tid == event.cpu_parent.tid for event in named(prof, "aten::neg"))
+
+
+def test_a_profile_of_one_thread_has_no_operator_of_another():
+    thread = threading.Thread(target=record_function("work")(X.exp))
+    with instrument.profile(with_torch=True, threads="current") as prof:
+        thread.start()
+        thread.join()
+        X.neg()
+    assert operators(prof) == {"aten::neg": 1}
+
+
+def test_profiles_nest_overlap_and_add_up():
+    first, second = instrument.profile(with_torch=True), instrument.profile(with_torch=True)
+    with instrument.profile() as plain:
+        first.enable()
+        with torch.profiler.record_function("across"):
+            X.neg()
+            second.enable()
+            X.exp()
+        first.disable()
+        X.cos()
+        second.disable()
+        X.tan()
+        with first:
+            X.neg()
+    assert operators(first) == {"across": 1, "aten::neg": 2, "aten::exp": 1}
+    assert parents(first, "aten::exp") == ["across"]
+    assert operators(second) == {"aten::exp": 1, "aten::cos": 1}
+    assert not operators(plain)
+    assert not torch.autograd._profiler_enabled()
+
+
+def test_a_span_still_open_at_the_end_keeps_its_operators():
+    prof = instrument.enable(with_torch=True)
+    with record_function("open"):
+        X.neg()
+        instrument.disable()
+    assert parents(prof, "aten::neg") == ["open"]
+
+
+def test_a_running_torch_profiler_keeps_its_thread():
+    with (
+        torch.profiler.profile() as theirs,
+        pytest.warns(ProfilingWarning, match="torch's profiler is running"),
+        instrument.profile(with_torch=True) as prof,
+    ):
+        X.neg()
+    assert [event.name for event in theirs.events()] == ["aten::neg"]
+    assert not operators(prof)
+
+
+def test_we_give_way_to_a_torch_profiler_started_later():
+    with instrument.profile(with_torch=True) as prof:
+        X.exp()
+        with pytest.warns(ProfilingWarning, match="is running"), torch.profiler.profile() as theirs:
+            X.neg()
+    assert [event.name for event in theirs.events()] == ["aten::neg"]
+    assert operators(prof) == {"aten::exp": 1}
+
+
+def test_a_torch_profiler_is_refused_where_torch_could_crash():
+    with instrument.profile(with_torch=True) as prof, torch.profiler.record_function("open"):
+        with pytest.raises(RuntimeError, match="cannot start inside"):
+            torch.profiler.profile().start()
+        X.neg()
+    assert parents(prof, "aten::neg") == ["open"]
+
+
+def test_disabling_on_another_thread_warns():
+    prof = instrument.profile(with_torch=True)
+    thread = threading.Thread(target=prof.enable)
+    thread.start()
+    thread.join()
+    with pytest.warns(ProfilingWarning, match="unless the same thread"):
+        prof.disable()
+
+
+def is_profiled(_):
+    return torch.autograd._profiler_enabled()
+
+
+def test_forked_workers_run_without_torchs_profiler():
+    loader = DataLoader(
+        range(4), num_workers=2, collate_fn=is_profiled, multiprocessing_context="fork"
+    )
+    with instrument.profile(with_torch=True) as prof:
+        assert list(loader) == [False] * 4
+        X.neg()
+    assert operators(prof)["aten::neg"] == 1
+
+
+def test_use_cuda_needs_a_device(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(RuntimeError, match="needs a CUDA device"):
+        instrument.enable(use_cuda=True)
+    assert not instrument.is_enabled()
+
+
+def test_an_unknown_torch_is_left_alone(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "9.0.0")
+    monkeypatch.setattr(notices, "_given", set())
+    with (
+        pytest.warns(ProfilingWarning, match="9.0.0 is not among"),
+        instrument.profile(with_torch=True) as prof,
+        record_function("step"),
+    ):
+        X.neg()
+    assert [event.name for event in prof.events()] == ["step"]
+
+
+def test_our_spans_show_in_a_torch_profile():
+    before = torch.autograd.profiler._disable_profiler
+    with instrument.profile(show_in_torch=True), torch.profiler.profile() as theirs:
+        for x in IterableWrapper([X] * 2).map(double):
+            with record_function("step\0\ud800é"):
+                x.neg()
+    found = [(e.name, e.cpu_parent and e.cpu_parent.name) for e in theirs.events()]
+    assert found.count(("aten::mul", "Mapper(double)")) == 2
+    assert found.count(("aten::neg", "step\\x00\\ud800é")) == 2
+    assert ("IterableWrapper", "Mapper(double)") in found
+    assert torch.autograd.profiler._disable_profiler is before
+
+
+def test_shown_spans_may_outlast_torchs_profiles():
+    with instrument.profile(show_in_torch=True) as prof:
+        spans = []
+        for _ in range(10):
+            with torch.profiler.profile() as theirs:
+                for span in spans:
+                    span.end()
+                spans = [instrument.begin(f"long {i}") for i in range(300)]
+            assert len(theirs.events()) == 300
+        for span in spans:
+            span.end()
+    assert len(prof.events()) == 3000
+
+
+def test_shown_spans_do_not_come_back():
+    with instrument.profile(with_torch=True, show_in_torch=True) as prof, record_function("step"):
+        X.neg()
+    assert [(e.name, e.scope) for e in prof.events()] == [("step", "user"), ("aten::neg", "torch")]
+
+
+def test_a_span_ends_on_a_jit_future_by_its_handle():
+    with instrument.profile() as prof:
+        span = instrument.begin("forked")
+        future = instrument.end_on(span.handle, torch.jit.fork(negate, X))
+        assert torch.equal(torch.jit.wait(future), -X)
+    assert [(event.name, event.outcome) for event in prof.events()] == [("forked", "ok")]
+
+
+def test_torch_is_loaded_only_on_request(python):
+    python("""
+        import sys, pytest, instrument
+        instrument.enable()
+        assert not {"torch", "ray"} & set(sys.modules)
+        sys.modules["torch"] = None
+        with pytest.raises(ImportError, match="with_torch=True needs torch"):
+            instrument.enable(with_torch=True)
+        del sys.modules["torch"]
+        instrument.enable(with_torch=True)  # and it may be left on at exit
+        sys.modules["torch"].ones(2)
+    """)
