@@ -1,13 +1,35 @@
-"""Compiles the core. Everything else about the package is in pyproject.toml."""
+"""Compiles the core and installs the start-up hook. Everything else is in pyproject.toml."""
 
 import os
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Command, Extension, setup
 
 NATIVE = Path("_native")
 HEADERS = [str(path) for pattern in ("*.h", "*.pxd") for path in sorted(NATIVE.glob(pattern))]
+HOOK = "export/cli/startup/pipespan.pth"
+
+
+class InstallHook(Command):
+    """Puts the hook at the top of site-packages, the only place where Python reads it.
+
+    It stands in for `install_data`, which runs for a wheel and for an editable install alike.
+    """
+
+    def initialize_options(self):
+        self.install_dir = None
+
+    def finalize_options(self):
+        self.set_undefined_options("install", ("install_lib", "install_dir"))
+
+    def run(self):
+        self.mkpath(self.install_dir)
+        self.copy_file(HOOK, self.install_dir)
+
+    def get_outputs(self):
+        return [os.path.join(self.install_dir, os.path.basename(HOOK))]
+
 
 extensions = [
     Extension(
@@ -35,5 +57,7 @@ setup(
             "cdivision": True,
         },
     ),
+    data_files=[HOOK],
+    cmdclass={"install_data": InstallHook},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -1,0 +1,1 @@
+"""The `pipespan` command, a file for each subcommand. `instrument.launcher` starts it."""

@@ -1,0 +1,53 @@
+"""The end of a recorded program: its report on stderr, and its Parquet file beside its run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+import click
+
+from export.cli.glance import glance
+from export.cli.messages import say
+from export.cli.sources import journals_in, open_profile
+from export.cli.where import stacks
+from export.parquet_writer import to_parquet
+from instrument import place
+from instrument.writing.files import SPANS, TOTALS
+
+
+@click.command("finish", hidden=True)
+@click.argument("folder")
+def command(folder: str) -> None:
+    """What a program that was recorded through PIPESPAN_DIR starts as it ends."""
+    # While that is set, every Python tool is recorded; those that load no data leave no files.
+    files = journals_in(folder)
+    if files and not glance([folder]).capture.catalog.sites:
+        for stem in (os.path.splitext(file)[0] for file in files):
+            for leftover in (stem + TOTALS, stem + SPANS):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(leftover)
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+        say("the program ran no stage and no span")
+    else:
+        finish(folder)
+
+
+def finish(folder: str) -> None:
+    if not journals_in(folder):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+        say("nothing was recorded: no Python process that can load pipespan ran")
+        return
+    prof = open_profile([folder])
+    try:
+        rank = place.rank()
+        sections = ["" if rank is None else f"\nRank {rank.number}:", prof.report()]
+        if still_open := stacks(glance([folder])):
+            sections += ["\nOpen at the end:", still_open]
+        with contextlib.suppress(OSError):  # nobody reads it, but the file is still wanted
+            click.echo("\n".join(sections) + "\n", err=True)
+    finally:
+        path = to_parquet(prof, folder + ".parquet")
+    say(f"wrote {path}")
