@@ -6,6 +6,7 @@ below learn from the environment that they only have to record.
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import time
@@ -54,6 +55,7 @@ def start() -> None:
         launcher.launch_at_end("finish", folder)
     # Not `instrument.enable()`, or the program's own `disable()` could stop it.
     _profile = Profile(directory=folder, mode=wanted.mode, max_bytes=wanted.max_bytes).enable()
+    atexit.register(_profile.disable)  # before the report
     family.on_joined.append(_yield_to_parent)
 
 

@@ -20,18 +20,21 @@ from instrument.writing.files import SPANS, TOTALS
 @click.argument("folder")
 def command(folder: str) -> None:
     """What a program that was recorded through PIPESPAN_DIR starts as it ends."""
-    # While that is set, every Python tool is recorded; those that load no data leave no files.
     files = journals_in(folder)
-    if files and not glance([folder]).capture.catalog.sites:
-        for stem in (os.path.splitext(file)[0] for file in files):
-            for leftover in (stem + TOTALS, stem + SPANS):
+    seen = glance([folder]) if files else None
+    if seen is None or seen.capture.catalog.sites:
+        finish(folder)
+    elif seen.alive:
+        say(f"the program has left processes running, which record into {folder}")
+    else:
+        # While the variable is set every Python tool is recorded, and most load no data.
+        for file in files:
+            for leftover in (file, file.removesuffix(TOTALS) + SPANS):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(leftover)
         with contextlib.suppress(OSError):
             os.rmdir(folder)
         say("the program ran no stage and no span")
-    else:
-        finish(folder)
 
 
 def finish(folder: str) -> None:

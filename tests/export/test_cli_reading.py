@@ -72,7 +72,7 @@ def test_each_format_is_exported(runs, tmp_path):
     ):
         assert pipespan("export", runs / "fast", *args, cwd=tmp_path).returncode == 0
     assert items(export.read_parquet(tmp_path / "a.parquet"))["heavy"] == 20
-    assert "<html" in (tmp_path / "a.html").read_text()
+    assert (tmp_path / "a.html").read_text().lower().startswith("<!doctype html")
     trace = json.loads(gzip.decompress((tmp_path / "a.json.gz").read_bytes()))
     assert any(event.get("name") == "heavy" for event in trace["traceEvents"])
     folded = pipespan("export", runs / "fast", "-o", "-", "-f", "folded").stdout

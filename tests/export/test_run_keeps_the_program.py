@@ -55,14 +55,16 @@ def test_the_program_sees_what_it_would_have(tmp_path, program):
     (tmp_path / "app").mkdir()
     (tmp_path / "app/main.py").write_text(
         LOOP + "print(sys.argv, sys.path, __name__, __file__, __package__, input())\n"
-        "print([signal.getsignal(number) for number in range(1, 32)], os.listdir('/dev/fd'))\n"
+        "print([signal.getsignal(number) for number in range(1, 32)])\n"
         "print(signal.pthread_sigmask(signal.SIG_BLOCK, []))\n"
+        "print(os.read(5, 99), flush=True)\n"
         "sys.exit(7)"
     )
     args = [*program, "-o", "x", "--", "--help", "two words", ""]
+    shell = ["sh", "-c", 'trap "" HUP; exec "$@" 5<app/main.py', "sh"]
     plain, recorded = (
         subprocess.run(
-            ["nohup", *start, *args], cwd=tmp_path, input="typed", capture_output=True, text=True
+            [*shell, *start, *args], cwd=tmp_path, input="typed", capture_output=True, text=True
         )
         for start in ([sys.executable], RUN)
     )
@@ -230,3 +232,13 @@ def test_the_variable_with_nothing_to_show_costs_one_line(python, tmp_path, hook
 def test_a_program_that_replaces_itself_is_still_reported(python, tmp_path, recorder):
     source = f"import os, sys; os.execv(sys.executable, [sys.executable, '-c', {LOOP!r}])"
     assert items(reported(python(source, launcher=recorder).stderr, tmp_path)) == {"source": 10}
+
+
+def test_a_process_left_running_keeps_its_journal(tmp_path, hooked):
+    child = f"print(flush=True); input(); exec({LOOP!r})"
+    starter = f"import subprocess as s, sys; s.Popen([sys.executable, '-c', {child!r}], stdout=-1)"
+    argv = ("env", "PIPESPAN_DIR=out", hooked, "-c", starter + ".stdout.readline()")
+    with started(*argv, cwd=tmp_path) as program:
+        assert program.wait() == 0
+        assert "left processes running" in program.communicate("\n")[1]
+    assert items(instrument.load(tmp_path / "out")) == {"source": 10}
