@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gzip
-import io
 import itertools
 import json
 import os
@@ -72,14 +71,12 @@ def _writer(target: StrPath | IO[Any]) -> Iterator[Callable[[bytes], object]]:
 
 
 def _takes_text(stream: IO[Any]) -> bool:
-    """Wrappers such as tempfile's and codecs' are no `TextIOBase`, so those are asked."""
-    if isinstance(stream, io.TextIOBase):
-        return True
+    """Its type does not tell: tempfile's and codecs' wrappers are no `TextIOBase`."""
     try:
-        stream.write(b"")
+        stream.write("")
     except TypeError:
-        return True
-    return False
+        return False
+    return True
 
 
 def _ascii(chunk: bytes) -> str:

@@ -60,7 +60,7 @@ def objects(members: Mapping[str, pa.Array], rows: int) -> pa.Array:
     """
     parts = [concat(f',"{name}":', values) for name, values in members.items()]
     joined = pc.binary_join_element_wise(pa.repeat("", rows), *parts, "", null_handling="replace")
-    return concat("{", pc.binary_slice(joined.view(pa.binary()), 1).view(pa.string()), "}")
+    return concat("{", pc.binary_replace_slice(joined, 0, 1, ""), "}")
 
 
 def as_bytes(texts: pa.Array) -> bytes:

@@ -26,7 +26,7 @@ class Place(NamedTuple):
         """
         parts = (("rank", self.rank), ("worker", self.worker))
         role = " ".join(f"{name} {number}" for name, number in parts if number is not None)
-        return f"{role or 'process'} ({self.host}, pid {self.pid})"
+        return f"{role} ({self.host}, pid {self.pid})" if role else f"{self.host}, pid {self.pid}"
 
 
 class Thread(NamedTuple):

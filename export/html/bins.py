@@ -61,5 +61,5 @@ class Coverage:
         cells, width = self.bins.cells(), self.bins.width
         opened, late = (cells[name].fill_null(0) for name in ("opened", "late"))
         covered = pc.subtract(pc.multiply(pc.cumulative_sum(opened), width), late)
-        percent = pc.divide(pc.multiply(pc.min_element_wise(covered, width), 100), float(width))
-        return pc.ceil(percent).cast(pa.int64())
+        hundredfold = pc.multiply(pc.min_element_wise(covered, width), 100)
+        return pc.divide(pc.add(hundredfold, width - 1), width)

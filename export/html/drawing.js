@@ -13,7 +13,7 @@ function palette(element) {
   const names = ["card", "band", "line", "text", "muted", "red", "blue"];
   return {
     ...Object.fromEntries(names.map((name) => [name, resolve(`var(--${name})`)])),
-    hues: HUES.map((hue) => resolve(`light-dark(oklch(0.76 0.09 ${hue}), oklch(0.52 0.08 ${hue}))`)),
+    hues: HUES.map((hue) => resolve(`light-dark(oklch(0.74 0.1 ${hue}), oklch(0.54 0.09 ${hue}))`)),
     font: getComputedStyle(element).fontFamily,
   };
 }
@@ -116,8 +116,8 @@ class Painter {
     // Time too fine for bars is a column in each pixel, as high as the share that spans cover.
     const full = LEVEL_HEIGHT - 2;
     shares.forEach((share, x) => {
-      const height = Math.max(2, full * Math.min(1, share));
-      if (share > 0) this.box(colour, x, y + 1 + full - height, 1, height, 0.65);
+      const height = Math.max(3, full * Math.min(1, share));
+      if (share > 0) this.box(colour, x, y + 1 + full - height, 1, height, 0.8);
     });
     for (const span of bars) this.bar(row, span, colour, y + span.level * LEVEL_HEIGHT + 1);
   }
@@ -154,7 +154,7 @@ class Painter {
     if (outcome === "error") this.box(colours.text, x, y + LEVEL_HEIGHT - 5, width, 3);
     if (width < 56) return;
     const remark = outcome === "ok" ? textOf(model, "key", span) : outcome;
-    const text = [formatTime(span.end - span.start), width > 110 && remark].filter(Boolean).join("  ");
+    const text = [formatTime(span.end - span.start), (width > 150 || outcome !== "ok") && remark].filter(Boolean).join("  ");
     this.label(text, row.blamed ? colours.card : colours.text, x + 4, y + 8.5, width - 8);
   }
 }

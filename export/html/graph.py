@@ -64,5 +64,5 @@ def _nearest_shown(
             if source in shown:
                 found.append(source)
             else:
-                pending += reversed(inputs[source])
+                pending += reversed(inputs.get(source, ()))
     return found

@@ -74,7 +74,8 @@ class Timeline {
   }
 
   reveal(start, duration) {
-    const row = this.model.rows.find((row) => row.spans.some((span) => span.start === start && span.end - start >= duration));
+    const matches = (span) => span.start === start && span.end - start >= duration;
+    const row = this.model.rows.findLast((row) => row.spans.some(matches));
     byId("timeline").scrollIntoView({ block: "nearest" });
     if (row) byId("viewport").scrollTop = row.top - this.view.height / 2;
     this.fit(start, duration);
