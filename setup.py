@@ -4,31 +4,23 @@ import os
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Command, Extension, setup
+from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 NATIVE = Path("_native")
 HEADERS = [str(path) for pattern in ("*.h", "*.pxd") for path in sorted(NATIVE.glob(pattern))]
 HOOK = "export/cli/startup/pipespan.pth"
 
 
-class InstallHook(Command):
-    """Puts the hook at the top of site-packages, the only place where Python reads it.
-
-    It stands in for `install_data`, which runs for a wheel and for an editable install alike.
-    """
-
-    def initialize_options(self):
-        self.install_dir = None
-
-    def finalize_options(self):
-        self.set_undefined_options("install", ("install_lib", "install_dir"))
+class BuildWithHook(build_py):
+    """Puts the hook at the top of the wheel: Python reads it only in site-packages itself."""
 
     def run(self):
-        self.mkpath(self.install_dir)
-        self.copy_file(HOOK, self.install_dir)
-
-    def get_outputs(self):
-        return [os.path.join(self.install_dir, os.path.basename(HOOK))]
+        super().run()
+        # An editable wheel takes nothing from `build_lib`.
+        editable = self.editable_mode
+        top = self.get_finalized_command("install").install_lib if editable else self.build_lib
+        self.copy_file(HOOK, os.path.join(top, os.path.basename(HOOK)))
 
 
 extensions = [
@@ -57,7 +49,6 @@ setup(
             "cdivision": True,
         },
     ),
-    data_files=[HOOK],
-    cmdclass={"install_data": InstallHook},
+    cmdclass={"build_py": BuildWithHook},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )
