@@ -22,6 +22,10 @@ from instrument.writing.session import Session
 # The library's module, and the adapter's.
 ADAPTERS = (
     ("torch.utils.data", "dataloader"),
+    ("torch.utils.data", "torch_datapipes"),
+    ("torchdata.nodes", "nodes"),
+    ("webdataset", "webdataset"),
+    ("datasets.iterable_dataset", "huggingface"),  # many projects have a `datasets` of their own
     ("torch.distributed.rpc.api", "torch_rpc"),
 )
 # The same for adapters that wait until a profile has one of these options.
@@ -79,7 +83,7 @@ def _install(adapter: str, module: ModuleType) -> None:
     except Exception as error:
         patches.undo()
         warn_once(
-            ("adapter", adapter),
+            ("adapter", module.__name__),
             f"this version of {module.__name__} is not profiled: {describe(error)}",
         )
     else:

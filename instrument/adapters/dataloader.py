@@ -1,31 +1,40 @@
-"""torch's DataLoader: the loop's wait, each worker's fetch, and the link from one to the other."""
+"""torch's DataLoader: the loop's wait, each worker's fetch, and the link from one to the other.
+
+Within a fetch, the dataset, its transforms and the collate function are stages.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable
+import weakref
 from types import FrameType, ModuleType
 from typing import Any
 
 from _native import running
 from _native.clock import now_ns
-from _native.proxies import call, call_next
+from _native.proxies import as_stage, call, call_next
+from _native.stage import StageIterator
 from instrument import loaders, origins, place
-from instrument.adapters.patches import Patches, require_version
+from instrument.adapters import samples, stages
+from instrument.adapters.interception import Interception
+from instrument.adapters.patches import Method, Patches, require_version
 from instrument.stage import Stage
 
-Method = Callable[..., Any]
+
+def require_known_torch() -> None:
+    require_version("torch", (2, 13), (2, 14))
 
 
 def install(data: ModuleType, patches: Patches) -> None:
-    require_version("torch", (2, 13), (2, 14))
+    require_known_torch()
     module, fetchers = data.dataloader, data._utils.fetch
     patches.wrap(module._BaseDataLoaderIter, "__next__", _next)
     patches.wrap(module._MultiProcessingDataLoaderIter, "_next_data", _next_from_workers)
     patches.wrap(module._MultiProcessingDataLoaderIter, "_get_data", _get_data)
-    patches.wrap(fetchers._MapDatasetFetcher, "fetch", _fetch)
-    patches.wrap(fetchers._IterableDatasetFetcher, "fetch", _fetch)
+    watcher = _Watcher(data, patches)
+    patches.wrap(fetchers._MapDatasetFetcher, "fetch", watcher.fetch)
+    patches.wrap(fetchers._IterableDatasetFetcher, "fetch", watcher.fetch)
 
 
 def _next(original: Method, iterator: Any) -> Any:
@@ -62,47 +71,89 @@ def _next_from_workers(original: Method, iterator: Any) -> Any:
     return batch
 
 
-def _fetch(original: Method, fetcher: Any, indices: Any) -> Any:
-    info, launch = place.loader_worker_info(), place.launch
-    if info is None or launch is None or info.dataset is not fetcher.dataset:
+class _Watcher:
+    def __init__(self, data: ModuleType, patches: Patches) -> None:
+        self.data, self.patches = data, patches
+        self.passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
+
+    def fetch(self, original: Method, fetcher: Any, indices: Any) -> Any:
         loader = running.running_stage()
-        if not isinstance(loader, Stage) or loader.definition.get("queue") != "loader":
+        if isinstance(loader, Stage) and loader.definition.get("queue") == "loader":
+            return self.timed_fetch(original, fetcher, indices, loader)
+        info, launch = place.loader_worker_info(), place.launch
+        in_worker = info is not None and launch is not None and info.dataset is fetcher.dataset
+        batch = self.batch_number() if in_worker else None
+        if batch is None:
             return original(fetcher, indices)
-        return _timed_fetch(original, fetcher, indices, loader)
 
-    work, batch = launch.stage.seat_work("DataLoader worker"), _batch_number()
-    if batch is not None and batch < info.num_workers:
-        work.calls = 0  # this worker's first batch of the epoch
+        work = launch.stage.seat_work("DataLoader worker")
+        if batch < info.num_workers:
+            work.calls = 0  # this worker's first batch of the epoch
 
-    def fetch(fetcher: Any) -> Any:
-        if batch is not None:
+        def fetch(fetcher: Any) -> Any:
             running.set_ticket(launch.ticket(loaders.worker_epoch, batch))
-        return _timed_fetch(original, fetcher, indices, launch.stage)
+            return self.timed_fetch(original, fetcher, indices, launch.stage)
 
-    return call_next(work, fetch, fetcher)
+        return call_next(work, fetch, fetcher)
+
+    def batch_number(self) -> int | None:
+        """torch keeps it in a local variable of the worker's loop, and nowhere else.
+
+        None under another library's loop, whose workers `place.launch` does not describe.
+        """
+        worker = vars(self.data._utils.worker)
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code.co_name != "_worker_loop":
+            frame = frame.f_back
+        number = frame.f_locals.get("idx") if frame and frame.f_globals is worker else None
+        return number if isinstance(number, int) else None
+
+    def timed_fetch(self, original: Method, fetcher: Any, indices: Any, loader: Stage) -> Any:
+        this_pass = self.passes.get(fetcher)
+        if this_pass is None:
+            this_pass = self.passes[fetcher] = _Pass(fetcher, loader, Interception(self.patches))
+            try:
+                samples.find(self.data, fetcher.dataset, loader.key, this_pass.interception)
+            except Exception as error:
+                stages.step_aside(fetcher.dataset, error)
+        return this_pass.fetch(original, fetcher, indices)
 
 
-def _batch_number() -> int | None:
-    """torch keeps it in a local variable of the worker's loop, and nowhere else."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_name != "_worker_loop":
-        frame = frame.f_back
-    number = None if frame is None else frame.f_locals.get("idx")
-    return number if isinstance(number, int) else None
+class _Pass:
+    """The stages of one fetcher, which lasts an epoch. It holds them only during a fetch."""
+
+    def __init__(self, fetcher: Any, loader: Stage, interception: Interception) -> None:
+        self.interception, self.loader = interception, loader
+        collate = fetcher.collate_fn
+        part = stages.Part(stages.labelled("Collate", collate), collate)
+        self.collate = stages.stage_at(loader.key, part)
+        self.collate.calls = 0
+        self.iterator = self.timed_iterator = None
+
+    def fetch(self, original: Method, fetcher: Any, indices: Any) -> Any:
+        own = vars(fetcher)
+        collate, iterator = own["collate_fn"], own.get("dataset_iter")
+        if iterator is not self.iterator:
+            self.iterator = iterator
+            self.timed_iterator = _timed_iterator(fetcher.dataset, iterator, self.loader)
+        try:
+            own["collate_fn"] = lambda batch: call(self.collate, collate, (batch,))
+            if iterator is not None:
+                own["dataset_iter"] = self.timed_iterator
+            return self.interception.run(original, fetcher, indices)
+        finally:
+            own["collate_fn"] = collate
+            if iterator is not None:
+                own["dataset_iter"] = iterator
 
 
-def _timed_fetch(original: Method, fetcher: Any, indices: Any, loader: Stage) -> Any:
-    collate = fetcher.collate_fn
-    if "_pipespan_collate" not in vars(fetcher):
-        stage = fetcher._pipespan_collate = Stage(loader.key)
-        stage.seat(
-            f"Collate({origins.name_of(collate)})",
-            source=origins.source_of(collate) or loader.origin,
-            variant=loader.shape,
-        )
-        stage.quiet, stage.functions = True, (collate,)
-    fetcher.collate_fn = lambda samples: call(fetcher._pipespan_collate, collate, (samples,))
-    try:
-        return original(fetcher, indices)
-    finally:
-        fetcher.collate_fn = collate
+def _timed_iterator(dataset: Any, iterator: Any, loader: Stage) -> Any:
+    """An IterableDataset's iterator as a stage, unless it is one."""
+    own = stages.attributes(dataset)  # torch puts a datapipe in a wrapper that has these two
+    inner = own.get("_datapipe_iter", iterator)
+    kind = type(own.get("_datapipe", dataset))
+    if isinstance(inner, StageIterator) or samples.is_pipe(dataset):
+        return iterator
+    work = type(inner).__next__
+    part = stages.Part(kind.__name__, work if origins.source_of(work) else kind.__iter__)
+    return as_stage(iterator, stages.stage_at(loader.key, part))

@@ -1,0 +1,191 @@
+import pytest
+import torch
+from loading import (
+    STRAGGLER,
+    Add,
+    Compose,
+    Numbers,
+    Stream,
+    assert_blames,
+    counts,
+    inputs,
+    keys,
+    profiled,
+    quick,
+    slow,
+    spans,
+    stall,
+    worst_straggler,
+)
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import instrument
+from datapipes import IterableWrapper
+from datapipes.map import SequenceWrapper
+
+pytestmark = pytest.mark.filterwarnings("error::instrument.ProfilingWarning")
+COLLATE = "Collate(default_collate)"
+
+
+def waits(prof):
+    return [event for event in spans(prof, "DataLoader") if event.worker is None]
+
+
+def samples_behind(prof, wait):
+    (fetch,) = [event for event in prof.function_events if event.id == wait.link_id]
+    return [int(child.sample_key) for child in fetch.cpu_children if child.name == "Numbers"]
+
+
+@pytest.mark.parametrize(("workers", "start"), [(0, None), (2, "fork"), (2, "spawn")])
+def test_a_slow_transform_and_a_slow_sample_are_named(workers, start):
+    dataset = Numbers(96, Compose([stall, Add(1), slow]))
+    prof, batches = profiled(
+        DataLoader(dataset, batch_size=4, num_workers=workers, multiprocessing_context=start)
+    )
+    assert batches == [list(range(n + 1, n + 5)) for n in range(0, 96, 4)]
+    per_sample = dict.fromkeys(["Numbers", "Compose", "stall", "Add", "slow"], 96)
+    assert counts(prof) == {"DataLoader": 24, COLLATE: 24, **per_sample}
+    assert_blames(prof, "slow", slow)
+    assert worst_straggler(prof) == ("stall", str(STRAGGLER))
+    assert {event.worker for event in spans(prof, "slow")} == ({0, 1} if workers else {None})
+    assert set(inputs(prof)["DataLoader"]) == {"Numbers", COLLATE}
+    assert inputs(prof)["Compose"] == ["stall", "Add", "slow"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
+)
+def test_stages_keep_their_rows_across_epochs(options):
+    loader = DataLoader(Numbers(8, Compose([Add(1), Add(2)])), batch_size=2, **options)
+    with instrument.profile() as prof:
+        kept = [iter(loader) if not options else None]
+        for _ in range(3):
+            kept.append(iter(loader))
+            list(kept[-1])
+    per_sample = dict.fromkeys(["Numbers", "Compose", "Add", "Add#2"], 24)
+    assert counts(prof) == {"DataLoader": 12, COLLATE: 12, **per_sample}
+    assert prof.diagnose().epochs == 3
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_each_wait_links_to_the_fetch_of_its_batch(in_order):
+    loader = DataLoader(
+        Numbers(32, stall), batch_size=4, num_workers=2, in_order=in_order, persistent_workers=True
+    )
+    with instrument.profile() as prof:
+        batches = [batch.tolist() for _ in range(2) for batch in loader]
+    assert (batches[:8] == sorted(batches[:8])) == in_order
+    assert [samples_behind(prof, wait) for wait in waits(prof)] == batches
+    assert len({wait.link_id for wait in waits(prof)}) == 16
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_persistent_workers_follow_enable_and_disable(start):
+    loader = DataLoader(
+        Numbers(8, Compose([quick])),
+        batch_size=2,
+        num_workers=1,
+        persistent_workers=True,
+        multiprocessing_context=start,
+    )
+    plain = [batch.tolist() for batch in loader]
+    for _ in range(2):
+        prof, batches = profiled(loader)
+        assert batches == plain == [batch.tolist() for batch in loader]
+        assert counts(prof) == {"DataLoader": 4, COLLATE: 4, "Numbers": 8, "Compose": 8, "quick": 8}
+        assert [samples_behind(prof, wait) for wait in waits(prof)] == plain
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_without_batches_each_sample_is_a_step(workers):
+    prof, items = profiled(DataLoader(Numbers(6), batch_size=None, num_workers=workers))
+    assert items == list(range(6))
+    assert counts(prof) == {"DataLoader": 6, "Numbers": 6, "Collate(default_convert)": 6}
+    assert sorted(keys(prof, "Numbers")) == list("012345")
+
+
+def fail_at_five(index):
+    if index == 5:
+        raise KeyError(index)
+    return index
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_error_is_recorded_and_the_epoch_goes_on(workers):
+    def outcomes():
+        iterator, seen = iter(DataLoader(Numbers(8, fail_at_five), 2, num_workers=workers)), []
+        for _ in range(4):
+            try:
+                seen.append(next(iterator).tolist())
+            except KeyError as error:
+                seen.append((str(error).splitlines()[-1], getattr(error, "__notes__", None)))
+        return seen
+
+    plain = outcomes()
+    with instrument.profile() as prof:
+        assert outcomes() == plain
+    errors = {stage.name for stage in prof.stages() if stage.errors == 1}
+    assert errors == {"DataLoader", "Numbers", "fail_at_five"}
+    failed = [e for e in prof.function_events if e.name == "Numbers" and e.outcome == "error"]
+    assert [(event.error, event.sample_key) for event in failed] == [("KeyError", "5")]
+
+
+@pytest.mark.parametrize("kind", [Numbers, Stream])
+def test_a_profile_can_begin_and_end_mid_epoch(kind):
+    iterator = iter(DataLoader(kind(12, quick), batch_size=2))
+    batches = [next(iterator)]
+    with instrument.profile() as prof:
+        batches += [next(iterator), next(iterator)]
+    assert torch.cat([*batches, *iterator]).tolist() == list(range(12))
+    assert counts(prof) == {"DataLoader": 2, COLLATE: 2, kind.__name__: 4, "quick": 4}
+    assert [wait.item for wait in waits(prof)] == [1, 2]
+
+
+def test_the_wait_for_workers_is_seen_from_mid_epoch():
+    iterator = iter(DataLoader(Numbers(64, slow), batch_size=4, num_workers=2))
+    batches = [next(iterator)]
+    with instrument.profile() as prof:
+        batches += iterator
+    assert torch.cat(batches).tolist() == list(range(64))
+    assert [wait.item for wait in waits(prof)] == list(range(1, 16))
+    assert prof.diagnose().starved
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_iterable_dataset_is_a_stage(workers):
+    prof, batches = profiled(DataLoader(Stream(48, slow), batch_size=4, num_workers=workers))
+    assert sorted(n for batch in batches for n in batch) == list(range(48))
+    assert counts(prof) == {"DataLoader": 12, COLLATE: 12, "Stream": 48, "slow": 48}
+    assert_blames(prof, "slow", slow)
+
+
+def slow_collate(samples):
+    return slow(samples)
+
+
+def test_a_slow_collate_function_is_named():
+    prof, _ = profiled(DataLoader(Numbers(32), 2, num_workers=2, collate_fn=slow_collate))
+    assert_blames(prof, "Collate(slow_collate)", slow_collate)
+
+
+def test_a_well_fed_loop_blames_nothing():
+    with instrument.profile() as prof:
+        for _ in DataLoader(Numbers(10), num_workers=1):
+            slow(slow(slow(slow(slow(None)))))
+    assert prof.diagnose().starved is False
+    assert prof.diagnose().bottleneck is None
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("source", [IterableWrapper, SequenceWrapper])
+def test_our_own_pipes_are_not_doubled(source, workers):
+    prof, _ = profiled(DataLoader(source(range(6)).map(quick), batch_size=2, num_workers=workers))
+    assert sorted(counts(prof).values()) == [3, 3, 6, 6]
+
+
+def test_another_librarys_loader_is_left_alone():
+    list(DataLoader(Numbers(2), num_workers=1))
+    prof, batches = profiled(StatefulDataLoader(Numbers(4), batch_size=2, num_workers=1))
+    assert batches == [[0, 1], [2, 3]]
+    assert not list(prof.function_events)

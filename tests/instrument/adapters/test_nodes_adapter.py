@@ -1,0 +1,156 @@
+import threading
+
+import pytest
+from loading import (
+    STRAGGLER,
+    Numbers,
+    assert_blames,
+    counts,
+    inputs,
+    keys,
+    profiled,
+    quick,
+    slow,
+    spans,
+    stall,
+    worst_straggler,
+)
+from torchdata import nodes
+
+import instrument
+
+pytestmark = pytest.mark.filterwarnings("error::instrument.ProfilingWarning")
+
+
+def numbers(size):
+    return nodes.SamplerWrapper(range(size))
+
+
+def test_each_node_is_a_stage_with_one_row_across_epochs():
+    loader = nodes.Loader(nodes.Batcher(nodes.MapStyleWrapper(Numbers(16, slow), range(16)), 2))
+    prof, batches = profiled(loader, epochs=2)
+    assert batches == [[n, n + 1] for n in range(0, 16, 2)]
+    assert counts(prof) == {"SamplerWrapper": 32, "Mapper(Numbers)": 32, "Batcher": 16}
+    assert keys(prof, "Mapper(Numbers)") == [str(n) for n in range(16)] * 2
+    assert_blames(prof, "Mapper(Numbers)", Numbers.__getitem__)
+    assert prof.diagnose().epochs == 2
+
+
+def test_a_prefetcher_is_a_queue():
+    prof, items = profiled(nodes.Loader(nodes.Prefetcher(nodes.Mapper(numbers(20), slow), 4)))
+    assert items == list(range(20))
+    assert_blames(prof, "Mapper(slow)", slow)
+    assert [loop.name for loop in prof.diagnose().loops] == ["Prefetcher"]
+    taken, made = spans(prof, "Prefetcher"), spans(prof, "Mapper(slow)")
+    assert [(e.link_id, e.sample_key) for e in taken] == [(e.id, e.sample_key) for e in made]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"in_order": False},
+        {"method": "process", "multiprocessing_context": "fork"},
+        {"method": "process", "multiprocessing_context": "spawn"},
+    ],
+    ids=["threads", "unordered", "fork", "spawn"],
+)
+def test_a_parallel_mapper_is_blamed_for_its_function(options):
+    mapper = nodes.ParallelMapper(numbers(120), slow, 2, **options)
+    prof, items = profiled(nodes.Loader(nodes.Prefetcher(mapper, 2)))
+    assert sorted(items) == list(range(120))
+    assert set(counts(prof).values()) - {121} == {120}
+    assert_blames(prof, "ParallelMapper(slow)", slow)
+    by_id = {event.id: event for event in prof.function_events}
+    taken = [e for e in spans(prof, "ParallelMapper(slow)") if e.scope == "datapipe"]
+    assert [by_id[e.link_id].sample_key for e in taken] == list(map(str, items))
+
+
+@pytest.mark.parametrize("pause", [0, 6])
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [(slow, quick, "Mapper(slow)"), (quick, slow, "ParallelMapper(slow)")],
+)
+def test_a_slow_source_is_told_from_a_slow_pool(first, second, name, pause):
+    mapper = nodes.ParallelMapper(nodes.Mapper(numbers(72), first), second, 1)
+    with instrument.profile() as prof:
+        for _ in nodes.Loader(nodes.Batcher(mapper, 12)):
+            for _ in range(pause):  # so that neither lane is always busy
+                slow(None)
+    assert_blames(prof, name, slow)
+
+
+def test_a_slow_sample_is_named_in_a_pool():
+    source = nodes.Mapper(numbers(30), float)
+    prof, _ = profiled(nodes.Loader(nodes.ParallelMapper(source, stall, 2)))
+    assert worst_straggler(prof) == ("ParallelMapper(stall)", str(STRAGGLER))
+
+
+def test_prebatching_shows_its_parts():
+    prof, items = profiled(nodes.Loader(nodes.ParallelMapper(numbers(8), quick, 2, prebatch=4)))
+    assert items == list(range(8))
+    assert inputs(prof) == {
+        "SamplerWrapper": [],
+        "Batcher": ["SamplerWrapper"],
+        "ParallelMapper reader": ["Batcher"],
+        "ParallelMapper(quick)": ["ParallelMapper reader"],
+        "Unbatcher": ["ParallelMapper(quick)"],
+    }
+
+
+def build():
+    return nodes.Loader(nodes.Prefetcher(nodes.ParallelMapper(numbers(40), quick, 2), 2))
+
+
+def test_state_is_the_same_and_resumes():
+    def state_after_three(loader):
+        iterator = iter(loader)
+        assert [next(iterator) for _ in range(3)] == [0, 1, 2]
+        return loader.state_dict()
+
+    plain = state_after_three(build())
+    with instrument.profile():
+        assert state_after_three(build()) == plain
+        resumed = build()
+        resumed.load_state_dict(plain)
+        assert list(resumed) == list(range(3, 40))
+
+
+def test_an_iterator_born_inside_goes_on_and_is_seen_by_a_later_profile():
+    original = vars(nodes.BaseNode)["__next__"]
+    with instrument.profile():
+        iterator = iter(build())
+        items = [next(iterator)]
+    assert vars(nodes.BaseNode)["__next__"] is original
+    items += [next(iterator) for _ in range(9)]
+    prof, rest = profiled(iterator)
+    assert items + rest == list(range(40))
+    assert counts(prof)["Prefetcher"] == 30
+    assert [loop.name for loop in prof.diagnose().loops] == ["Prefetcher"]
+
+
+def test_a_prefetcher_is_a_queue_from_mid_epoch():
+    iterator = iter(nodes.Loader(nodes.Prefetcher(nodes.Mapper(numbers(24), slow), 2)))
+    next(iterator)
+    prof, items = profiled(iterator)
+    assert items == list(range(1, 24))
+    assert [loop.name for loop in prof.diagnose().loops] == ["Prefetcher"]
+    assert_blames(prof, "Mapper(slow)", slow)
+
+
+@pytest.mark.parametrize("in_source", [True, False])
+def test_errors_reach_the_consumer(in_source):
+    functions = [(1).__floordiv__, quick]
+    first, second = functions if in_source else functions[::-1]
+    loader = nodes.Loader(nodes.ParallelMapper(nodes.Mapper(numbers(3), first), second, 2))
+    with instrument.profile() as prof, pytest.raises(ZeroDivisionError) as raised:
+        list(loader)
+    assert "pipespan:" not in str(raised.value)
+    assert sum(stage.errors for stage in prof.stages()) == 1 + in_source
+
+
+def test_a_profile_of_this_thread_follows_its_queues():
+    with instrument.profile(threads="current") as prof:
+        list(build())
+    assert counts(prof)["SamplerWrapper"] == 40
+    assert threading.get_native_id() not in {e.thread for e in spans(prof, "SamplerWrapper")}
