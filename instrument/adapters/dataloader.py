@@ -20,6 +20,7 @@ from instrument.adapters import samples, stages
 from instrument.adapters.interception import Interception
 from instrument.adapters.patches import Method, Patches, require_version
 from instrument.stage import Stage
+from instrument.writing import switchboard
 
 
 def require_known_torch() -> None:
@@ -32,6 +33,7 @@ def install(data: ModuleType, patches: Patches) -> None:
     patches.wrap(module._BaseDataLoaderIter, "__next__", _next)
     patches.wrap(module._MultiProcessingDataLoaderIter, "_next_data", _next_from_workers)
     patches.wrap(module._MultiProcessingDataLoaderIter, "_get_data", _get_data)
+    patches.wrap(module._MultiProcessingDataLoaderIter, "_next_index", _next_index)
     watcher = _Watcher(data, patches)
     patches.wrap(fetchers._MapDatasetFetcher, "fetch", watcher.fetch)
     patches.wrap(fetchers._IterableDatasetFetcher, "fetch", watcher.fetch)
@@ -43,6 +45,29 @@ def _next(original: Method, iterator: Any) -> Any:
         return original(iterator)
     launch.stage.calls = iterator._num_yielded
     return call_next(launch.stage, original, iterator)
+
+
+def _next_index(original: Method, iterator: Any) -> Any:
+    indices = original(iterator)
+    return indices if loaders.launch_of(iterator) is None else _Order(indices)
+
+
+class _Order:
+    """Indices on their way to a worker, which may have begun its epoch before the profile.
+
+    With a plain Dataset it runs nothing of ours, so unpickling these is what tells it.
+    """
+
+    def __init__(self, indices: Any) -> None:
+        self.indices = indices
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (self.indices,)
+
+
+def _received(indices: Any) -> Any:
+    switchboard.catch_up()
+    return indices
 
 
 def _get_data(original: Method, iterator: Any) -> Any:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -120,7 +120,7 @@ def _awaited(examples: Examples) -> Examples:
 class _Produced:
     """A source of an interleaving step, whose calls are no loop of their own."""
 
-    def __init__(self, examples: Examples) -> None:
+    def __init__(self, examples: Iterator[Any]) -> None:
         self._examples, self._handover = examples, Handover()
 
     def __iter__(self) -> _Produced:

@@ -197,8 +197,11 @@ class _Work:
         return self.function(item)
 
 
-def _start_queue(original: Method, queue: Any, **options: Any) -> None:
+def _start_queue(original: Method, queue: Any, *args: Any, **options: Any) -> None:
     pool, _starting.pool = _starting.pool, None
+    if "source" not in options:  # not the library's own call
+        original(queue, *args, **options)
+        return
     buffer = options.get("prefetch_factor") or (pool.definition["buffer"] if pool else 1)
     feed = options["source"] = _Feed(options["source"], buffer)
     if pool is not None and "map_fn" in options:

@@ -29,6 +29,7 @@ def require_version(package: str, oldest: tuple[int, ...], newest: tuple[int, ..
 def subclasses(base: type) -> Iterator[type]:
     """`base` and every class derived from it so far, some of them more than once."""
     yield base
+    derived: type
     for derived in type.__subclasses__(base):
         yield from subclasses(derived)
 

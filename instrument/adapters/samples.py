@@ -152,7 +152,7 @@ def _members(holder: object) -> list[Any] | tuple[Any, ...] | None:
         if "transforms" in own.get("_modules", ()):
             return _submodules(own["_modules"]["transforms"])
     members = own.get("transforms")
-    return members if type(members) in (list, tuple) and members and callable(members[0]) else None  # type: ignore[index]
+    return members if type(members) in (list, tuple) and members and callable(members[0]) else None
 
 
 def _submodules(module: object) -> list[Any] | None:

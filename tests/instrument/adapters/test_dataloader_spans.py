@@ -142,14 +142,16 @@ def test_a_profile_can_begin_and_end_mid_epoch(kind):
     assert [wait.item for wait in waits(prof)] == [1, 2]
 
 
-def test_the_wait_for_workers_is_seen_from_mid_epoch():
+def test_workers_join_a_profile_mid_epoch():
     iterator = iter(DataLoader(Numbers(64, slow), batch_size=4, num_workers=2))
     batches = [next(iterator)]
     with instrument.profile() as prof:
         batches += iterator
     assert torch.cat(batches).tolist() == list(range(64))
     assert [wait.item for wait in waits(prof)] == list(range(1, 16))
-    assert prof.diagnose().starved
+    # The first five batches had been ordered before.
+    assert set(map(str, range(20, 64))) <= set(keys(prof, "slow"))
+    assert_blames(prof, "slow", slow)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
