@@ -145,6 +145,7 @@ CASES = {
     # Those of datapipes.map:
     "map.Batcher": lambda folder, n: table(n).batch(5),
     "map.Concater": lambda folder, n: table(n).concat(table(2)),
+    "map.InMemoryCacheHolder": lambda folder, n: table(n).in_memory_cache(),
     "map.IterToMapConverter": after(lambda pipe: pipe.enumerate().to_map_datapipe()),
     "map.Mapper": lambda folder, n: table(n).map(str),
     "map.SequenceWrapper": lambda folder, n: table(n),

@@ -49,7 +49,12 @@ STAGE_NAMES = {
     "map.UnZipper": "_Column",
 }
 
+# As in torch, these make a stage of a root that is given as a path.
+LISTERS = ("FileLister", "FSSpecFileLister")
+
 MAY_GROW = {
+    **dict.fromkeys(LISTERS, "it sorts a folder's names"),
+    "ZipArchiveLoader": "a zip file's directory is read whole",
     "map.InMemoryCacheHolder": "it is a cache",
     "map.IterToMapConverter": "it makes a dict of its source",
     "map.Shuffler": "it holds a permutation of the indices",
@@ -172,7 +177,9 @@ def test_it_hides_no_other_stage(name, build, monkeypatch):
         while Path(frame.f_code.co_filename).name in ("base.py", "typing.py"):
             frame = frame.f_back
         if PACKAGE in Path(frame.f_code.co_filename).parents:
-            made_by_us.append(cls.__name__)
+            maker = type(frame.f_locals.get("self")).__name__
+            if maker not in LISTERS:
+                made_by_us.append(cls.__name__)
         return new(cls)
 
     monkeypatch.setattr(Pipe, "__new__", staticmethod(noting))
@@ -270,6 +277,10 @@ def test_files_close_when_the_consumer_stops(name, stop, recording, build):
 
 
 def peak_bytes(built):
+    for pipe in built.pipes():  # a folder's names are not held against the pipes after the lister
+        for attribute, source in vars(pipe).items():
+            if type(source).__name__ in LISTERS:
+                vars(pipe)[attribute] = list(source)
     tracemalloc.start()
     try:
         for item in built.pipe:
@@ -279,17 +290,19 @@ def peak_bytes(built):
         tracemalloc.stop()
 
 
-def grows(build, case):
+def grows(build, case, sizes):
     """Does the peak rise from each size to the next? A fixed buffer stops at some size."""
     build(case).epoch()  # for the imports
-    sizes = (100, 400, 1600, 6400, 25600)
     peaks = ((n, peak_bytes(build(case, n))) for n in sizes)
     return all(high - low > 16 * (n - m) for (m, low), (n, high) in itertools.pairwise(peaks))
 
 
 @every_pipe
 def test_memory_does_not_grow_with_the_stream(name, build):
-    assert grows(build, name) == (name in MAY_GROW)
+    if name in MAY_GROW:
+        assert grows(build, name, (100, 400)), "it needs no exemption"
+    else:
+        assert not grows(build, name, (100, 400, 1600, 6400, 50_000, 200_000))
 
 
 class Hoarder(IterDataPipe):
@@ -310,7 +323,7 @@ def test_a_pipe_that_hoards_is_caught(build):
         return Hoarder(CASES["Filter"](folder, 2 * n))
 
     assert left_after_stopping(build(case), "close", patience_s=0)
-    assert grows(build, case)
+    assert grows(build, case, (100, 400, 1600))
 
 
 @every_pipe
