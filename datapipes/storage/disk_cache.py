@@ -181,7 +181,7 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
                     "own making, out from between on_disk_cache and end_caching."
                 )
             name, data = contents.pair(item, self)
-            path = os.fspath(target_of(name, self.filepath_fn, data))
+            path = os.fspath(target_of(name, self.filepath_fn))
             if path in written:
                 warnings.warn(f"end_caching writes {path} twice; the last one stays", stacklevel=2)
             written.add(path)

@@ -32,7 +32,7 @@ class Saving(IterDataPipe[str]):
         binary = "b" in self.mode
         for item in self.source_datapipe:
             name, data = contents.pair(item, self)
-            target = target_of(name, self.filepath_fn, data)
+            target = target_of(name, self.filepath_fn)
             self._save(os.fspath(target), data, contents.to_write(name, data, binary))
             yield target
 

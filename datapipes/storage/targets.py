@@ -7,24 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 from datapipes.storage.urls import public
-from datapipes.streams import StreamWrapper
 
 
-def target_of(name: Any, filepath_fn: Callable[[Any], Any] | None, data: object = None) -> Any:
+def target_of(name: Any, filepath_fn: Callable[[Any], Any] | None) -> Any:
     """`filepath_fn(name)`, or with no function the name itself."""
     target = name if filepath_fn is None else filepath_fn(name)
-    if not isinstance(target, str | os.PathLike):
-        culprit = (
-            "with no filepath_fn, a name must be"
-            if filepath_fn is None
-            else "filepath_fn must return"
-        )
-        raise TypeError(f"{culprit} one path, not {type(target).__name__}")
-    if isinstance(name, str | os.PathLike):
-        given, path = str(name), os.fspath(target)
-        if (".." in given and _climbs(given, path)) or _leaves_archive(given, path, data):
+    if not isinstance(target, str) and not isinstance(target, os.PathLike):
+        rule = "filepath_fn must return" if filepath_fn else "with no filepath_fn, a name must be"
+        raise TypeError(f"{rule} one path, not {type(target).__name__}")
+    if isinstance(name, str):
+        path = os.fspath(target)
+        if (".." in name and _climbs(name, path)) or (
+            filepath_fn and name.startswith("/") and _overrides_folder(name, path, filepath_fn)
+        ):
             raise ValueError(
-                f"refusing to write {public(path)!r}: the name {public(given)!r} leads out of "
+                f"refusing to write {public(path)!r}: the name {public(name)!r} leads out of "
                 "the folder that it is saved in"
             )
     return target
@@ -43,11 +40,19 @@ def _climbs(name: str, path: str) -> bool:
     return name_start != path_start or not os.path.isdir(first_start or ".")
 
 
-def _leaves_archive(name: str, path: str, data: object) -> bool:
-    """Is this an archive's member that goes where its own name says, outside the archive?"""
-    if not isinstance(data, StreamWrapper) or data.parent_stream is None or path != name:
+def _overrides_folder(name: str, path: str, filepath_fn: Callable[[Any], Any]) -> bool:
+    """Did the function join a folder to this absolute name, which discards the folder?
+
+    It shows in what the function makes of the same name without its leading slash.
+    """
+    relative = name.lstrip("/")
+    if path.lstrip("/") != relative and path != os.path.normpath(name):
         return False
-    archive = data.parent_stream.name
-    if archive is None or not (os.path.isabs(name) or ".." in name.split("/")):
+    try:
+        joined = os.path.abspath(filepath_fn(relative))
+    except Exception:  # it wants absolute names, then
         return False
-    return not os.path.abspath(name).startswith(os.path.abspath(archive) + "/")
+    tail = os.path.normpath(relative)
+    if joined == os.path.abspath(relative) or not joined.endswith(f"/{tail}"):
+        return False
+    return not os.path.abspath(path).startswith(joined.removesuffix(tail))
