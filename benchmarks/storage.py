@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import io
 import os
@@ -110,6 +111,7 @@ def trial(case: Case, lib: Any, parent: str) -> Trial:
 
 
 def main(scale: float) -> None:
+    gc.freeze()  # or each trial would wait for a collection of all that torch has imported
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name, case in cases(folder, scale).items():

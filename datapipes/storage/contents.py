@@ -14,7 +14,7 @@ IN_MEMORY = (bytes, str, bytearray, memoryview)
 
 
 def pair(item: Any, pipe: object) -> tuple[Any, Any]:
-    if not isinstance(item, IN_MEMORY):
+    if type(item) is tuple or not isinstance(item, IN_MEMORY):
         try:
             name, data = item
         except (TypeError, ValueError):

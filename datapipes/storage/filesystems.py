@@ -21,6 +21,7 @@ from instrument import set_key
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
+_KEPT_ERRORS = (FileNotFoundError, PermissionError, ImportError)  # others become OSError
 _TEXT_OPTIONS = ("encoding", "errors", "newline")
 
 
@@ -40,7 +41,7 @@ def _at(url: str, connection: dict[str, Any], action: Callable[..., T], *args: A
     except Exception as error:
         if public(url) == url:
             raise
-        kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else OSError
+        kind = type(error) if type(error) in _KEPT_ERRORS else OSError
         failure = kind(f"{public(url)}: {cause_of(error)}")
     raise failure
 
@@ -84,11 +85,24 @@ class FSSpecFileLister(IterDataPipe[str]):
         if not root.endswith("/") and fs.isfile(path):
             return [root]
         before, after = _around(root, path)
-        return [
-            name if "://" in name else before + name + after
-            for name in sorted(fs.ls(path, detail=False))
-            if matches(name.rpartition("/")[2], self.masks) or matches(name, self.masks)
-        ]
+        if _is_local(fs):  # quicker than its own
+            paths = [f"{path.rstrip('/')}/{name}" for name in os.listdir(path)]
+        else:
+            paths = fs.ls(path, detail=False)
+        found = _fitting(paths, self.masks or "*")
+        return [name if "://" in name else before + name + after for name in sorted(found)]
+
+
+def _fitting(paths: Iterable[str], masks: str | Sequence[str]) -> Iterator[str]:
+    import fnmatch
+    import re
+
+    patterns = map(fnmatch.translate, [masks] if isinstance(masks, str) else masks)
+    fits = re.compile("|".join(patterns)).match
+    for path in paths:
+        name = path.rpartition("/")[2]
+        if fits(name) or fits(path) or (name != name.lower() and matches(name, masks)):
+            yield path
 
 
 def _around(url: str, path: str) -> tuple[str, str]:

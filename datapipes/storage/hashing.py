@@ -8,6 +8,7 @@ from typing import Any
 
 from datapipes import arguments
 from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.readers.binary import is_seekable
 from datapipes.storage import contents
 from datapipes.storage.urls import public
 from datapipes.streams import StreamWrapper
@@ -103,7 +104,7 @@ class HashChecker(IterDataPipe[tuple[Any, Any]]):
         chunks = self.hashes.checked(name, _binary(name, contents.chunks(name, data)))
         stream = data if isinstance(data, StreamWrapper) else StreamWrapper(data)
         try:
-            if self.rewind and not _can_seek(stream):
+            if self.rewind and not is_seekable(stream):
                 with stream:
                     return StreamWrapper(contents.spooled(chunks), name=stream.name)
             for _ in chunks:
@@ -121,10 +122,3 @@ def _binary(name: object, chunks: Iterable[Any]) -> Iterator[bytes]:
         if isinstance(chunk, str):  # decoding may have changed its line ends
             raise TypeError(f"check_hash needs bytes: open {public(name)} in binary mode")
         yield chunk
-
-
-def _can_seek(stream: StreamWrapper) -> bool:
-    try:
-        return bool(stream.seekable())
-    except AttributeError:
-        return False

@@ -28,9 +28,10 @@ def locked(path: str, timeout: float) -> Iterator[None]:
             try:
                 yield
             finally:
-                with contextlib.suppress(OSError):
-                    os.unlink(name)
-                fcntl.flock(fd, fcntl.LOCK_UN)
+                if fd in _open_locks:  # not in a forked child on its way out
+                    with contextlib.suppress(OSError):
+                        os.unlink(name)
+                    fcntl.flock(fd, fcntl.LOCK_UN)
             return
         finally:
             if fd in _open_locks:

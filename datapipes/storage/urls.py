@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-# Up to the last @, as people leave one in a password unescaped.
-_USER = r"(?<=://)[^/]*@"
+# People leave @, / and ? unescaped in passwords: what follows a colon and is no port is one.
+_USER = r"(?<=://)(?:[^/?]*@|[^/:\[]*:(?!:|\d*(?:[/?#]|$))\S*@)"
 _QUERY = r"\?[^\s'\"]+"
 
 
@@ -18,9 +18,7 @@ def public(name: object) -> str:
     text = str(name)
     if "://" not in text:
         return text
-    address, asks, _ = text.partition("?")
-    if "@" in address:
-        address = re.sub(_USER, "", address)
+    address, asks, _ = (re.sub(_USER, "", text) if "@" in text else text).partition("?")
     return f"{address}?..." if asks else address
 
 

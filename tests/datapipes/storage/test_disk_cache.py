@@ -132,7 +132,7 @@ def test_stages_that_read_ahead_do_not_mix_items_up(maker):
 
 def test_a_stage_that_replays_items_is_caught(maker):
     pipe = maker.missing("ab").map(maker.one).in_memory_cache().end_caching(same_filepath_fn=True)
-    with pytest.raises(RuntimeError, match="not made from the item for .*/b"):
+    with pytest.raises(RuntimeError, match=r"not made from the item for .*/b"):
         list(pipe)
     assert os.listdir(maker.folder) == ["a"]
 

@@ -11,6 +11,7 @@ from file_server import serving
 import export
 import instrument
 from datapipes import HttpReader
+from datapipes.storage.urls import public
 
 BODY = b"".join(b"line %d\n" % number for number in range(30_000))
 
@@ -116,6 +117,20 @@ def test_what_is_no_http_url_is_explained(url):
     with pytest.raises(ValueError, match="not a valid HTTP URL") as caught:
         bodies([url])
     assert "secret" not in shown(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "text"),
+    [
+        ("http://me:p@ss@host:80/a@b", "http://host:80/a@b"),
+        ("http://me:p/s?s@host/a", "http://host/a"),
+        ("http://host:80/a@b?to=me@host", "http://host:80/a@b?..."),
+        ("zip://a::ftp://me:pass@host/b", "zip://a::ftp://host/b"),
+        ("what?/a@b", "what?/a@b"),
+    ],
+)
+def test_only_credentials_are_hidden(url, text):
+    assert public(url) == text
 
 
 def test_an_http_error_has_its_response_and_crosses_processes(server):

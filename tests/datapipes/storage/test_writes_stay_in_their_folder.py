@@ -78,12 +78,16 @@ def test_the_callers_own_paths_are_followed(write, tmp_path, name, fn):
 
 
 @pytest.mark.parametrize("kind", ["tar", "zip"])
-@pytest.mark.parametrize("member", ["../x", "a/../../x", "{}/x"])
-def test_an_archives_member_cannot_leave(write, tmp_path, kind, member):
+def test_an_archives_member_cannot_leave(write, tmp_path, kind):
+    def extract(member):
+        return write(archive_with(kind, member), into_out, members)
+
     def members(paths):
         return getattr(paths.open_files("b"), f"load_from_{kind}")()
 
-    with pytest.raises(ValueError, match="/x"):
-        write(archive_with(kind, member.format(tmp_path)), into_out, members)
+    for member in "../x", "a/../../x":
+        with pytest.raises(ValueError, match="/x"):
+            extract(member)
     assert not list(tmp_path.rglob("x"))
-    assert write(archive_with(kind, "a/x"), into_out, members) == [f"out/in.{kind}/a/x"]
+    assert extract(f"{tmp_path}/x") == [f"out/in.{kind}{tmp_path}/x"]
+    assert not (tmp_path / "x").exists()
