@@ -1,0 +1,177 @@
+import json
+import os
+import sys
+import warnings
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+from workloads import by_name, identity, rows, with_pid
+
+import export
+import instrument
+from datapipes import SHARDING_PRIORITIES, IterableWrapper, SequenceWrapper
+
+EVERY = list(range(40))
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def build(seed=None):
+    return IterableWrapper(EVERY).shuffle(seed=seed).sharding_filter().map(identity)
+
+
+def epochs(loader, count=3):
+    return [list(loader) for _ in range(count)]
+
+
+def assert_whole_and_fresh(orders):
+    assert all(sorted(order) == EVERY for order in orders)
+    assert len({tuple(order) for order in orders}) == len(orders)
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (3, False), (2, True)])
+def test_each_sample_once_in_a_new_and_repeatable_order(workers, persistent):
+    def run(seed):
+        options = {"num_workers": workers, "persistent_workers": persistent}
+        return epochs(DataLoader(build(seed), batch_size=None, shuffle=False, **options))
+
+    assert_whole_and_fresh(run(None))
+    alone = build(5)
+    assert run(5) == epochs(alone) != run(6)
+    torch.manual_seed(0)
+    first = run(None)
+    torch.manual_seed(0)
+    assert run(None) == first
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_pipeline_built_inside_the_worker_after_an_early_break(persistent):
+    class Building(IterableDataset):
+        def __iter__(self):
+            return iter(build())
+
+    loader = DataLoader(Building(), None, num_workers=2, persistent_workers=persistent)
+    next(iter(loader))
+    assert_whole_and_fresh(epochs(loader))
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
+def test_workers_that_ran_before_enable_are_in_the_profile(context):
+    pipe = build().map(with_pid)
+    loader = DataLoader(
+        pipe, None, num_workers=2, persistent_workers=True, multiprocessing_context=context
+    )
+    before = list(loader)
+    with instrument.profile() as prof:
+        during = list(loader)
+    after = list(loader)
+    assert_whole_and_fresh([[item for item, _ in each] for each in (before, during, after)])
+
+    spans = rows(prof, name="Mapper(with_pid)", outcome="ok")
+    assert {(row["pid"], row["worker"]) for row in spans} == {(during[0][1], 0), (during[1][1], 1)}
+    assert sorted(row["step"] for row in spans) == EVERY
+    taken = {row["step"]: row for row in rows(prof, name="DataLoader", outcome="ok")}
+    for row in spans:  # one clock: a sample is made before the loop has it
+        step = taken[row["step"]]
+        assert row["start_ns"] + row["duration_ns"] < step["start_ns"] + step["duration_ns"]
+    with instrument.profile() as alone:
+        list(build().map(with_pid))
+    assert by_name(prof)["Mapper(with_pid)"].items == 40
+    assert all(by_name(prof)[row.name].stage_id == row.stage_id for row in alone.stages())
+
+
+def test_short_lived_workers_share_a_few_files():
+    def usage():
+        files = [entry.stat().st_size for entry in os.scandir(prof.directory)]
+        return len(files), len(os.listdir("/dev/fd")), sum(files)
+
+    loader = DataLoader(build(), batch_size=20, num_workers=2, collate_fn=identity)
+    with instrument.profile(max_bytes=120_000) as prof:
+        epochs(loader, 30)
+        early = usage()
+        epochs(loader, 70)
+        late = usage()
+    assert late[0] == early[0] == 6 and late[1] <= early[1] + 4 and late[2] <= 3 * 120_000
+    assert by_name(prof)["Mapper(identity)"].items == 4000
+    spans = sum(row.count + row.exhausted for row in prof.key_averages())
+    assert 0 < prof.dropped == spans - len(prof.function_events)
+
+
+def test_no_sharding_stage_is_one_warning():
+    loader = DataLoader(IterableWrapper(EVERY), num_workers=2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        epochs(loader, 2)
+        list(DataLoader(build(), num_workers=2))
+    assert sum("no sharding stage" in str(each.message) for each in caught) == 1
+
+
+def test_map_style_pipes():
+    loader = DataLoader(SequenceWrapper(EVERY).map(identity), 8, shuffle=True, num_workers=2)
+    with instrument.profile() as prof:
+        assert sorted(torch.cat(list(loader)).tolist()) == EVERY
+    assert sorted(int(row["key"]) for row in rows(prof, name="Mapper(identity)")) == EVERY
+
+
+@pytest.mark.parametrize("second", [None, SHARDING_PRIORITIES.MULTIPROCESSING])
+def test_rank_and_worker_stages_compose(monkeypatch, second):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    got = []
+    for rank in range(3):
+        monkeypatch.setenv("RANK", str(rank))
+        pipe = IterableWrapper(EVERY).shuffle().sharding_filter(SHARDING_PRIORITIES.DISTRIBUTED)
+        got += DataLoader(pipe.shuffle().sharding_filter(second), None, num_workers=2)
+    assert sorted(got) == EVERY
+
+
+def test_torch_may_be_imported_second(python):
+    python("""
+        import sys
+        from datapipes import IterableWrapper
+        assert not {"torch", "numpy", "pyarrow"} & set(sys.modules)
+        pipe = IterableWrapper(range(6)).sharding_filter()
+        from torch.utils.data import DataLoader
+        assert list(DataLoader(pipe, None, num_workers=2)) == list(range(6))
+    """)
+
+
+def test_two_ranks_of_two_workers_under_torchrun(python, tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    python(
+        """
+        import json, torch, export, instrument
+        from datapipes import IterableWrapper
+        prof = instrument.enable(directory="runs")
+        torch.distributed.init_process_group("gloo")
+        rank = torch.distributed.get_rank()
+        torch.manual_seed(rank)
+        orders = []
+        for persistent in (False, True):
+            pipe = IterableWrapper(range(40)).shuffle().sharding_filter().named("shard")
+            loader = torch.utils.data.DataLoader(
+                pipe, None, num_workers=2, persistent_workers=persistent
+            )
+            orders += [list(loader) for _ in range(3)]
+            del pipe, loader
+        instrument.disable()
+        export.to_parquet(prof, "parts/")
+        with open(f"{rank}.json", "w") as file:
+            json.dump(orders, file)
+        torch.distributed.destroy_process_group()
+        """,
+        launcher=launcher,
+        env={"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+    )
+    orders = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    both = [first + second for first, second in zip(*orders, strict=True)]
+    assert_whole_and_fresh(both[:3])
+    assert_whole_and_fresh(both[3:])
+
+    assert len(os.listdir(tmp_path / "parts")) == 6
+    for merged in (instrument.load(tmp_path / "runs"), export.read_parquet(tmp_path / "parts")):
+        spans = [row for row in rows(merged, outcome="ok") if row["name"].startswith("shard")]
+        assert len(spans) == sum(s.items for s in merged.stages() if "shard" in s.name) == 240
+        assert {(row["rank"], row["worker"]) for row in spans} == {(0, 0), (0, 1), (1, 0), (1, 1)}
+        ids = [{row["stage_id"] for row in spans if row["rank"] == rank} for rank in range(2)]
+        assert ids[0] == ids[1]

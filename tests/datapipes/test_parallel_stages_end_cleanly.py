@@ -1,0 +1,218 @@
+import functools
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import pytest
+from workloads import by_name, eventually, identity, is_running, nap, rows, with_pid
+
+import instrument
+from datapipes import IterableWrapper, IterDataPipe
+
+KINDS = ["prefetch", "threadpool_map", "thread", "process", "thread executor", "process executor"]
+
+
+@pytest.fixture(params=KINDS)
+def parallel(request):
+    """`parallel(pipe, fn)` maps with at most four items in flight, and must leave nothing behind."""
+    kind, threads = request.param, set(threading.enumerate())
+    children = set(multiprocessing.active_children())
+    if kind == "prefetch":
+        yield lambda pipe, fn: pipe.map(fn).prefetch(4)
+    elif kind == "threadpool_map":
+        yield lambda pipe, fn: pipe.threadpool_map(fn, scheduled_tasks=4, thread_name_prefix="t")
+    elif kind in ("thread", "process"):
+        yield lambda pipe, fn: pipe.parallel_map(fn, workers=2, kind=kind)
+    else:
+        with (ThreadPoolExecutor if "thread" in kind else ProcessPoolExecutor)(2) as executor:
+            yield lambda pipe, fn: pipe.parallel_map(fn, executor=executor)
+    assert set(threading.enumerate()) <= threads
+    assert set(multiprocessing.active_children()) <= children
+
+
+def test_order_closures_and_a_second_epoch(parallel):
+    offset = 5
+    pipe = parallel(IterableWrapper(range(60)), lambda item: item + offset)
+    assert list(pipe) == list(pipe) == list(range(5, 65))
+    assert len(pipe) == 60
+
+
+def test_work_in_flight_is_bounded(parallel):
+    taken = []
+    iterator = iter(parallel(IterableWrapper(range(99)).map(taken.append), identity))
+    for given in range(1, 6):
+        next(iterator)
+        time.sleep(0.02)
+        assert len(taken) <= given + 4
+    iterator.close()
+
+
+@pytest.mark.parametrize("error", [KeyError(42), SystemExit(3)])
+@pytest.mark.parametrize("in_source", [False, True])
+def test_an_error_comes_at_its_items_place_with_its_traceback(parallel, error, in_source):
+    def explode(item, kind=type(error), args=error.args):
+        if item == 7:
+            raise kind(*args)
+        return item
+
+    source, got = IterableWrapper(range(20)), []
+    pipe = parallel(source.map(explode), identity) if in_source else parallel(source, explode)
+    with pytest.raises(type(error)) as caught:
+        got.extend(iter(pipe))
+    assert got == list(range(7))
+    assert caught.value.args == error.args
+    assert "in explode" in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_exception_as_data_stays_data(parallel):
+    got = list(parallel(IterableWrapper(range(2)), lambda item: StopIteration(item)))
+    assert [type(item) for item in got] == [StopIteration] * 2
+
+
+def test_break_leaves_nothing(parallel):
+    for item in parallel(IterableWrapper(range(10**9)), nap).map(identity):
+        if item == 3:
+            break
+    assert item == 3
+
+
+def test_items_link_to_their_makers_with_keys_tags_and_steps(parallel):
+    pipe = parallel(IterableWrapper("abcdef").with_key(str), nap).named("queue").batch(2)
+    with instrument.profile() as prof, instrument.tags(split="train"):
+        list(pipe)
+    spans = {row["span_id"]: row for row in rows(prof)}
+    delivered = rows(prof, name="queue", scope="datapipe", outcome="ok")
+    makers = [spans[row["link_id"]] for row in delivered]
+    assert [row["key"] for row in delivered] == [row["key"] for row in makers] == list("abcdef")
+    assert [row["step"] for row in makers] == [0, 0, 1, 1, 2, 2]
+    assert all(row["tags"] == '{"split":"train"}' for row in makers)
+    assert all(row["tid"] != delivered[0]["tid"] for row in makers)
+    assert all(row["duration_ns"] >= 2e6 for row in makers)
+    queue = by_name(prof)["queue"]
+    assert queue.items == 6 and queue.mean_occupancy is not None
+
+
+def test_the_guard_travels(parallel):
+    with instrument.profile() as prof, instrument.recording(False):
+        list(parallel(IterableWrapper(range(5)), identity))
+    assert not prof.function_events
+
+
+def test_waits_on_both_sides_of_a_queue():
+    with instrument.profile() as prof:
+        list(IterableWrapper(range(20)).map(nap).prefetch(2).named("empty"))
+        list(IterableWrapper(range(20)).prefetch(2).named("full").map(nap))
+    empty, full = by_name(prof)["empty"], by_name(prof)["full"]
+    assert empty.queue_wait_ns > 10e6 and full.queue_full_ns > 10e6
+    assert empty.mean_occupancy < full.mean_occupancy
+
+
+@pytest.mark.parametrize("kind", ["thread", "process"])
+def test_unordered_results_overtake(kind):
+    pipe = IterableWrapper([0.6, 0, 0, 0]).parallel_map(
+        lambda seconds: nap(seconds, seconds), 2, kind, ordered=False
+    )
+    assert list(pipe) == [0, 0, 0, 0.6]
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_other_start_methods(method):
+    pipe = IterableWrapper(range(6)).parallel_map(
+        lambda item: with_pid(item), 2, "process", start_method=method
+    )
+    with instrument.profile() as prof:
+        got = list(pipe)
+    assert [item for item, _ in got] == list(range(6))
+    assert {row["pid"] for row in rows(prof, scope="function")} == {pid for _, pid in got}
+
+
+def test_large_items_go_both_ways():
+    pipe = IterableWrapper([bytes(4 << 20)] * 6).parallel_map(identity, 2, "process")
+    assert list(map(len, pipe)) == [4 << 20] * 6
+
+
+@pytest.mark.parametrize(
+    ("die", "how"),
+    [(lambda: os.kill(os.getpid(), signal.SIGKILL), "signal 9"), (lambda: os._exit(4), "code 4")],
+)
+def test_a_dead_worker_raises_at_its_item(die, how):
+    got = []
+    with pytest.raises(RuntimeError, match=f"died with .*{how}"):
+        pipe = IterableWrapper(range(50))
+        got.extend(iter(pipe.parallel_map(lambda n: die() if n == 9 else n, 2, "process")))
+    assert got == list(range(9))
+    assert not multiprocessing.active_children()
+
+
+def test_what_cannot_be_pickled_is_an_error():
+    class Awkward(Exception):
+        def __init__(self, a, b):
+            super().__init__(f"{a} and {b}")
+
+    def fail(item):
+        raise Awkward(1, 2)
+
+    source = IterableWrapper([1])
+    with pytest.raises(TypeError, match="pickle"):
+        list(source.parallel_map(lambda item: threading.Lock(), 1, "process"))
+    with pytest.raises(TypeError, match="pickle"):
+        list(source.map(lambda item: threading.Lock()).parallel_map(identity, 1, "process"))
+    with pytest.raises(RuntimeError, match="Awkward: 1 and 2"):
+        list(source.parallel_map(fail, 1, "process"))
+
+
+def test_close_does_not_wait_for_a_blocked_source():
+    release, threads = threading.Event(), set(threading.enumerate())
+
+    class Blocking(IterDataPipe):
+        def __iter__(self):
+            yield 1
+            release.wait()
+
+    iterator = iter(Blocking().prefetch(2))
+    next(iterator)
+    iterator.close()  # would hang here
+    release.set()
+    eventually(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_close_stops_busy_processes():
+    forever = functools.partial(nap, seconds=999)
+    pipe = IterableWrapper(range(9)).parallel_map(lambda n: n and forever(n), 2, "process")
+    iterator = iter(pipe)
+    next(iterator)
+    iterator.close()
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_leaves_no_process(signal_number):
+    source = """if True:
+        import multiprocessing, signal, time
+        from datapipes import IterableWrapper
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        pipe = IterableWrapper(range(9)).parallel_map(lambda n: time.sleep(n * 999), 2, "process")
+        for _ in pipe.prefetch(1):
+            print(*[child.pid for child in multiprocessing.active_children()], flush=True)
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", source], **pipes, start_new_session=True) as run:
+        workers = [int(pid) for pid in run.stdout.readline().split()]
+        (os.killpg if signal_number == signal.SIGINT else os.kill)(run.pid, signal_number)
+        errors = run.communicate(timeout=60)[1]
+    assert len(workers) == 2 and run.returncode == -signal_number
+    assert errors.count(b"KeyboardInterrupt") == (signal_number == signal.SIGINT)
+    eventually(lambda: not any(map(is_running, workers)))
+
+
+def test_the_progress_bar_names_the_bottleneck(capsys):
+    pipe = IterableWrapper(range(30)).map(functools.partial(nap, seconds=0.01)).progress(ncols=200)
+    assert list(pipe) == list(range(30))
+    last = capsys.readouterr().err.split("\r")[-1]
+    assert "30/30" in last and "waiting" in last and "bottleneck Mapper(nap)" in last
