@@ -17,7 +17,7 @@ test: dev
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint _native/*.pyx _native/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint _native/*.pyx _native/*.pxd
 	$(BIN)/mypy
 
 bench: dev

@@ -134,6 +134,7 @@ cdef class Pass:
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Branch(Combinator):
     cdef Py_ssize_t branch
     cdef object copy

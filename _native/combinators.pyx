@@ -2,6 +2,8 @@
 
 Like generators, they open their sources at the first item, and let go of them at the end, at an
 error or on `close()`. The functions return END when there are no more items.
+
+Every class needs `trashcan` itself, or freeing a long chain overflows the C stack.
 """
 
 cimport cython
@@ -16,6 +18,7 @@ from _native.stage cimport END, Produce, advance, set_own_key
 from _native.journal import MAX_KEY_BYTES
 
 
+@cython.trashcan(True)
 cdef class Combinator(StageIterator):
     def __cinit__(self, source, *args):
         self.source, self.target, self.exclusive = source, <PyObject*>self, True
@@ -57,6 +60,7 @@ cdef inline PyObject* pull(Combinator self) except? NULL:
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Wrap(Combinator):
     """Iterates what `source()` returns."""
 
@@ -81,6 +85,7 @@ cdef object next_wrap(Wrap self):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Map(Combinator):
     cdef object function
 
@@ -94,8 +99,9 @@ cdef object next_map(Map self):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Filter(Combinator):
-    """`judge(verdict)` turns a verdict that is not a bool into one; `discard` gets dropped items."""
+    """`judge` turns a verdict that is not a bool into one; `discard` gets dropped items."""
 
     cdef object predicate, judge, discard
 
@@ -116,6 +122,7 @@ cdef object next_filter(Filter self):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Batch(Combinator):
     cdef Py_ssize_t size
     cdef bint drop_last, drained
@@ -140,6 +147,7 @@ cdef object next_batch(Batch self):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Unbatch(Combinator):
     """Opens `levels` levels of lists, or all with -1."""
 
@@ -178,10 +186,11 @@ cdef object next_unbatch(Unbatch self):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Expand(Combinator):
     """Yields all of `expand(item)` for each item.
 
-    If `numbered`, `expand` returns `(name, items)`, and the items get the keys `name:1`, `name:2`...
+    If `numbered`, `expand` returns `(name, items)`, whose keys are `name:1`, `name:2` and so on.
     """
 
     cdef object expand, items
@@ -214,6 +223,7 @@ cdef object next_expand(Expand self):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Concat(Combinator):
     cdef object rest
 
@@ -230,6 +240,7 @@ cdef object next_concat(Concat self):
     return item
 
 
+@cython.trashcan(True)
 cdef class Lockstep(Combinator):
     cdef list upstreams
     cdef tuple round
@@ -257,12 +268,14 @@ cdef object next_round(Lockstep self):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Zip(Lockstep):
     def __cinit__(self, sources):
         self.produce = <Produce>next_round
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Mux(Lockstep):
     def __cinit__(self, sources):
         self.round, self.produce = (), <Produce>next_mux
@@ -279,6 +292,7 @@ cdef object next_mux(Mux self):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Shuffle(Combinator):
     """Draws from `getrandbits` as `random.randrange` does, so a seed gives torch's order."""
 

@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from _native cimport platform
@@ -10,6 +11,12 @@ from _native.layout cimport (
 
 cdef enum:
     MAX_SLOTS = 8192
+
+
+cdef struct Listed:
+    Listed* newer
+    Listed* older
+    PyObject* journal
 
 
 @cython.final
@@ -45,6 +52,7 @@ cdef class Author:
 
 
 @cython.final
+@cython.no_gc
 cdef class Journal:
     cdef Header* header
     cdef Block* block
@@ -67,6 +75,7 @@ cdef class Journal:
     cdef int slot_count
     cdef Slot spare_slot
 
+    cdef Listed listed
     cdef Arena arena
     cdef readonly int spans_fd
     cdef int spans_error
@@ -121,7 +130,7 @@ cdef inline bint write_short(
             TINY + steps, back, site, offset, since, duration, self_ns, item
         )
         advance(journal, sizeof(Tiny), 1)
-    elif <uint64_t>(duration | item | stored_step) >> 32 | <uint64_t>(back | (offset + 32768)) >> 16:
+    elif <uint64_t>(duration | item | stored_step) >> 32 | <uint64_t>(back | offset + 32768) >> 16:
         return False
     else:
         (<Narrow*>journal.cursor)[0] = Narrow(

@@ -42,6 +42,23 @@ cdef uint64_t next_serial() noexcept:
     return serials
 
 
+cdef Listed journals = Listed(&journals, &journals, NULL)  # a ring of all that are alive
+
+
+cdef void disown_all() noexcept:
+    """In a forked child, before any finalizer can end a span in the parent's files."""
+    cdef Listed* each = journals.older
+    while each.journal != NULL:
+        (<Journal>each.journal).arena.disown()
+        if (<Journal>each.journal).spans_fd >= 0:
+            close((<Journal>each.journal).spans_fd)
+        (<Journal>each.journal).spans_fd, (<Journal>each.journal).tracing = -1, False
+        each = each.older
+
+
+platform.at_fork(NULL, NULL, disown_all)
+
+
 cdef bytes encoded(str text, Py_ssize_t limit):
     cdef bytes data = text.encode("utf-8", "backslashreplace")
     return data if len(data) <= limit else data[:limit].decode("utf-8", "ignore").encode()
@@ -85,8 +102,9 @@ cdef class Author:
 
 
 @cython.final
+@cython.no_gc
 cdef class Journal:
-    """Takes over both descriptors; either may be -1, and a `.totals` file with `size` is resumed."""
+    """Takes over both descriptors, which may be -1. A `.totals` file with a `size` is resumed."""
 
     def __cinit__(
         self, int totals_fd, int spans_fd, *, bint tracing, int64_t max_bytes,
@@ -102,8 +120,13 @@ cdef class Journal:
         else:
             self.create(info, first_id)
         self.header.pid = getpid()
+        self.listed = Listed(&journals, journals.older, <PyObject*>self)
+        journals.older.newer = &self.listed
+        journals.older = &self.listed
 
     def __dealloc__(self):
+        if self.listed.journal != NULL:
+            self.listed.newer.older, self.listed.older.newer = self.listed.older, self.listed.newer
         free(self.free_slots)
         if self.arena is not None and self.spans_fd >= 0:
             close(self.spans_fd)
@@ -218,7 +241,9 @@ cdef class Journal:
                 ring()
         steps = self.steps.setdefault(key, StepCount()) if site.is_stage else None
         address = self.sites.get(key)
-        site.totals = self.add_site(key, definition) if address is None else <Totals*><size_t>address
+        if address is None:
+            address = <size_t>self.add_site(key, definition)
+        site.totals = <Totals*><size_t>address
         site.steps = steps
         site.bound_to = self.serial
         return 0
@@ -360,13 +385,6 @@ cdef class Journal:
     def snapshot(self):
         """The `.totals` file as it would be on a disk with room, at one instant."""
         return self.arena.copy()
-
-    def disown(self):
-        """Call in a forked child: whatever is still written goes nowhere."""
-        self.arena.disown()
-        if self.spans_fd >= 0:
-            close(self.spans_fd)
-        self.spans_fd, self.tracing = -1, False
 
     @property
     def error(self):

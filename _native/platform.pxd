@@ -3,6 +3,9 @@ from cpython.pystate cimport PyThreadState
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 
+ctypedef void (*ForkHandler)() noexcept
+
+
 cdef extern from "platform.h":
     bint likely "ps_likely"(bint condition) noexcept
     bint unlikely "ps_unlikely"(bint condition) noexcept
@@ -22,6 +25,7 @@ cdef extern from "platform.h":
     int64_t scale "ps_scale"(uint64_t ticks, uint64_t rate) noexcept
     bint counter_is_invariant "ps_counter_is_invariant"() noexcept
 
+    int at_fork "pthread_atfork"(ForkHandler before, ForkHandler parent, ForkHandler child) noexcept
     int reserve "ps_reserve"(int fd, int64_t offset, int64_t size) noexcept
     void stack_bounds "ps_stack_bounds"(uintptr_t* low, uintptr_t* high) noexcept
     int64_t sleeps "ps_sleeps"() noexcept

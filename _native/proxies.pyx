@@ -19,6 +19,7 @@ cdef extern from "platform.h":
     bint PyIter_Check(object candidate)
 
 
+@cython.trashcan(True)
 cdef class Proxy(StageIterator):
     """Offers what its iterator offers and no more: `yield from` calls any `close` that it finds."""
 
@@ -40,6 +41,7 @@ cdef PyObject* next_of(PyObject* iterator) noexcept:
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class GeneratorProxy(Proxy):
     def send(self, value):
         return self.resume(self.inner.send, (value,))
@@ -61,6 +63,7 @@ cdef class GeneratorProxy(Proxy):
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Call(StageIterator):
     """One call of a function, as a span of a stage."""
 
@@ -104,7 +107,9 @@ def as_stage(iterator, Stage stage not None):
     return Proxy(iterator, stage)
 
 
-def call(Stage stage not None, function, tuple args not None, dict kwargs=None, key=None, item=None):
+def call(
+    Stage stage not None, function, tuple args not None, dict kwargs=None, key=None, item=None
+):
     """`function(*args, **kwargs)` as one span of `stage`.
 
     `key` is the sample's key. `item` is the span's ordinal, by default the count of earlier calls.
@@ -126,7 +131,7 @@ cdef Key index_key(index):
 
 
 def call_next(Stage stage not None, function, iterator):
-    """`function(iterator)` as the `__next__` of a stage, unless that stage is being timed already."""
+    """`function(iterator)` as the `__next__` of a stage, unless it is being timed already."""
     cdef PyObject* thread = NULL if idle() else this_thread()
     cdef Call timed
     if thread != NULL and (<Thread>thread).stage_depth:

@@ -114,7 +114,9 @@ cdef UserSpans user_spans
 cdef PyObject* find_thread(PyThreadState* state) noexcept
 cdef int install(Ambient ambient) except -1
 cdef object call_hook(str name, tuple args)
-cdef void add_slow(Totals* totals, Frame* frame, int64_t self_ns, int64_t step, int flags, Key key) noexcept
+cdef void add_slow(
+    Totals* totals, Frame* frame, int64_t self_ns, int64_t step, int flags, Key key
+) noexcept
 cdef void record_any(
     Journal journal, Frame* frame, int64_t duration, int64_t step, int flags,
     Author author, bytes tags, Key key, bytes notes,

@@ -16,7 +16,8 @@ def sources_first(
 ) -> Iterator[tuple[Pipe, list[Pipe]]]:
     """Each pipe once, with its inputs, after them. No recursion: chains may be very long."""
     seen: set[int] = set()
-    pending: list[tuple[Pipe, list[Pipe] | None]] = [(root, None) for root in roots][::-1]
+    pending: list[tuple[Pipe, list[Pipe] | None]] = [(root, None) for root in roots]
+    pending.reverse()
     while pending:
         pipe, inputs = pending.pop()
         if inputs is not None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from _native.proxies import as_stage, call, call_next
 from datapipes.graph import seated
+from instrument.writing import lines
 
 Method = Callable[..., Any]
 _MARK = "_pipespan_inherits"
@@ -38,7 +39,7 @@ def wrap_methods(cls: type, *names: str) -> None:
 
 def _inherited(cls: type, name: str) -> Method:
     """A mixin's method, looked up at each call, as a subclass may put another class between."""
-    return lambda self, *args: getattr(super(cls, self), name)(*args)  # type: ignore[arg-type]
+    return lambda self, *args: getattr(super(cls, self), name)(*args)
 
 
 def _bound_late(member: Any) -> Method:
@@ -56,6 +57,7 @@ def _wrap_iter(method: Method) -> Method:
         stage = seated(self)
         if callable(getattr(type(self), "reset", None)):
             self.reset()
+        lines.prepare(stage.functions)
         iterator = method(self)
         if iterator is self:
             stage.calls = 0

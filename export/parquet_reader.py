@@ -35,7 +35,8 @@ def read_parquet(path: StrPath | Iterable[StrPath], *more: StrPath) -> Profile:
     given = [*([path] if isinstance(path, str | os.PathLike) else path), *more]
     if not given:
         raise ValueError("path names no file")
-    sources, seen = [], set()
+    sources = []
+    seen: set[int] = set()
     for part in sorted((part for each in given for part in _parts(each)), key=_fullest_first):
         ids = {process.id for process in part.processes}
         if ids & seen and not ids <= seen:

@@ -126,15 +126,18 @@ class Handover:
 
         return contextvars.copy_context().run(installed)
 
-    def __getstate__(self) -> tuple[bool, bytes | None]:
-        return self.ambient.enabled, self.ambient.tags_as_json
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _handed_over, (self.ambient.enabled, self.ambient.tags_as_json)
 
-    def __setstate__(self, state: tuple[bool, bytes | None]) -> None:
-        import json
 
-        enabled, text = state
-        here = ambient.Ambient().with_guard(enabled).with_tags(text and json.loads(text), text)
-        self.source = self.ambient = here.elsewhere(0, None, True)
+@functools.lru_cache(maxsize=1)  # it comes with every task, and seldom changes
+def _handed_over(enabled: bool, tags_as_json: bytes | None) -> Handover:
+    import json
+
+    handover, tags = Handover(), json.loads(tags_as_json or "null")
+    here = ambient.Ambient().with_guard(enabled).with_tags(tags, tags_as_json)
+    handover.ambient = here.elsewhere(0, None, True)
+    return handover
 
 
 def _encode(values: dict[str, Any]) -> bytes | None:

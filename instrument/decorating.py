@@ -12,6 +12,7 @@ from _native import ambient
 from _native.running import is_recording
 from _native.span import Span, enter
 from instrument.writing import switchboard
+from instrument.writing.session import Session
 
 Function = Callable[..., Any]
 Opener = Callable[[tuple[Any, ...], dict[str, Any]], Span]
@@ -72,7 +73,7 @@ def _time_lines(function: Function) -> Iterator[None]:
             timer.switch_off()
 
 
-def _notice_lines(sessions: list[switchboard.Session]) -> None:
+def _notice_lines(sessions: list[Session]) -> None:
     global _timing_lines
     _timing_lines = any(session.lines is not None for session in sessions)
 
@@ -131,7 +132,8 @@ def _wrap_async_generator(function: Function, open_span: Opener) -> Function:
     """A span for each item, as the task that takes the next one may be another."""
 
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        generator = function(*args, **kwargs)
+        with _lines(function):
+            generator = function(*args, **kwargs)
         resume, value = generator.asend, None
         while True:
             try:

@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -19,6 +20,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+PEERS = re.compile(r"^(import|from) (torch|torchdata|oracle|ray|webdataset|datasets)\b", re.M)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--without-peers",
+        action="store_true",
+        help="leave out the test files that import torch, or a library that is tested beside it",
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--without-peers") and collection_path.match("test_*.py"):
+        return bool(PEERS.search(collection_path.read_text())) or None
+    return None
 
 
 @pytest.fixture(autouse=True)

@@ -111,7 +111,7 @@ class ParallelMapper(IterDataPipe[T]):
             return ThreadPool(work, self.workers)
         from datapipes.pools.processes import ProcessPool
 
-        return ProcessPool(work, self.workers, self.start_method)
+        return ProcessPool(work, self.workers, self.ordered, self.start_method)
 
     def _stage_traits(self) -> dict[str, Any]:
         processes = self.kind == "process"

@@ -39,7 +39,7 @@ class SequenceWrapper(MapDataPipe[T]):
         self.sequence = protective_copy(sequence) if deepcopy else sequence
 
     def __getitem__(self, index: Any) -> T:
-        return self.sequence[index]  # type: ignore[no-any-return]
+        return self.sequence[index]
 
     def __len__(self) -> int:
         return len(self.sequence)

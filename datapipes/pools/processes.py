@@ -15,6 +15,7 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
@@ -22,7 +23,6 @@ from typing import Any
 from datapipes.pools.mapping import Failure, Result, Task, Work
 from datapipes.pools.prefetching import join_threads
 from instrument import place
-from instrument.ambient import Handover
 
 GRACE_S = 0.2  # for an idle worker to exit by itself
 
@@ -44,7 +44,6 @@ class _Worker:
     def __init__(self, context: Any, number: int, work: Work) -> None:
         self.connection, theirs = context.Pipe()
         self.tasks: list[int] = []  # sent and not answered, oldest first
-        self.handover: Handover | None = None
         self.death: WorkerDied | None = None
         forked = context.get_start_method() == "fork"
         self.process = context.Process(
@@ -57,8 +56,12 @@ class _Worker:
         theirs.close()
 
 
+def _load(worker: _Worker) -> int:
+    return 0 if worker.death else len(worker.tasks)
+
+
 class ProcessPool:
-    def __init__(self, work: Work, workers: int, start_method: str | None) -> None:
+    def __init__(self, work: Work, workers: int, ordered: bool, start_method: str | None) -> None:
         if multiprocessing.current_process().daemon:
             raise RuntimeError(
                 'kind="process" cannot run in a DataLoader worker or another daemonic process: '
@@ -66,6 +69,8 @@ class ProcessPool:
             )
         self.results: SimpleQueue[tuple[int, bytes | Failure]] = SimpleQueue()
         self._workers: list[_Worker] = []
+        self._backlog: deque[tuple[int, bytes]] = deque()
+        self._ordered = ordered
         self._collector: threading.Thread | None = None
         self._pid, self._lock = os.getpid(), threading.Lock()
         # get_context(None) would fix the program's start method for good.
@@ -90,32 +95,39 @@ class ProcessPool:
             raise
 
     def submit(self, task: Task) -> None:
-        index, item, origin, handover = task
-        worker = min(self._workers, key=lambda each: len(each.tasks))
         try:
-            data = _dumps((index, item, origin, None if handover is worker.handover else handover))
+            self._backlog.append((task[0], _dumps(task)))
         except Exception as error:
-            self.results.put((index, Failure(error)))
-            return
-        with self._lock:
-            if worker.death is not None:
-                self.results.put((index, Failure(worker.death)))
-                return
-            worker.tasks.append(index)
-        worker.handover = handover
-        with contextlib.suppress(OSError):
-            worker.connection.send_bytes(data)
+            self.results.put((task[0], Failure(error)))
+        self._dispatch()
 
     def unpack(self, entry: tuple[int, bytes | Failure]) -> Result:
         index, data = entry
         try:
-            return (index, *pickle.loads(data)) if isinstance(data, bytes) else (index, data, None)
+            value, origin = pickle.loads(data) if isinstance(data, bytes) else (data, None)
         except Exception as error:
-            return index, Failure(error), None
+            value, origin = Failure(error), None
+        return index, value, origin
+
+    def _dispatch(self) -> None:
+        """In order, tasks queue up in the workers. Otherwise none may wait behind a slow one."""
+        while self._backlog:
+            with self._lock:
+                worker = min(self._workers, key=_load, default=None)
+                if worker is None or not self._backlog or (_load(worker) and not self._ordered):
+                    return
+                index, data = self._backlog.popleft()
+                if worker.death is not None:
+                    self.results.put((index, Failure(worker.death)))
+                    continue
+                worker.tasks.append(index)
+            with contextlib.suppress(OSError):  # the collector reports a death
+                worker.connection.send_bytes(data)
 
     def close(self) -> None:
         if os.getpid() != self._pid:  # a forked child has dropped its copy
             return
+        self._backlog.clear()
         for worker in self._workers:
             if worker.tasks:
                 worker.process.kill()
@@ -155,6 +167,8 @@ class ProcessPool:
                     alive.remove(worker)
                     selector.unregister(worker.connection)
                     self._bury(worker)
+                if not self._ordered:
+                    self._dispatch()
 
     def _bury(self, worker: _Worker) -> None:
         if worker.tasks:
@@ -179,8 +193,7 @@ def _serve(connection: Connection, parents_end: Connection | None, number: int, 
     while data := tasks.get():
         try:
             index, item, origin, handover = pickle.loads(data)
-            if handover is not None:
-                handover.install()
+            handover.install()
             data = _dumps(work(index, item, origin)[1:])
         except Exception as error:
             data = _dumps((Failure(error), None))

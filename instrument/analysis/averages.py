@@ -149,4 +149,5 @@ def _groups(batch: pa.RecordBatch, by_shape: bool, stack_frames: int) -> Iterato
     ).filter(pc.invert(pc.is_in(batch["outcome"], pa.array(["exhausted", "open"]))))
     grouped = table.group_by(["name", "scope", "shapes", "frames"], use_threads=False)
     sums = [(name, "sum") for name in summed]
-    yield from grouped.aggregate([("row", "min"), ("row", "count"), *sums]).to_pylist()
+    groups = grouped.aggregate([("row", "min"), ("row", "count"), *sums])
+    yield from groups.sort_by("row_min").to_pylist()

@@ -81,7 +81,7 @@ class Events(Sequence[Event]):
         )
         self._pages: dict[int, list[Event]] = {}
         self.origin_ns: int = pc.min(self._table["start_ns"]).as_py() or 0
-        self._length = self._table.num_rows
+        self._length: int = self._table.num_rows
 
     def __len__(self) -> int:
         return self._length

@@ -28,15 +28,11 @@ class Cost:
     @classmethod
     def of(cls, site: Site, totals: Totals, scale: float) -> Cost:
         own, sums = totals.steady_ns, totals.sums
-        gil, no_core = max(0, sums["gil_ns"]), max(0, sums["no_core_ns"])
-        blocked = max(0, sums["blocked_ns"])
+        parts = [max(0, sums[f"{part}_ns"]) for part in ("blocked", "gil", "no_core")]
         # A wait on a queue was counted as time off the CPU too, but is not the stage's own.
-        waited = max(0, sums["queue_wait_ns"])
-        kept = max(0.0, 1 - waited / (blocked + gil + no_core or 1))
-        kept = min(kept, own / (blocked + gil + no_core or 1))
-        blocked, gil, no_core = (part * kept * scale for part in (blocked, gil, no_core))
-        cpu = own * scale - blocked - gil - no_core
-        return cls(site, cpu, blocked, gil, no_core, totals.steady_items * scale)
+        off = min(own, max(0, sum(parts) - sums["queue_wait_ns"]))
+        blocked, gil, no_core = (part * off / (sum(parts) or 1) * scale for part in parts)
+        return cls(site, (own - off) * scale, blocked, gil, no_core, totals.steady_items * scale)
 
     @property
     def measured(self) -> float:
@@ -76,9 +72,10 @@ class Flow:
     def of(cls, root: Site) -> Flow:
         sums = root.totals.sums
         steps = max(1, sums["steps"])
-        off = [max(0, sums[f"loop_{part}_ns"]) / steps for part in ("gil", "no_core")]
+        gil, no_core = (max(0, sums[f"loop_{part}_ns"]) / steps for part in ("gil", "no_core"))
         blocked = max(0, sums["loop_blocked_ns"] + sums["loop_wait_ns"]) / steps
-        loop = Cost(None, max(0.0, sums["loop_ns"] / steps - blocked - sum(off)), blocked, *off)
+        cpu = max(0.0, sums["loop_ns"] / steps - blocked - gil - no_core)
+        loop = Cost(None, cpu, blocked, gil, no_core)
         lane = Lane()
         _fill(lane, [root], 1 / steps, set(), 0)
         step_ns = (sums["wait_ns"] + sums["loop_ns"]) / steps

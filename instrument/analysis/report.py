@@ -146,7 +146,7 @@ def _figures(loop: Loop, site: Site) -> list[str]:
     calls = site.work.totals if site.work and definition.queue == "pool" else site.totals
     remarks = ["◀ bottleneck"] * (site is loop.culprit)
     if definition.queue in ("pool", "loader") and definition.workers:
-        remarks.append(f"{definition.workers} {'processes' if definition.processes else 'threads'}")
+        remarks.append(f"{definition.workers} worker{'s' * (definition.workers > 1)}")
     if site.totals.sums["errors"]:
         remarks.append(f"{site.totals.sums['errors']:,} failed")
     known = cost is not None and loop.steps > loop.epochs

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any
 
@@ -29,6 +30,7 @@ class LineTimer:
         self._profiler = line_profiler_class()()
         self._added: set[CodeType] = set()
         self._lock = threading.RLock()
+        _timers.add(self)
 
     def add(self, candidate: Callable[..., Any]) -> bool:
         """Time `candidate` if it is the user's Python code."""
@@ -63,3 +65,13 @@ class LineTimer:
         text = io.StringIO()
         self._profiler.print_stats(stream=text, output_unit=1e-6, stripzeros=True)
         return text.getvalue()
+
+
+_timers: weakref.WeakSet[LineTimer] = weakref.WeakSet()
+
+
+def prepare(functions: Iterable[Callable[..., Any]]) -> None:
+    """Call before making a generator: line_profiler sees only those made after it has the code."""
+    for timer in list(_timers) if _timers else ():
+        for function in functions:
+            timer.add(function)

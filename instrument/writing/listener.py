@@ -41,7 +41,9 @@ class Listener:
 
     def start(self, span: Observation) -> None:
         span.notes = {}
-        span.state = watching, probing = [], []  # type: ignore[var-annotated]
+        watching: list[Any] = []
+        probing: list[Any] = []
+        span.state = watching, probing
         for observer in self.observers:
             if (started := observer.start(span)) is not None:
                 watching.append((observer, started))

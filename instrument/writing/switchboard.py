@@ -177,10 +177,6 @@ def _after_fork() -> None:
     """The parent's profiles go on in the child, as an ancestor's, in journals of its own."""
     global _lock, _caught_up_at
     _lock = threading.RLock()
-    journals = [writer.journal for writer in _writers.values()]
-    for journal in [*journals, *(alive() for _, alive in _lingering.values())]:
-        if journal is not None:
-            journal.disown()
     for session in [*_own, *_inherited.values()]:
         session.journals.clear()
     recorder.after_fork()

@@ -20,7 +20,7 @@ KINDS = ["prefetch", "threadpool_map", "thread", "process", "thread executor", "
 
 @pytest.fixture(params=KINDS)
 def parallel(request):
-    """`parallel(pipe, fn)` maps with at most four items in flight, and must leave nothing behind."""
+    """`parallel(pipe, fn)` maps with at most four items in flight, and leaves nothing behind."""
     kind, threads = request.param, set(threading.enumerate())
     children = set(multiprocessing.active_children())
     if kind == "prefetch":
@@ -56,7 +56,9 @@ def test_work_in_flight_is_bounded(parallel):
 @pytest.mark.parametrize("error", [KeyError(42), SystemExit(3)])
 @pytest.mark.parametrize("in_source", [False, True])
 def test_an_error_comes_at_its_items_place_with_its_traceback(parallel, error, in_source):
-    def explode(item, kind=type(error), args=error.args):
+    kind, args = type(error), error.args
+
+    def explode(item):
         if item == 7:
             raise kind(*args)
         return item

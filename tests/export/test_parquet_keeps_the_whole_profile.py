@@ -15,6 +15,7 @@ from workloads import identity, items, nap, rows
 import export
 import instrument
 from datapipes import IterableWrapper
+from export.parquet_writer import FORMAT_VERSION
 from instrument.reading import runs
 
 
@@ -33,7 +34,9 @@ def ordered(profile):
     return sorted(rows(profile), key=lambda row: row["span_id"])
 
 
-@pytest.mark.parametrize("target", ["{}/a.parquet", "{}/parts/", "file://{}/a.parquet", "file://{}/d"])
+@pytest.mark.parametrize(
+    "target", ["{}/a.parquet", "{}/parts/", "file://{}/a.parquet", "file://{}/d"]
+)
 def test_it_reads_back_the_same_however_often_it_is_written(prof, tmp_path, target):
     for _ in range(2):
         path = export.to_parquet(prof, target.format(tmp_path))
@@ -49,8 +52,10 @@ def test_duckdb_gets_the_counts_of_stages(prof, tmp_path):
     found = spans.filter("stage_id is not null").aggregate(
         "name, count(*) filter (outcome = 'ok'), sum(self_ns), sum(duration_ns)"
     )
-    assert set(found.fetchall()) == {(s.name, s.items, s.self_ns, s.total_ns) for s in prof.stages()}
-    assert spans.aggregate("min(tags->>'note')").fetchone() == ('é😀"',)
+    assert set(found.fetchall()) == {
+        (s.name, s.items, s.self_ns, s.total_ns) for s in prof.stages()
+    }
+    assert spans.aggregate("min(tags->>'note')").fetchall() == [('é😀"',)]
     assert pq.read_table(tmp_path / "a.parquet").equals(export.to_arrow(prof))
 
 
@@ -136,18 +141,32 @@ def test_a_long_export_shows_a_bar_on_a_terminal_only(tmp_path, terminal):
     """
     reader, writer = pty.openpty() if terminal else os.pipe()
     size = {"TQDM_NCOLS": "80", "TQDM_NROWS": "24"}
-    subprocess.run([sys.executable, "-c", source], stderr=writer, cwd=tmp_path, env=os.environ | size)
+    subprocess.run(
+        [sys.executable, "-c", source], stderr=writer, cwd=tmp_path, env=os.environ | size
+    )
     os.write(writer, b".")
     assert (b"exporting" in os.read(reader, 9999)) == terminal
     os.close(reader), os.close(writer)
 
 
-@pytest.mark.parametrize("version", sorted((Path(__file__).parent / "stored").iterdir()), ids=str)
-def test_every_released_format_still_opens_whole(version):
-    """Each folder holds one killed run of two processes. Add one for each new format version."""
-    for stored in (instrument.load(version / "run"), export.read_parquet(version / "run.parquet")):
-        assert items(stored) == {
-            **{"IterableWrapper": 2306, "ParallelMapper(decode)": 6, "Batcher": 3},
-            **{"IterableWrapper#2": 6},
-        }
-        assert len(stored.function_events) == 2338 and stored.dropped == 0
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_version_still_opens_whole(version):
+    """Each folder holds the same killed run of two processes, as that version stored it."""
+    folder = Path(__file__).parent / "stored" / str(version)
+    run, stored = instrument.load(folder / "run"), export.read_parquet(folder / "run.parquet")
+    assert ordered(run) == ordered(stored) and run.stages() == stored.stages()
+    assert items(run) == {
+        "IterableWrapper": 2300,
+        "IterableWrapper#2": 6,
+        "ParallelMapper(decode)": 6,
+        "Batcher": 3,
+    }
+    assert len(run.function_events) == 2330 and run.dropped == 0
+    assert [row["item"] for row in rows(run, name="IterableWrapper")] == list(range(2301))
+    work = rows(run, name="decode", worker=0, tags='{"split":"train"}')
+    assert [(row["key"], row["step"]) for row in work] == [
+        (key, n // 2) for n, key in enumerate("abcdef")
+    ]
+    assert [row["name"] for row in rows(run, outcome="open")] == ["killed"]
+    assert [row["name"] for row in rows(run, error="KeyError")] == ["failed"]
+    assert len(rows(run, name="step", args="args")) == 3

@@ -106,8 +106,11 @@ def test_after_a_fork_each_span_is_there_once_under_its_own_process():
         assert os.waitpid(pids[0], 0)[1] == 0
     seen = Counter((row["name"], row["pid"] == pids[0]) for row in rows(prof, outcome="ok"))
     assert seen == {
-        **{("around", False): 1, ("IterableWrapper", False): 4, ("Mapper(fork)", False): 4},
-        **{("IterableWrapper", True): 2, ("Mapper(fork)", True): 2},
+        ("around", False): 1,
+        ("IterableWrapper", False): 4,
+        ("Mapper(fork)", False): 4,
+        ("IterableWrapper", True): 2,
+        ("Mapper(fork)", True): 2,
     }
     assert len({row["span_id"] for row in rows(prof)}) == len(rows(prof))
 
@@ -190,7 +193,9 @@ def test_a_live_run_reads_whole_and_so_does_one_killed_at_any_moment(tmp_path):
                     assert len(table["span_id"].unique()) == len(table)
             finally:
                 run.kill()
-        kept = [r["item"] for r in rows(instrument.load(directory), name="Mapper(abs)", outcome="ok")]
+        kept = [
+            r["item"] for r in rows(instrument.load(directory), name="Mapper(abs)", outcome="ok")
+        ]
         assert kept == list(range(kept[0], kept[-1] + 1)) and kept[-1] + 1 >= delivered()
 
 

@@ -30,7 +30,9 @@ def watch(**options):
 
 def test_the_context_travels_to_the_end_on_another_thread_with_no_profile_open():
     ended = []
-    add_observer(lambda span: f"of {span.name}", lambda span, context: ended.append((span, context)))
+    add_observer(
+        lambda span: f"of {span.name}", lambda span, context: ended.append((span, context))
+    )
     elsewhere(instrument.begin("a").end)
     ((span, context),) = ended
     assert (context, span.outcome) == ("of a", "ok") and span.duration_ns > 0

@@ -217,8 +217,14 @@ def test_tasks_keep_their_own_parents():
     with profile() as prof, record_function("main"):
         asyncio.run(main())
     assert parents(prof) == {
-        **{"main": None, "gather": "main", "a": "gather", "b": "gather"},
-        **{"a inner": "a", "b inner": "b", "a pipe": "a", "b pipe": "b"},
+        "main": None,
+        "gather": "main",
+        "a": "gather",
+        "b": "gather",
+        "a inner": "a",
+        "b inner": "b",
+        "a pipe": "a",
+        "b pipe": "b",
     }
     task_a = event(prof, "a")
     assert task_a.self_ns == task_a.duration_ns - sum(c.duration_ns for c in task_a.cpu_children)
