@@ -122,10 +122,10 @@ class _Trace:
         for batch in with_progress(self._capture.batches(), self._capture.span_count):
             spans = self._prepared(batch)
             # Of two spans with one start, a viewer takes the first for the parent.
-            order = [("start_ns", "ascending"), ("end_ns", "descending"), ("span_id", "ascending")]
-            spans = spans.take(pc.sort_indices(spans, order))
+            keys = [("start_ns", "ascending"), ("end_ns", "descending"), ("span_id", "ascending")]
+            order = pc.sort_indices(spans, keys)
             for offset in range(0, spans.num_rows, _ROWS_AT_ONCE):
-                part = spans.slice(offset, _ROWS_AT_ONCE)
+                part = spans.take(order.slice(offset, _ROWS_AT_ONCE))
                 yield from map(as_bytes, itertools.chain(self._slices(part), self._counters(part)))
             yield from map(as_bytes, self._arrows(spans))
         yield f'\n],"displayTimeUnit":"ns","otherData":{json.dumps(about)}}}\n'.encode()

@@ -93,14 +93,14 @@ def _content(capture: Capture) -> dict[str, Any]:
     diagnosis = Diagnosis(capture)
     loops = diagnosis.loops[:MOST_LOOPS] or [diagnosis]
     stages, others = _stages(capture, diagnosis), _other_spans(capture)
-    queues = [each.site for each in stages if each.site.totals.sums["deliveries"]][:MOST_QUEUES]
+    queues = [each.site for each in stages if each.site.totals.sums["deliveries"]]
     starts = [_start_of(each, capture) for each in diagnosis.stragglers]
     blamed = [name for entry in stages if entry.bottleneck for name in entry.span_names]
     timeline = Timeline(
         capture,
         moments=[start for start in starts if start is not None],
         favoured=[loop.name for loop in loops if loop.name is not None] + blamed,
-        queues=[site.name for site in queues],
+        queues=[site.name for site in queues[:MOST_QUEUES]],
     )
     occupancy = timeline.occupancy()
     return {
@@ -112,10 +112,12 @@ def _content(capture: Capture) -> dict[str, Any]:
         "processes": capture.processes,
         "graph": _graph(capture, stages),
         "stages": stages,
-        "others": others,
+        "others": others[:MOST_OTHER_SPANS],
+        "hidden_others": len(others[MOST_OTHER_SPANS:]),
+        "hidden_queues": len(queues[MOST_QUEUES:]),
         "hidden_stages": len(capture.catalog.stages) - len(stages),
         "axis": charts.LogAxis(b for entry in stages + others for b in entry.calls.buckets()),
-        "queues": [_queue(site, occupancy[site.name]) for site in queues],
+        "queues": [_queue(site, occupancy[site.name]) for site in queues[:MOST_QUEUES]],
         "stragglers": list(zip(diagnosis.stragglers, starts, strict=True)),
         "timeline": timeline,
         "blamed": [shortened(name) for name in blamed],
@@ -139,9 +141,10 @@ def _stages(capture: Capture, diagnosis: Diagnosis) -> list[Entry]:
         entries.setdefault(site, Entry(site))
     roots = {loop.root for loop in diagnosis.loops[:MOST_LOOPS]}
 
-    def weight(site: Site) -> tuple[bool, bool, int]:
-        entry = entries[site]
-        return site in roots or site is diagnosis.culprit, entry.bottleneck, entry.calls.steady_ns
+    def weight(site: Site) -> tuple[bool, bool, bool, int]:
+        entry, queue = entries[site], site.definition.queue is not None
+        needed = site in roots or site is diagnosis.culprit
+        return needed, queue and site in diagnosis.costs, entry.bottleneck, entry.calls.steady_ns
 
     kept = set(sorted(entries, key=weight)[-MOST_STAGES:])
     return [entry for site, entry in entries.items() if site in kept]
@@ -151,7 +154,7 @@ def _other_spans(capture: Capture) -> list[Entry]:
     work = {stage.work for stage in capture.catalog.stages}
     sites = [s for s in capture.catalog.sites.values() if not s.is_stage and s not in work]
     sites.sort(key=lambda site: -site.totals.sums["self_ns"])
-    return [Entry(site) for site in sites[:MOST_OTHER_SPANS] if site.totals.spans]
+    return [Entry(site) for site in sites if site.totals.spans]
 
 
 def _graph(capture: Capture, stages: list[Entry]) -> dict[str, Any]:
