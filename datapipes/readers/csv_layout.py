@@ -19,6 +19,7 @@ class Layout(NamedTuple):
     delimiter: str
     rows_above: int  # titles and blank rows
     width: int  # without the empty columns that spreadsheets leave on the right
+    spaced: bool  # a space follows each delimiter in the header
 
 
 class Ambiguous(Exception):
@@ -41,11 +42,11 @@ def find(sample: Callable[[str], list[Row]], delimiters: str, titles: bool) -> L
         first = next((at for at, row in enumerate(rows) if not is_blank(row)), len(rows))
         at = _below_titles(rows, first) if titles else first
         header = rows[at] if at < len(rows) else []
-        layout = Layout(delimiter, at, _width(header, rows[at + 1 :]))
+        layout = Layout(delimiter, at, _width(header, rows[at + 1 :]), _is_prose(header))
         fit = _fit(header, rows[at + 1 :]) if len(header) > 1 else -1
         if fit == 1 and sum(map("".join(header).count, delimiters)) == 0 and at == 0:
             return layout
-        tidy = not _is_prose(header) and '"' not in "".join(header)
+        tidy = not layout.spaced and '"' not in "".join(header)
         ranked.append(((fit > 0.5, fit >= 0, -at, fit, tidy, delimiter != "|"), layout))
     ranked.sort(key=lambda entry: entry[0], reverse=True)
     (rank, best), *others = ranked

@@ -185,9 +185,12 @@ class CSVDictParser(_CSVReader):
             layout = csv_layout.find(sample, delimiters, self.find_titles)
         except csv_layout.Ambiguous as error:
             raise FileFormatError.at(name, f"line {first}", error) from None
-        reader = self._reader(lines, delimiter=layout.delimiter)
+        found: dict[str, Any] = {"delimiter": layout.delimiter}
         if self.fieldnames is not None:
-            return reader, self.fieldnames, first
+            return self._reader(lines, **found), self.fieldnames, first
+        if layout.spaced and not self.fmtparams.keys() & {"skipinitialspace", "dialect"}:
+            found["skipinitialspace"] = True
+        reader = self._reader(lines, **found)
         line = first
         try:
             for index, row in enumerate(reader):

@@ -24,7 +24,8 @@ def _decoder(options: dict[str, Any]) -> Callable[[str], Any]:
 def _explained(name: str, line: int | None, error: Any) -> FileFormatError:
     if isinstance(error, RecursionError):
         return FileFormatError.at(name, f"line {line}" if line else None, "nested too deeply")
-    cause = f"not valid JSON: {error.msg}"
+    found = error.doc[error.pos : error.pos + 20]
+    cause = f"not valid JSON: {error.msg} (found {repr(found) if found else 'the end'})"
     if line is None and error.msg == "Extra data":
         cause += ". For a value on each line, use parse_jsonl"
     elif line is not None and error.doc.strip() in ("{", "["):

@@ -1,0 +1,122 @@
+import csv
+import io
+
+import pytest
+from cases_readers import source
+from hypothesis import given
+from hypothesis import strategies as st
+
+from datapipes import FileFormatError
+
+CLEAN = [{"id": "1", "name": "Ann", "city": "Oslo"}, {"id": "2", "name": "Bo", "city": "Rome"}]
+TABLE = "id,name,city\n1,Ann,Oslo\n2,Bo,Rome\n"
+
+
+def records(text, **options):
+    return list(source("a.csv", text.encode()).parse_csv_as_dict(**options))
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        f"\n\n{TABLE}\n,,\n  \n",
+        TABLE.replace("\n", "\n\n"),
+        TABLE.replace("\n", ",,\n"),
+        TABLE.replace("Oslo", "Oslo,"),
+        TABLE.replace(",", ", "),
+        f"People\n{TABLE}",
+        f"People,,\n,,\n{TABLE}",
+        f"# Exported: 2024\n# By: me\n{TABLE}",
+        f"Exported,2024-05-01\n\n{TABLE}",
+        f"sep=,\n{TABLE}",
+    ],
+)
+def test_layouts_read_like_the_clean_table(text, delimiter):
+    assert records(text.replace(",", delimiter)) == CLEAN
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("title", ["People, 2024", "People; all", '"A, B"', "One, two, three"])
+def test_a_title_may_hold_punctuation(title, delimiter):
+    assert records(f"{title}\n{TABLE.replace(',', delimiter)}") == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a;b\n1,5;2,5", [{"a": "1,5", "b": "2,5"}]),
+        ("price, EUR;b\n1,5;2", [{"price, EUR": "1,5", "b": "2"}]),
+        ('"a,b";"c"\n"1,2";"3"', [{"a,b": "1,2", "c": "3"}]),
+        ("id,x|y\n1,a|b", [{"id": "1", "x|y": "a|b"}]),
+        ("id,tags\n1,a;b;c\n2,d;e;f", [{"id": "1", "tags": "a;b;c"}, {"id": "2", "tags": "d;e;f"}]),
+        ('name\nAnn\n""\n"Bo, jr"', [{"name": "Ann"}, {"name": ""}, {"name": "Bo, jr"}]),
+        ("tags\na|b\nc|d", [{"tags": "a|b"}, {"tags": "c|d"}]),
+        (",a\n0,x\n1,y", [{"": "0", "a": "x"}, {"": "1", "a": "y"}]),
+        ("a,b\n,1", [{"a": "", "b": "1"}]),
+        ("a,b\n", []),
+        ("", []),
+    ],
+)
+def test_data_is_not_taken_for_layout(text, expected):
+    assert records(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f'{TABLE}3,"two\nlines",x\n4,Cy\n', "line 6: the row has 2 fields.*has 3.*restval="),
+        (f"Title\n\n{TABLE}3,Cy,Bern,extra\n", "line 6: the row has 4 fields.*restkey="),
+        ("name,city\nAnn,Oslo,NO\nBo,Rome,IT\n", "line 2: the row has 3 fields"),
+        ("name,city\n\nAnn,Oslo,47\nBo,Rome,39\n", "line 3: the row has 3 fields"),
+        ("text\nhello, world\nbye, now\n", "line 2: the row has 2 fields"),
+        ("name\nAnn,3\nBo,4\n", "line 2: the row has 2 fields"),
+        (f'{TABLE}3,"Cy,Bern\n4,Di,Riga\n', "line 4: a quote in this row is never closed"),
+        (f'{TABLE}3,"Cy" jr,Bern\n', "line 4: .*QUOTE_NONE"),
+        ("\na,b,a\n1,2,3\n", "line 2: two columns are named 'a'"),
+        ("a,b;c\n1,2;3\n", "line 1: both ',' and ';' .*delimiter="),
+    ],
+)
+def test_broken_and_ambiguous_files_are_refused(text, message):
+    with pytest.raises(FileFormatError, match=f"'a.csv', {message}"):
+        records(text)
+
+
+def test_explicit_arguments_win():
+    assert records("a;b\n1;2", delimiter=",", skip_lines=0) == [{"a;b": "1;2"}]
+    assert records("a,b;c\n1,2;3", delimiter=";") == [{"a,b": "1,2", "c": "3"}]
+    assert records("a,b\tc\n1,2\t3", dialect="excel-tab") == [{"a,b": "1,2", "c": "3"}]
+    assert records("x,y\na,b\n1,2", skip_lines=1) == [{"a": "1", "b": "2"}]
+    assert records("T\na,b", skip_lines=0, restkey="more") == [{"T": "a", "more": ["b"]}]
+    assert records("1;2\n3", fieldnames=["a", "b"], restval=None)[1] == {"a": "3", "b": None}
+    assert records("a;b", fieldnames=["text"]) == [{"text": "a;b"}]
+    assert records("a, b\n1, 2", skipinitialspace=False) == [{"a": "1", " b": " 2"}]
+    assert records("a,b\n,", skip_blank_rows=False) == [{"a": "", "b": ""}]
+    assert records('a\tb\n"1\t2', quoting=csv.QUOTE_NONE) == [{"a": '"1', "b": "2"}]
+    assert records('"a","b"\n0,0', quoting=csv.QUOTE_NONNUMERIC) == [{"a": 0.0, "b": 0.0}]
+
+
+def test_a_field_may_be_very_long_and_the_global_limit_stays():
+    limit, field = csv.field_size_limit(), "long\n" * 100_000
+    assert records(f'a;b\n1;"{field}"') == [{"a": "1", "b": field}]
+    assert csv.field_size_limit() == limit < len(field)
+
+
+def test_parse_csv_keeps_titles_and_ragged_rows():
+    def rows(**options):
+        return list(source("a", b"T\n\na;b,c\n,\n").parse_csv(**options))
+
+    assert rows() == [["T"], ["a;b", "c"]]
+    assert rows(skip_blank_rows=False) == [["T"], [], ["a;b", "c"], ["", ""]]
+
+
+cells = st.text('ab1 ,;\t|"\n\r', max_size=5)
+
+
+@given(st.lists(st.tuples(cells, cells, cells), max_size=40), st.sampled_from(",;\t|"))
+def test_what_the_csv_module_writes_is_read_back(rows, delimiter):
+    names = ("x", "y", "z")
+    csv.writer(file := io.StringIO(newline=""), delimiter=delimiter).writerows([names, *rows])
+    expected = [dict(zip(names, row, strict=True)) for row in rows]
+    assert records(file.getvalue(), skip_blank_rows=False) == expected
