@@ -67,6 +67,10 @@ class StreamWrapper:
         if self.child_counter == 0:
             self.close()
 
+    def read(self, *size: int | None) -> Any:
+        # Spelt out, so that `pair()[1].read()` keeps the stream open until it has been read.
+        return self.file_obj.read(*size)
+
     def __getattr__(self, name: str) -> Any:
         if name == "file_obj":
             raise AttributeError(name)
@@ -104,9 +108,9 @@ _PLAIN = frozenset({int, float, str, bytes})
 
 def named(item: Any) -> tuple[str, Any]:
     """`item`, if it is the `(name, stream)` that a reader needs."""
-    if isinstance(item, tuple | list) and len(item) == 2:
+    if isinstance(item, (tuple, list)) and len(item) == 2:
         name, stream = item
-        if hasattr(unwrapped(stream), "read") or isinstance(stream, StreamWrapper | Iterator):
+        if hasattr(stream, "read") or isinstance(stream, Iterator):
             return name, stream
         found = f"({type(name).__name__}, {type(stream).__name__})"
     else:

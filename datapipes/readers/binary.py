@@ -11,6 +11,8 @@ from datapipes import streams
 from datapipes.readers import text
 from datapipes.streams import StreamWrapper
 
+_MOST_AT_ONCE = 1 << 24
+
 
 def sources(items: Iterable[Any]) -> Iterator[tuple[str, StreamWrapper, Any]]:
     """Each `(name, stream)` as its name, a parent for the streams made from it, and its bytes.
@@ -31,10 +33,12 @@ def is_seekable(file: Any) -> bool:
 
 def read_up_to(file: Any, size: int) -> bytes:
     """`size` bytes, or all that are left. Memory follows what arrives, not what a header claims."""
-    pieces = []
-    while size > 0 and (piece := file.read(min(size, 1 << 24))):
-        pieces.append(piece)
-        size -= len(piece)
+    piece: bytes = file.read(size if size < _MOST_AT_ONCE else _MOST_AT_ONCE)
+    if len(piece) == size:
+        return piece
+    pieces = [piece]
+    while piece and (size := size - len(piece)):
+        pieces.append(piece := file.read(min(size, _MOST_AT_ONCE)))
     return b"".join(pieces)
 
 

@@ -55,7 +55,24 @@ def find(sample: Callable[[str], list[Row]], delimiters: str, titles: bool) -> L
             f"both {best.delimiter!r} and {others[0][1].delimiter!r} could separate the columns: "
             "say which with delimiter="
         )
-    return best if rank[1] else next(found for _, found in ranked if found[0] == delimiters[0])
+    if rank[1]:
+        return best
+    for delimiter in delimiters[1:] if titles else ():
+        top, *rows = [row for row in sample(delimiter) if not is_blank(row)] or [[]]
+        if len(rows) > 1 and min(map(_filled, rows)) > 1 and not _is_column_name(top):
+            raise Ambiguous(
+                f"this may be a title above columns separated by {delimiter!r}, or the name of the "
+                "only column: say where the header is with skip_lines="
+            )
+    return next(layout for _, layout in ranked if layout.delimiter == delimiters[0])
+
+
+def narrowed(sample: Callable[[str], list[Row]], delimiters: str, width: int) -> str:
+    """The first delimiter that makes the first row `width` wide, or else all of them."""
+    for delimiter in delimiters:
+        if len(next(filter(any, sample(delimiter)), ())) == width:
+            return delimiter
+    return delimiters
 
 
 def _below_titles(rows: list[Row], first: int) -> int:
@@ -69,7 +86,10 @@ def _below_titles(rows: list[Row], first: int) -> int:
             if _filled(above[0]) >= _filled(header):
                 break
             continue
-        if _could_be_names(header) and _fit(header, rows[at + 1 :], alone=apart) > 0.5:
+        below = rows[at + 1 :]
+        if not apart and _is_column_name(above[0]) and all(map(_could_be_names, below)):
+            break  # `tags` above `a;b` and `c;d`: nothing sets a header apart from the data
+        if _could_be_names(header) and _fit(header, below, alone=apart) > 0.5:
             return at
         if _filled(header) >= max(map(_filled, rows[at:])):
             break
@@ -83,9 +103,15 @@ def _is_title(row: Row, header: Row, apart: bool) -> bool:
     return apart and _filled(row) < _filled(header) and _used(row) < _used(header)
 
 
+def _is_column_name(row: Row) -> bool:
+    return len(row) == 1 and row[0].isidentifier() and row[0].islower()
+
+
 def _could_be_names(row: Row) -> bool:
-    """Names hold letters, where data is often numbers and dates."""
-    return all(any(map(str.isalpha, cell)) for cell in row if cell.strip())
+    """Names hold letters or are a series of years, where data is often numbers and dates."""
+    names = [cell for cell in map(str.strip, row) if cell]
+    years = [name for name in names[1:] if len(name) == 4 and "1800" <= name < "2200"]
+    return all(any(map(str.isalpha, name)) or (name in years and years[1:]) for name in names)
 
 
 def _is_prose(row: Row) -> bool:

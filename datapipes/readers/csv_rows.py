@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, tee
-from typing import Any
+from typing import Any, NoReturn
 
 from datapipes import streams
 from datapipes.base import functional_datapipe
@@ -51,13 +51,16 @@ class _CSVReader(TextReader):
         return _parser().reader(lines, **options)
 
 
-def _explained(name: str, line: int, error: Exception) -> FileFormatError:
+def _raise_explained(name: str, line: int, error: Exception) -> NoReturn:
     cause = str(error)
+    # Under QUOTE_NONNUMERIC the parser raises float's ValueError. Any other is the stream's own.
+    if isinstance(error, ValueError) and not cause.startswith("could not convert string to float"):
+        raise error
     if cause == "unexpected end of data":
         cause = "a quote in this row is never closed, so the file may be cut off"
     elif "expected after" in cause:
         cause += ". Is delimiter= right? If quotes are plain text here, pass quoting=csv.QUOTE_NONE"
-    return FileFormatError.at(name, f"line {line}", cause)
+    raise FileFormatError.at(name, f"line {line}", cause) from error
 
 
 @functional_datapipe("parse_csv")
@@ -102,10 +105,8 @@ class CSVParser(_CSVReader):
                             row = (name, row) if self.return_path else row
                         yield row
                     line = reader.line_num + first
-            except FileFormatError:
-                raise
             except (_parser().Error, ValueError) as error:
-                raise _explained(name, line, error) from error
+                _raise_explained(name, line, error)
             finally:
                 streams.close(stream)
 
@@ -160,10 +161,8 @@ class CSVDictParser(_CSVReader):
                         set_key(name, line)
                         yield (name, record) if return_path else record
                     line = reader.line_num + first
-            except FileFormatError:
-                raise
             except (_parser().Error, ValueError) as error:
-                raise _explained(name, line, error) from error
+                _raise_explained(name, line, error)
             finally:
                 streams.close(stream)
 
@@ -180,8 +179,10 @@ class CSVDictParser(_CSVReader):
         else:
             lines = chain([opening], lines)
         lines, start = tee(lines)
+        sample = functools.partial(self._sample, start)
+        if self.fieldnames is not None and not self.rest:
+            delimiters = csv_layout.narrowed(sample, delimiters, len(self.fieldnames))
         try:
-            sample = functools.partial(self._sample, start)
             layout = csv_layout.find(sample, delimiters, self.find_titles)
         except csv_layout.Ambiguous as error:
             raise FileFormatError.at(name, f"line {first}", error) from None
@@ -198,7 +199,7 @@ class CSVDictParser(_CSVReader):
                     return reader, _distinct(name, line, row[: layout.width or None]), first
                 line = reader.line_num + first
         except _parser().Error as error:
-            raise _explained(name, line, error) from error
+            _raise_explained(name, line, error)
         return reader, [], first
 
     def _sample(self, start: Any, delimiter: str) -> list[list[str]]:

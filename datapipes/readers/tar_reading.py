@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import re
 import tarfile
 import tempfile
 import threading
 import warnings
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +18,8 @@ from datapipes.readers.errors import FileFormatError
 
 # Going back in a compressed archive means starting again, so more is worth keeping in memory.
 _SMALL_IF_COMPRESSED = 16 * members.SMALL
+# A file or a pax header, with an octal size, and with no prefix to its name.
+_USUAL_HEADER = re.compile(rb"(?s)(.{100}).{24}([0-7]{11})\0.{12}([0-7]{6})\0 ([0x]).{188}\0.{166}")
 _tarfile: Any = tarfile  # its header errors have no type stubs
 
 
@@ -41,6 +45,23 @@ class _StrictHeader(tarfile.TarInfo):
                 return header
             cause = "not a valid tar header (negative size)"
         raise FileFormatError.at(tarfile.label, f"byte {tarfile.offset}", cause)
+
+
+class _BriefHeader(_StrictHeader):
+    """Has only a name, a type and a size: `tarfile` spends most of its time on the other fields."""
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str | None, errors: str) -> Any:
+        usual = _USUAL_HEADER.fullmatch(buf)
+        if usual is not None:
+            name, size, checksum, kind = usual.groups()
+            # The checksum adds up the bytes, with spaces for itself. So does half of Adler-32.
+            total = (zlib.adler32(buf, 0) & 0xFFFF) - sum(buf[148:156]) + 8 * ord(" ")
+            if total == int(checksum, 8):
+                header = cls(name.partition(b"\0")[0].decode(encoding or "utf-8", errors))
+                header.type, header.size = kind, int(size, 8)
+                return header
+        return super().frombuf(buf, encoding, errors)  # type: ignore[arg-type]
 
 
 class Archive(tarfile.TarFile):
@@ -79,8 +100,9 @@ class _Forward:
     def seek(self, position: int) -> None:
         if position < self.position:
             raise io.UnsupportedOperation("the archive's stream cannot go back")
-        while self.read(min(position - self.position, streams.BLOCK_SIZE)):
-            pass
+        while self.position < position:
+            if not self.read(min(position - self.position, streams.BLOCK_SIZE)):
+                break
 
 
 class _LargeMember(binary.Positioned):
@@ -132,8 +154,7 @@ class _LargeMember(binary.Positioned):
 
 
 def _content(name: str, file: Any, header: tarfile.TarInfo, at: int, size: int) -> bytes:
-    if file.tell() != header.offset_data + at:
-        file.seek(header.offset_data + at)
+    file.seek(header.offset_data + at)
     data = binary.read_up_to(file, size)
     if len(data) < size:
         cause = f"the archive is cut off within the member's {header.size} bytes"
@@ -145,6 +166,8 @@ def _headers(name: str, archive: Any, lock: Any) -> Iterator[tarfile.TarInfo]:
     if archive.firstmember is None:  # somebody has read from it already, or it is empty
         yield from archive
         return
+    if isinstance(archive, Archive):
+        archive.tarinfo = _BriefHeader
     place = None
     while True:
         try:

@@ -80,25 +80,34 @@ class TextFile(io.TextIOWrapper):
     """
 
     def __init__(self, binary: io.BufferedReader, encoding: str | None) -> None:
-        super().__init__(binary, encoding_of(binary.peek(_HEAD_BYTES), encoding))
-        self.given_encoding, self.unread = encoding, True
+        super().__init__(binary, encoding or "utf-8")
+        self.bytes, self.given_encoding, self.unread = binary, encoding, True
+
+    def _begin(self) -> None:
+        if self.unread:
+            self.unread = False
+            self.reconfigure(encoding=encoding_of(self.bytes.peek(), self.given_encoding))
+
+    def seek(self, cookie: int, whence: int = io.SEEK_SET, /) -> int:
+        self._begin()
+        return super().seek(cookie, whence)
 
     def read(self, size: int | None = -1, /) -> str:
-        self.unread = False
+        self._begin()
         try:
             return super().read(size)
         except UnicodeError as error:
             raise self._explained(error) from error
 
     def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
-        self.unread = False
+        self._begin()
         try:
             return super().readline(size)
         except UnicodeError as error:
             raise self._explained(error) from error
 
     def __iter__(self) -> Iterator[str]:  # type: ignore[override]
-        self.unread = False
+        self._begin()
         try:
             yield from iter(super().readline, "")
         except UnicodeError as error:

@@ -16,7 +16,8 @@ import numpy
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _FIRST, _SECOND, _THIRD = (number << 3 | _BYTES for number in (1, 2, 3))
-_WORTH_VECTORS = 128  # bytes
+_WORTH_VECTORS = 48  # bytes
+_TOP_BIT, _LOW_BITS = bytes(128) + b"\1" * 128, bytes(range(128)) * 2
 
 
 class Malformed(Exception):
@@ -74,6 +75,8 @@ def _fields(message: bytes) -> list[tuple[int, bytes]]:
             tag, size = message[at], message[at + 1]
             if tag & 0x87 == _BYTES and size < 0x80:  # nearly every field
                 at += 2
+            elif tag & 0x87 == _BYTES and message[at + 2] < 0x80:
+                size, at = size & 0x7F | message[at + 2] << 7, at + 3
             else:
                 tag, at = _varint(message, at)
                 if tag & 7 == _BYTES:
@@ -116,10 +119,12 @@ def _integers(packed: bytes) -> Any:
             value, at = _varint(packed, at)
             values.append(value & 0xFFFF_FFFF_FFFF_FFFF)
         return numpy.array(values, "uint64").view("int64")
-    data = numpy.frombuffer(packed, "uint8")
-    ends = (data < 0x80).nonzero()[0]
-    starts = numpy.concatenate(([0], ends[:-1] + 1))
-    shifts = 7 * (numpy.arange(len(data)) - starts.repeat(ends - starts + 1))
-    if shifts.max() > 63:
+    # A number's bytes have the top bit set, but for its last, which holds its highest seven bits.
+    goes_on = packed.translate(_TOP_BIT)
+    if b"\1" * 10 in goes_on:
         raise Malformed("a number has more than 10 bytes")
-    return numpy.bitwise_or.reduceat((data & 0x7F).astype("int64") << shifts, starts)
+    bounds = (numpy.frombuffer(b"\0" + goes_on, "uint8") == 0).nonzero()[0]
+    starts = bounds[:-1]
+    shifts = 7 * (numpy.arange(len(packed)) - starts.repeat(bounds[1:] - starts))
+    digits = numpy.frombuffer(packed.translate(_LOW_BITS), "uint8").astype("int64")
+    return numpy.add.reduceat(digits << shifts, starts)

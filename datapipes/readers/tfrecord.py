@@ -161,5 +161,7 @@ def _is_numeric(dtype: Any) -> bool:
 
 def _as_tensors(torch: Any, value: Any) -> Any:
     if type(value) is list:
-        return [each if type(each) is bytes else _as_tensors(torch, each) for each in value]
+        if value and type(value[0]) is bytes:
+            return value
+        return [_as_tensors(torch, each) for each in value]
     return torch.from_numpy(value) if type(value).__name__ == "ndarray" else value

@@ -134,7 +134,8 @@ def test_links_are_passed_over_aloud():
 
 @pytest.mark.parametrize("extension", COMPRESS)
 def test_compressed_parts_are_joined_and_checked(extension):
-    def read(data, name=f"a.{extension.upper()}"):
+    def read(data, name=None):
+        name = name or f"a.{extension.upper()}"
         return contents(source(name, data, Unseekable).decompress())[0][1]
 
     text = b"line\n" * 100_000

@@ -55,6 +55,7 @@ def test_a_title_may_hold_punctuation(title, delimiter):
         ("tags\na|b\nc|d", [{"tags": "a|b"}, {"tags": "c|d"}]),
         (",a\n0,x\n1,y", [{"": "0", "a": "x"}, {"": "1", "a": "y"}]),
         ("a,b\n,1", [{"a": "", "b": "1"}]),
+        ("Output\nland;2019;2020\nNO;1;2", [{"land": "NO", "2019": "1", "2020": "2"}]),
         ("a,b\n", []),
         ("", []),
     ],
@@ -75,6 +76,7 @@ def test_data_is_not_taken_for_layout(text, expected):
         (f'{TABLE}3,"Cy,Bern\n4,Di,Riga\n', "line 4: a quote in this row is never closed"),
         (f'{TABLE}3,"Cy" jr,Bern\n', "line 4: .*QUOTE_NONE"),
         ("\na,b,a\n1,2,3\n", "line 2: two columns are named 'a'"),
+        ("Scores\nAnn;1\nBo;2\n", "line 1: this may be a title .*skip_lines="),
         ("a,b;c\n1,2;3\n", "line 1: both ',' and ';' .*delimiter="),
     ],
 )
@@ -95,6 +97,14 @@ def test_explicit_arguments_win():
     assert records("a,b\n,", skip_blank_rows=False) == [{"a": "", "b": ""}]
     assert records('a\tb\n"1\t2', quoting=csv.QUOTE_NONE) == [{"a": '"1', "b": "2"}]
     assert records('"a","b"\n0,0', quoting=csv.QUOTE_NONNUMERIC) == [{"a": 0.0, "b": 0.0}]
+
+
+def test_a_cell_that_is_no_number_is_located_and_the_stream_s_own_error_passes():
+    with pytest.raises(FileFormatError, match=r"line 2: could not convert .*'x'"):
+        records('"a"\nx', quoting=csv.QUOTE_NONNUMERIC)
+    (closed := io.BytesIO()).close()
+    with pytest.raises(ValueError, match=r"^I/O operation on closed file"):
+        list(source("a", b"", lambda _: closed).parse_csv())
 
 
 def test_a_field_may_be_very_long_and_the_global_limit_stays():

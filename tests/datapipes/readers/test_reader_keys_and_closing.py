@@ -7,7 +7,8 @@ from cases_readers import CASES, example, parquet_bytes, source, tar_bytes, tfre
 
 import export
 import instrument
-from datapipes import FileFormatError, IterableWrapper, imagehandler
+from datapipes import FileFormatError, IterableWrapper
+from datapipes.readers import imagehandler
 
 SHARD = tar_bytes([("1.a", b"1"), ("1.b", b"1"), ("2.a", b"2")])
 

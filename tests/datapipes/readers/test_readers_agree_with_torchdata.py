@@ -56,7 +56,6 @@ def folder(tmp_path_factory):
         "a.png": PNG,
         "a.cls": b"7\n",
         "a.pickle": pickle.dumps({1}),
-        "a.pt": saved(lambda file: torch.save(torch.ones(2), file)),
         "a.tar": tar_bytes(MEMBERS),
         "a.tar.gz": tar_bytes(MEMBERS, "w:gz"),
         "a.zip": zip_bytes([("d.1/", b""), *MEMBERS]),
@@ -146,12 +145,17 @@ def test_listing(folder, monkeypatch, options):
 
 @pytest.mark.parametrize("spec", sorted(decoder.imagespecs.keys() - {"torchl", "torchl8"}))
 def test_image_specs(spec):
-    ours, theirs = (lib.imagehandler(spec)("png", PNG) for lib in (datapipes, decoder))
+    ours, theirs = (lib.imagehandler(spec)("png", PNG) for lib in (datapipes.readers, decoder))
     assert plain(ours) == plain(theirs)
 
 
+def test_pt_files_which_torch_takes_for_text_are_loaded():
+    data = saved(lambda file: torch.save(torch.ones(2), file))
+    assert datapipes.readers.basichandlers("pt", data).tolist() == [1, 1]
+
+
 def test_grey_tensors_which_torch_fails_to_make_have_one_channel():
-    assert datapipes.imagehandler("torchl8")("png", PNG).shape == (1, 4, 5)
+    assert datapipes.readers.imagehandler("torchl8")("png", PNG).shape == (1, 4, 5)
 
 
 @pytest.mark.parametrize("name", sorted({*datapipes.readers.__all__} & {*torchdata_iter.__all__}))
