@@ -83,7 +83,7 @@ def _install(adapter: str, module: ModuleType) -> None:
     except Exception as error:
         patches.undo()
         warn_once(
-            ("adapter", module.__name__),
+            ("adapter", describe(error)),  # one library may have several adapters
             f"this version of {module.__name__} is not profiled: {describe(error)}",
         )
     else:

@@ -37,6 +37,10 @@ def is_module(value: object) -> bool:
     return sys.modules["torch.nn"].Module in type(value).__mro__
 
 
+def _has_torchs_call(module: object) -> bool:
+    return str(getattr(type(module).__call__, "__module__", "")).startswith("torch.")
+
+
 class Interception:
     """What is timed for one fetcher."""
 
@@ -55,7 +59,7 @@ class Interception:
 
     def add_transform(self, transform: Any, stage: Stage) -> None:
         self._add(transform, "__call__", stage)
-        if is_module(transform):
+        if is_module(transform) and _has_torchs_call(transform):
             if attributes(transform).get(_MODULE_HOOK) is None:
                 hook = functools.partial(_timed_call(type(transform)._call_impl), transform)
                 self._hooks.append((attributes(transform), hook))
@@ -175,13 +179,22 @@ def _timed_lookup(name: str, original: Method) -> Method:
         if stage is None or stage is running_stage():
             return original(*args, **kwargs)
         index = args[1] if len(args) > 1 else None
-        return call(stage, original, args, kwargs, _joined(index) if type(index) is list else index)
+        return call(stage, original, args, kwargs, index if type(index) is int else _key(index))
 
     return method
 
 
-def _joined(indices: list[Any]) -> str | None:
-    return ",".join(map(str, indices)) if set(map(type, indices)) == {int} else None
+def _key(index: Any) -> int | str | None:
+    """Only from types whose conversion runs none of the user's code."""
+    kind = type(index)
+    if kind is list:
+        keys = [each if type(each) is int else _key(each) for each in index]
+        return None if None in keys else ",".join(map(str, keys))
+    if kind is sys.modules["torch"].Tensor:  # as in Subset(dataset, torch.randperm(n))
+        index = index.item() if index.is_cpu and index.ndim == 0 else None
+    elif kind.__module__ == "numpy" and getattr(index, "ndim", None) == 0:
+        index = index.item()
+    return index if type(index) in (int, str) else None
 
 
 def _timed_next(original: Method) -> Method:

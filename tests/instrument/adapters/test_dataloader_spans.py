@@ -120,6 +120,7 @@ def test_an_error_is_recorded_and_the_epoch_goes_on(workers):
                 seen.append(next(iterator).tolist())
             except KeyError as error:
                 seen.append((str(error).splitlines()[-1], getattr(error, "__notes__", None)))
+        assert not list(iterator)
         return seen
 
     plain = outcomes()

@@ -7,6 +7,7 @@ import threading
 import types
 
 import cloudpickle
+import numpy as np
 import pytest
 import torch
 from loading import (
@@ -56,6 +57,12 @@ def test_a_split_gives_the_index_in_the_whole_dataset(workers):
     prof, _ = load(part, num_workers=workers)
     assert sorted(map(int, keys(prof, "Numbers"))) == list(range(11, 31))
     assert worst_straggler(prof) == ("stall", str(STRAGGLER))
+
+
+@pytest.mark.parametrize("indices", [np.array([3, 1]), torch.tensor([3, 1])])
+def test_indices_from_an_array_are_keys(indices):
+    assert keys(load(Subset(Numbers(4), indices))[0], "Numbers") == ["3", "1"]
+    assert keys(load(Subset(Table(4), indices))[0], "Table.__getitems__") == ["3,1"]
 
 
 def test_two_loaders_over_one_dataset_have_rows_of_their_own():
@@ -182,6 +189,23 @@ def test_the_members_of_a_sequential_are_stages(workers):
     assert inputs(prof)["Sequential"] == ["Identity", "RandomApply"]
     assert_blames(prof, "Blur", Blur.forward)
     assert len(hooked) == (0 if workers else 24)
+
+
+class Negate(torch.nn.Module):
+    def forward(self, sample: int) -> int:
+        return -sample
+
+
+class Called(torch.nn.Module):
+    def __call__(self, sample):
+        return sample + 1
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_scripted_modules_and_those_with_their_own_call_are_stages():
+    prof, batches = load(Numbers(2, Compose([Called(), torch.jit.script(Negate())])))
+    assert batches == [[-1, -2]]
+    assert inputs(prof)["Compose"] == ["Called", "RecursiveScriptModule"]
 
 
 AUGMENT = Compose([Add(1)])
@@ -325,6 +349,24 @@ def test_the_search_runs_no_code_of_the_users_and_survives_cycles():
     assert Wary.touched == 0
 
 
+class Sealed(type):
+    def __setattr__(cls, name, value):
+        raise TypeError("sealed")
+
+
+def test_a_class_that_cannot_be_changed_is_loaded_with_one_warning():
+    class Closed(metaclass=Sealed):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return index
+
+    with pytest.warns(instrument.ProfilingWarning, match="Closed .* sealed") as warned:
+        assert load(Closed())[1] == load(Closed())[1] == [[0, 1]]
+    assert len(warned) == 1
+
+
 def test_stop_iteration_from_a_transform_passes_through():
     dataset = Numbers(4, Compose([lambda index: next(iter(range(2 - index)))]))
     assert load(dataset)[1] == list(DataLoader(dataset, 2, collate_fn=list)) == [[0, 0]]
@@ -334,3 +376,18 @@ def test_lines_of_a_transform_are_timed():
     with instrument.profile(with_lines=True) as prof:
         list(DataLoader(Numbers(1, Compose([slow]))))
     assert "time.sleep(SLOW_S)" in prof.dump_string()
+
+
+class Named(IterableDataset):
+    def __init__(self):
+        self.transform = quick
+
+    def __iter__(self):
+        for name in ("a.jpg", "b.jpg"):
+            instrument.set_key(name)
+            yield self.transform(name)
+
+
+def test_an_iterable_dataset_can_name_its_samples():
+    prof, _ = load(Named())
+    assert keys(prof, "Named") == keys(prof, "quick") == ["a.jpg", "b.jpg"]
