@@ -18,13 +18,9 @@ from _native.stage import StageIterator
 from instrument import loaders, origins, place
 from instrument.adapters import samples, stages
 from instrument.adapters.interception import Interception
-from instrument.adapters.patches import Method, Patches, require_version
+from instrument.adapters.patches import Method, Patches, require_known_torch
 from instrument.stage import Stage
 from instrument.writing import switchboard
-
-
-def require_known_torch() -> None:
-    require_version("torch", (2, 13), (2, 14))
 
 
 def install(data: ModuleType, patches: Patches) -> None:

@@ -26,6 +26,10 @@ def require_version(package: str, oldest: tuple[int, ...], newest: tuple[int, ..
         raise UnknownVersion(f"{package} {version} is not among the versions known ({known})")
 
 
+def require_known_torch() -> None:
+    require_version("torch", (2, 13), (2, 14))
+
+
 def subclasses(base: type) -> Iterator[type]:
     """`base` and every class derived from it so far, some of them more than once."""
     yield base

@@ -9,8 +9,7 @@ from typing import Any
 from _native import running
 from _native.proxies import call
 from instrument.adapters import stages
-from instrument.adapters.dataloader import require_known_torch
-from instrument.adapters.patches import Method, Patches, subclasses
+from instrument.adapters.patches import Method, Patches, require_known_torch, subclasses
 
 _FUNCTION_ATTRIBUTES = ("fn", "filter_fn", "group_key_fn", "classifier_fn")
 
