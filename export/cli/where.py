@@ -59,18 +59,24 @@ def stacks(seen: Glance) -> str:
         depths: dict[int, int] = {}
         for span in spans:
             depth = depths[span["span_id"]] = depths.get(span["parent_id"], -1) + 1
-            # Nothing says when a process died, only what it did last.
-            length = f"for {'' if alive else 'at least '}{duration(span['duration_ns'])}"
-            since = time.strftime("%F %T", time.localtime(span["start_ns"] // 10**9))
             rows.append(
                 [
                     "  " * min(depth, DEEPEST_INDENT) + ("└ " if depth else "  ") + span["name"],
                     "" if span["item"] is None else f"item {span['item']:,}",
-                    length,
-                    f"since {since}",
+                    *_times(span, alive),
                     sources.get(span["name"]) or "",
                 ]
             )
         heading = f"{first['host']}, {thread_of(first)}: {'running' if alive else 'ended'}"
         paragraphs.append(f"{printable(heading)}\n{table(rows, left=range(5))}")
     return "\n\n".join(paragraphs)
+
+
+def _times(span: Span, alive: bool) -> tuple[str, str]:
+    length = duration(span["duration_ns"])
+    since = time.strftime("since %F %T", time.localtime(span["start_ns"] // 10**9))
+    if alive:
+        return f"for {length}", since
+    # Nothing says when a process died, only what it did last.
+    age = duration(max(0, time.time_ns() - span["start_ns"]))
+    return f"for at least {length}", f"{since} ({age} ago)"

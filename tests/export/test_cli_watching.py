@@ -70,7 +70,8 @@ def test_where_shows_each_threads_stages_hung_and_then_dead(tmp_path, mode):
     assert "MainThread: ended" in dead and re.search(r"Mapper\(stuck\).* for at least", dead)
     if mode == "trace":
         path = export.to_parquet(instrument.load(tmp_path), tmp_path / "run.parquet")
-        assert pipespan("where", path).stdout == dead
+        ages = re.compile(r"\([^(]* ago\) *")
+        assert ages.sub("", pipespan("where", path).stdout) == ages.sub("", dead)
 
 
 def test_top_shows_the_present_and_leaves_with_the_run(tmp_path):

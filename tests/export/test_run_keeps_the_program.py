@@ -172,6 +172,35 @@ def test_every_kind_of_child_is_recorded_once(python, tmp_path, recorder):
     assert len({path.name.partition("-")[0] for path in tmp_path.glob("out/*/*.totals")}) == 2
 
 
+def test_a_worker_with_another_command_line_joins_its_parents_profile(python, tmp_path):
+    """As joblib's do. With a profile of its own, its stages would not be its parent's."""
+    source = """
+        import multiprocessing
+        from multiprocessing import spawn
+        from instrument.writing import switchboard
+
+        def count():
+            print(len(switchboard.active()))
+
+        if __name__ == "__main__":
+            start = "import multiprocessing.spawn as s; s.spawn_main(**{})"
+            spawn.get_command_line = lambda **fds: [
+                spawn.get_executable(), "-c", start.format(fds), "--multiprocessing-fork"
+            ]
+            multiprocessing.get_context("spawn").Process(target=count).start()
+    """
+    assert python(source, launcher=RUN).stdout == "1\n"
+
+
+def test_a_closed_stderr_costs_neither_the_status_nor_the_file(tmp_path):
+    (tmp_path / "script.py").write_text(LOOP + "input(); sys.exit(5)")
+    with started(*RUN, "script.py", cwd=tmp_path) as run:
+        run.stderr.close()
+        print(file=run.stdin, flush=True)
+        assert run.wait() == 5
+    assert items(export.read_parquet(tmp_path / "out")) == {"source": 10}
+
+
 def test_the_users_modules_stay_theirs(python, tmp_path, recorder):
     (tmp_path / "export.py").write_text("print('their export')")
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.customized = True")
