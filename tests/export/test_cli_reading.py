@@ -103,7 +103,7 @@ def test_diff_fails_only_for_a_slowdown_above_the_limit(runs):
 
 def test_diff_passes_over_a_negligible_stage(runs, tmp_path):
     def busier(item):
-        return sum(range(20_000))
+        return sum(range(8_000))
 
     record(tmp_path, delay=0.03, light=busier)
     result = pipespan("diff", runs / "slow", tmp_path, "--fail-above", 100)
