@@ -98,7 +98,9 @@ class CSVParser(_CSVReader):
             reader, line = self._reader(self._lines(name, stream, keep_ends=True)), first
             try:
                 for row in reader:
-                    if (len(row) > 1 and row[0]) or not (self.skip_blank_rows and is_blank(row)):
+                    if (
+                        row and row[0] and (len(row) > 1 or str(row[0]).strip())  # saves the call
+                    ) or not (self.skip_blank_rows and is_blank(row)):
                         set_key(name, line)
                         if not plain:
                             row = tuple(row) if self.as_tuple else row
@@ -153,7 +155,7 @@ class CSVDictParser(_CSVReader):
                 reader, names, first = self._start(name, stream)
                 width, line = len(names), reader.line_num + first
                 for row in reader:
-                    if len(row) == width > 1 and row[0]:
+                    if len(row) == width > 0 and row[0] and (width > 1 or str(row[0]).strip()):
                         record = dict(zip(names, row))  # noqa: B905 (the keyword is slow)
                     else:
                         record = self._uneven(name, line, names, row)
