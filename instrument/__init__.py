@@ -10,6 +10,8 @@ True
 1
 """
 
+from typing import TYPE_CHECKING
+
 from _native.running import set_key
 from _native.span import Span, begin
 from instrument import loaders as _loaders  # noqa: F401 (it hooks itself in)
@@ -26,6 +28,18 @@ from instrument.writing.observers import (
     remove_observer,
 )
 
+if TYPE_CHECKING:
+    from instrument.adapters.ray_executor import RayExecutor
+else:
+
+    def __getattr__(name):
+        if name != "RayExecutor":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from instrument.adapters.ray_executor import RayExecutor  # concurrent.futures is slow
+
+        return RayExecutor
+
+
 profile = Profile
 record_function = Span
 
@@ -33,6 +47,7 @@ __all__ = [
     "ObservedSpan",
     "Profile",
     "ProfilingWarning",
+    "RayExecutor",
     "Span",
     "add_observer",
     "begin",

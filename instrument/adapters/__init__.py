@@ -27,6 +27,8 @@ ADAPTERS = (
     ("webdataset", "webdataset"),
     ("datasets.iterable_dataset", "huggingface"),  # many projects have a `datasets` of their own
     ("torch.distributed.rpc.api", "torch_rpc"),
+    ("ray", "ray_calls"),
+    ("ray.data", "ray_data"),
 )
 # The same for adapters that wait until a profile has one of these options.
 ON_REQUEST = (

@@ -1,0 +1,189 @@
+"""Inside a Ray worker: runs a call as a span of the caller's profiles, and posts the journal."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any, NamedTuple
+
+from ray._private.worker import global_worker
+
+from _native import ambient, recorder
+from instrument.adapters.ray_journals import Outbox, is_open
+from instrument.decorating import decorate
+from instrument.notices import describe, warn_once
+from instrument.writing import switchboard
+from instrument.writing.options import Options
+from instrument.writing.session import Session
+
+POST_EVERY_S = 1.0
+
+
+class Call(NamedTuple):
+    """What the caller says of a task. It travels as a plain tuple."""
+
+    name: str
+    parent: int
+    tags: bytes | None
+    profiles: list[tuple[str, str, dict[str, Any]]]  # id, address of its inbox, options
+
+
+class _Section:
+    """A thread keeps the session, posts what long calls record, and sees when the driver stops."""
+
+    def __init__(self, id: str, address: str, options: dict[str, Any]) -> None:
+        # Ray kills its workers without notice, so what they leave goes with Ray's own files.
+        home = global_worker.node.get_session_dir_path()
+        directory = tempfile.mkdtemp(prefix="pipespan-", dir=home)
+        self.session = Session(id, Options(**options), directory, kept=False)
+        self.outbox = Outbox(self.session, global_worker.gcs_client, address)
+        self._failing = False
+        self._started, self._replaced = threading.Event(), threading.Event()
+        self._keeper = threading.Thread(target=self._keep, name="pipespan ray", daemon=True)
+        self._keeper.start()
+        self._started.wait()
+
+    @property
+    def is_recording(self) -> bool:
+        return self.session in switchboard.active()
+
+    def post(self) -> None:
+        """After a failure only the keeper tries again, so that no call waits for a timeout."""
+        if self._failing and threading.current_thread() is not self._keeper:
+            return
+        try:
+            self.outbox.post()
+            self._failing = False
+        except Exception as error:
+            self._failing = True
+            _warn(error)
+
+    def close(self) -> None:
+        self._replaced.set()
+        self._keeper.join()
+
+    def _keep(self) -> None:
+        try:
+            switchboard.start(self.session)
+            self._started.set()
+            while not self._replaced.wait(POST_EVERY_S) and self._is_wanted():
+                self.post()
+        finally:
+            self._started.set()
+            switchboard.stop(self.session)
+            with contextlib.suppress(Exception):
+                self.outbox.withdraw()
+            shutil.rmtree(self.session.directory or "", ignore_errors=True)
+
+    def _is_wanted(self) -> bool:
+        try:
+            return is_open(global_worker.gcs_client, self.outbox.address)
+        except Exception:  # Ray's head may come back
+            return True
+
+
+_sections: dict[str, _Section] = {}
+_lock = threading.Lock()
+
+
+def address_of(session: Session) -> str | None:
+    """Where this worker posts `session` to, if it came with a call."""
+    section = _sections.get(session.id)
+    return section.outbox.address if section and section.session is session else None
+
+
+def _join(id: str, address: str, options: dict[str, Any]) -> _Section | None:
+    """None if the section has ended while the call was queued."""
+    with _lock:
+        for ended in [key for key, section in _sections.items() if not section.is_recording]:
+            del _sections[ended]
+        if id in _sections and _sections[id].outbox.address == address:
+            return _sections[id]
+        if not is_open(global_worker.gcs_client, address):
+            return None
+        if id in _sections:
+            _sections.pop(id).close()
+        _sections[id] = _Section(id, address, options)
+        return _sections[id]
+
+
+def _warn(error: Exception) -> None:
+    warn_once("ray worker", f"this Ray worker's spans cannot be sent: {describe(error)}")
+
+
+class _Turn:
+    """A stretch of the call's own code. The journal is posted before Ray gets what it made."""
+
+    def __init__(self, call: Call) -> None:
+        self.sections = [each for profile in call.profiles if (each := _join(*profile))]
+        carried = switchboard.Carried(frozenset(each.session.id for each in self.sections), ())
+        tagged = ambient.Ambient().with_tags(json.loads(call.tags or "null"), call.tags)
+        self._inside = tagged.elsewhere(call.parent, carried, False)
+
+    def __enter__(self) -> None:
+        self._outside = ambient.get()
+        recorder.set_ambient(self._inside)
+
+    def __exit__(self, *error: object) -> None:
+        self._inside = ambient.get()
+        recorder.set_ambient(self._outside)
+        for section in self.sections:
+            section.post()
+
+
+def recorded(fields: tuple[Any, ...], function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, made to run as this call. It returns the same kind of thing."""
+    try:
+        call = Call(*fields)
+        turn, timed = _Turn(call), decorate(call.name, None, function)
+    except Exception as error:
+        _warn(error)
+        return function
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with turn:
+            return timed(*args, **kwargs)
+
+    async def run_coroutine(*args: Any, **kwargs: Any) -> Any:
+        with turn:
+            return await timed(*args, **kwargs)
+
+    def run_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        generator, sent = timed(*args, **kwargs), None
+        try:
+            while True:
+                with turn:
+                    item = generator.send(sent)
+                sent = yield item
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            with turn:
+                generator.close()
+
+    async def run_async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        generator, sent = timed(*args, **kwargs), None
+        try:
+            while True:
+                with turn:
+                    item = await generator.asend(sent)
+                sent = yield item
+        except StopAsyncIteration:
+            return
+        finally:
+            await generator.aclose()
+
+    if inspect.isasyncgenfunction(function):
+        return run_async_generator
+    if inspect.iscoroutinefunction(function):
+        return run_coroutine
+    return run_generator if inspect.isgeneratorfunction(function) else run
+
+
+os.register_at_fork(after_in_child=_sections.clear)
