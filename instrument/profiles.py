@@ -257,4 +257,4 @@ def load(path: StrPath | Iterable[StrPath], *more: StrPath) -> Profile:
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths and not more:
         raise ValueError("path names no run directory")
-    return Profile.from_capture(capture_directories(map(os.fspath, [*paths, *more])))
+    return Profile.from_capture(capture_directories(os.fspath(each) for each in [*paths, *more]))

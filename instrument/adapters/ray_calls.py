@@ -63,7 +63,7 @@ def _call(name: str, signature: Any, args: Any, kwargs: Any) -> tuple[Any, ...] 
         return None
     try:
         profiles = [
-            (session.id, ray_collecting.address_of(session), session.options._asdict())
+            (ray_collecting.address_of(session), session.options._asdict())
             for session in switchboard.covering(here.carried)
         ]
     except Exception as error:

@@ -8,11 +8,10 @@ import time
 
 from ray._private.worker import global_worker
 
-from instrument.adapters import ray_worker
 from instrument.adapters.ray_journals import Inbox
 from instrument.notices import describe
 from instrument.writing import switchboard
-from instrument.writing.session import Session
+from instrument.writing.session import SECTION_MARK, Session
 
 COLLECT_EVERY_S = 0.5
 
@@ -22,8 +21,8 @@ _lock = threading.Lock()
 
 def address_of(session: Session) -> str:
     """Where workers are to post. The tasks of a task post straight to its driver."""
-    if (address := ray_worker.address_of(session)) is not None:
-        return address
+    if SECTION_MARK in session.id:
+        return session.id
     with _lock:
         if (inbox := _inboxes.get(session.id)) is None:
             inbox = _inboxes[session.id] = Inbox(session, global_worker.gcs_client)

@@ -18,7 +18,7 @@ from more_itertools import chunked
 
 from _native import blocks, totals
 from instrument.writing.files import SPANS, TOTALS
-from instrument.writing.session import Session
+from instrument.writing.session import SECTION_MARK, Session
 
 _STORE = {"namespace": b"pipespan", "timeout": 10}
 _PIECES_PER_PARCEL = 64
@@ -39,10 +39,10 @@ def is_open(store: Any, address: str) -> bool:
 
 
 class Inbox:
-    """The driver's end, for one section of a profile."""
+    """The driver's end, for one section of a profile. Workers record under its `address`."""
 
     def __init__(self, session: Session, store: Any) -> None:
-        self.session, self.address = session, os.urandom(8).hex()
+        self.session, self.address = session, f"{session.id}{SECTION_MARK}{os.urandom(4).hex()}"
         self._store, self._lock, self._open = store, threading.Lock(), True
         store.internal_kv_put(self.address.encode(), b"open", True, **_STORE)
 
@@ -84,8 +84,8 @@ class Inbox:
 class Outbox:
     """A worker's end. It also posts the journals of the worker's child processes."""
 
-    def __init__(self, session: Session, store: Any, address: str) -> None:
-        self.session, self.address = session, address
+    def __init__(self, session: Session, store: Any) -> None:
+        self.session, self.address = session, session.id
         self._store, self._lock = store, threading.Lock()
         self._sender, self._parcels = os.urandom(6).hex(), 0
         self._posted: dict[str, tuple[bytes, int]] = {}  # each journal's totals and full blocks

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import json
-import os
 import shutil
 import tempfile
 import threading
@@ -31,27 +30,23 @@ class Call(NamedTuple):
     name: str
     parent: int
     tags: bytes | None
-    profiles: list[tuple[str, str, dict[str, Any]]]  # id, address of its inbox, options
+    profiles: list[tuple[str, dict[str, Any]]]  # each one's inbox and options
 
 
 class _Section:
     """A thread keeps the session, posts what long calls record, and sees when the driver stops."""
 
-    def __init__(self, id: str, address: str, options: dict[str, Any]) -> None:
+    def __init__(self, address: str, options: dict[str, Any]) -> None:
         # Ray kills its workers without notice, so what they leave goes with Ray's own files.
         home = global_worker.node.get_session_dir_path()
         directory = tempfile.mkdtemp(prefix="pipespan-", dir=home)
-        self.session = Session(id, Options(**options), directory, kept=False)
-        self.outbox = Outbox(self.session, global_worker.gcs_client, address)
+        self.session = Session(address, Options(**options), directory, kept=False)
+        self.outbox = Outbox(self.session, global_worker.gcs_client)
         self._failing = False
-        self._started, self._replaced = threading.Event(), threading.Event()
+        self._started, self._ended = threading.Event(), threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="pipespan ray", daemon=True)
         self._keeper.start()
         self._started.wait()
-
-    @property
-    def is_recording(self) -> bool:
-        return self.session in switchboard.active()
 
     def post(self) -> None:
         """After a failure only the keeper tries again, so that no call waits for a timeout."""
@@ -62,20 +57,23 @@ class _Section:
             self._failing = False
         except Exception as error:
             self._failing = True
-            _warn(error)
+            if self.session.id in _sections:  # else the call has outlasted the profile
+                _warn(error)
 
-    def close(self) -> None:
-        self._replaced.set()
-        self._keeper.join()
+    def end_if_unwanted(self) -> None:
+        if not self._is_wanted():
+            self._ended.set()
+            self._keeper.join()
 
     def _keep(self) -> None:
         try:
             switchboard.start(self.session)
             self._started.set()
-            while not self._replaced.wait(POST_EVERY_S) and self._is_wanted():
+            while not self._ended.wait(POST_EVERY_S) and self._is_wanted():
                 self.post()
         finally:
             self._started.set()
+            _sections.pop(self.session.id, None)
             switchboard.stop(self.session)
             with contextlib.suppress(Exception):
                 self.outbox.withdraw()
@@ -83,7 +81,7 @@ class _Section:
 
     def _is_wanted(self) -> bool:
         try:
-            return is_open(global_worker.gcs_client, self.outbox.address)
+            return is_open(global_worker.gcs_client, self.session.id)
         except Exception:  # Ray's head may come back
             return True
 
@@ -92,25 +90,14 @@ _sections: dict[str, _Section] = {}
 _lock = threading.Lock()
 
 
-def address_of(session: Session) -> str | None:
-    """Where this worker posts `session` to, if it came with a call."""
-    section = _sections.get(session.id)
-    return section.outbox.address if section and section.session is session else None
-
-
-def _join(id: str, address: str, options: dict[str, Any]) -> _Section | None:
+def _join(address: str, options: dict[str, Any]) -> _Section | None:
     """None if the section has ended while the call was queued."""
     with _lock:
-        for ended in [key for key, section in _sections.items() if not section.is_recording]:
-            del _sections[ended]
-        if id in _sections and _sections[id].outbox.address == address:
-            return _sections[id]
-        if not is_open(global_worker.gcs_client, address):
-            return None
-        if id in _sections:
-            _sections.pop(id).close()
-        _sections[id] = _Section(id, address, options)
-        return _sections[id]
+        if address not in _sections and is_open(global_worker.gcs_client, address):
+            for earlier in list(_sections.values()):  # its options would apply to this one too
+                earlier.end_if_unwanted()
+            _sections[address] = _Section(address, options)
+        return _sections.get(address)
 
 
 def _warn(error: Exception) -> None:
@@ -184,6 +171,3 @@ def recorded(fields: tuple[Any, ...], function: Callable[..., Any]) -> Callable[
     if inspect.iscoroutinefunction(function):
         return run_coroutine
     return run_generator if inspect.isgeneratorfunction(function) else run
-
-
-os.register_at_fork(after_in_child=_sections.clear)

@@ -15,7 +15,7 @@ from instrument.reading.catalog import Catalog
 from instrument.reading.journal import JournalFile
 from instrument.stage import digest
 from instrument.writing import files
-from instrument.writing.session import Session
+from instrument.writing.session import SECTION_MARK, Session
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -92,7 +92,7 @@ def _capture(journals: list[JournalFile], keep_alive: object = None) -> Capture:
     sources = []
     for journal in journals:
         try:
-            sources.append(JournalSource(journal, public[journal.profile], links))
+            sources.append(JournalSource(journal, public[_profile_of(journal)], links))
         except (*_DAMAGE, TypeError) as error:
             warn(f"{journal.path} is skipped: it is damaged: {error}")
     return Capture(sources, keep_alive)
@@ -113,6 +113,10 @@ def _find_links(journals: list[JournalFile]) -> blocks.Links:
     return links
 
 
+def _profile_of(journal: JournalFile) -> str:
+    return journal.profile.partition(SECTION_MARK)[0]
+
+
 def _public_keys(journals: list[JournalFile]) -> dict[str, dict[str, str]]:
     """For each profile, its stages' keys as they agree with other ranks' and other runs'.
 
@@ -122,7 +126,7 @@ def _public_keys(journals: list[JournalFile]) -> dict[str, dict[str, str]]:
     for journal in journals:
         for site, definition in zip(journal.raw["sites"], journal.definitions, strict=True):
             if isinstance(born := definition.get("born"), int):
-                alike = births[journal.profile, str(definition.get("shape"))]
+                alike = births[_profile_of(journal), str(definition.get("shape"))]
                 alike[site["key"]] = min(born, alike.get(site["key"], born))
     public: dict[str, dict[str, str]] = defaultdict(dict)
     for (profile, shape), alike in births.items():

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from _native.journal import Journal
     from instrument.writing.lines import LineTimer
 
+# A process on another host records each section apart, under the id `<profile>.<section>`.
+SECTION_MARK = "."
+
 
 class Session:
     def __init__(self, id: str, options: Options, directory: str | None, kept: bool) -> None:

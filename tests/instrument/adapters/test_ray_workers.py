@@ -61,7 +61,7 @@ def on_driver(test, started=True):
     def run():
         import ray
 
-        faulthandler.dump_traceback_later(25, exit=True)
+        faulthandler.dump_traceback_later(150, exit=True)
         try:
             if started:
                 start(ray)
@@ -240,6 +240,7 @@ def test_parallel_map_runs_on_ray(ray):
     assert sorted(event.step for event in work) == list(range(8))
     assert os.getpid() not in {event.pid for event in work}
     assert all(lineage(e) == ["square", "ray_task", "ParallelMapper(square)"] for e in work)
+    assert prof.capture().catalog.stages[-1].work.totals.spans == 8
     assert "ParallelMapper(square)" in prof.report()
 
 

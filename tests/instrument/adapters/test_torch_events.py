@@ -119,6 +119,22 @@ def test_stages_on_other_threads_have_their_operators():
     assert all(event.tid == event.cpu_parent.tid for event in named(prof, "aten::neg"))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_operators_on_torchs_own_threads_are_kept():
+    unit = torch.jit.CompilationUnit("""
+def work(x):
+    return x.exp()
+
+def forked(x):
+    return torch.jit.wait(torch.jit.fork(work, x))
+""")
+    with instrument.profile(with_torch=True) as prof, record_function("step"):
+        unit.forked(X)
+    [exp] = named(prof, "aten::exp")
+    assert exp.thread_name == f"torch {exp.tid}"
+    assert "step" not in parents(prof, "aten::exp")
+
+
 def test_a_profile_of_one_thread_has_no_operator_of_another():
     thread = threading.Thread(target=record_function("work")(X.exp))
     with instrument.profile(with_torch=True, threads="current") as prof:
@@ -260,6 +276,7 @@ def test_shown_spans_do_not_come_back():
     assert [(e.name, e.scope) for e in prof.events()] == [("step", "user"), ("aten::neg", "torch")]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_span_ends_on_a_jit_future_by_its_handle():
     with instrument.profile() as prof:
         span = instrument.begin("forked")

@@ -65,6 +65,8 @@ def calls():
             future.wait(),
         ]
         seen["errors"] = errors()
+        with pytest.raises(ValueError, match="missing"):
+            rpc.remote("worker1", fail, args=(ValueError,)).to_here()
         with pytest.raises(RuntimeError, match="nobody"):
             rpc_async("nobody", slow)
     seen["undone"] = not hasattr(rpc.api._invoke_rpc, "__wrapped__")
@@ -115,6 +117,7 @@ def test_each_call_has_a_span_under_its_caller(seen):
         ("rpc_remote#slow(worker0 -> worker1)", "ok"),
         ("rpc_remote#abs(worker0 -> worker0)", "ok"),
         *[("rpc_async#fail(worker0 -> worker1)", "error")] * 2,
+        ("rpc_remote#fail(worker0 -> worker1)", "ok"),
         ("rpc_async#slow(?)", "error"),
     ]
     assert all(span.cpu_parent is caller for span in spans)
