@@ -128,22 +128,33 @@ def _give_way(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
+class _Visit:
+    """Taps the thread for the length of one span."""
+
+    def __init__(self) -> None:
+        self._thread: int | None = threading.get_ident()
+        _here.in_span = True
+        _attempt(_start_tap)
+
+    def end(self) -> None:
+        if self._thread == threading.get_ident():
+            self._thread, _here.in_span = None, False
+            _attempt(_stop_tap)
+            _attempt(_start_tap)  # for a section begun inside the span
+
+    __del__ = end  # a span is dropped with no word if its profile stops just as it begins
+
+
 class _OtherThreads:
     """Leaves out user spans: one from `begin` may never end on this thread."""
 
-    def start(self, span: Observation) -> int | None:
+    def start(self, span: Observation) -> _Visit | None:
         is_call = span.stage is not None or span.scope == "function"
-        if not is_call or _here.in_span or _here.tap.running:
-            return None
-        _here.in_span = True
-        _attempt(_start_tap)
-        return threading.get_ident()
+        return _Visit() if is_call and not (_here.in_span or _here.tap.running) else None
 
-    def end(self, span: Observation, opened_on: int | None) -> None:
-        if opened_on == threading.get_ident():
-            _here.in_span = False
-            _attempt(_stop_tap)
-            _attempt(_start_tap)  # for a section begun inside the span
+    def end(self, span: Observation, visit: _Visit | None) -> None:
+        if visit is not None:
+            visit.end()
 
 
 def _attempt(action: Callable[[], None]) -> None:

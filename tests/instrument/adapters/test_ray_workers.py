@@ -245,6 +245,21 @@ def test_parallel_map_runs_on_ray(ray):
 
 
 @on_driver
+def test_a_workers_own_pipeline_is_recorded(ray):
+    @ray.remote(max_concurrency=3)
+    class Loader:
+        def load(self, kind):
+            return list(IterableWrapper([-1, -2]).parallel_map(abs, 1, kind, start_method="fork"))
+
+    loader = Loader.remote()
+    with instrument.profile() as prof:
+        assert ray.get([loader.load.remote("thread") for _ in range(6)]) == [[1, 2]] * 6
+        assert ray.get(loader.load.remote("process")) == [1, 2]
+    assert (counts(prof)["Loader.load"], counts(prof)["abs"]) == (7, 14)
+    assert len({event.pid for event in named(prof, "abs")}) == 2
+
+
+@on_driver
 def test_the_executor_keeps_the_contract(ray):
     with pytest.raises(ValueError, match="max_workers"):
         instrument.RayExecutor(0)

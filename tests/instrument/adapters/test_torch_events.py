@@ -13,6 +13,7 @@ import export
 import instrument
 from datapipes import IterableWrapper
 from instrument import ProfilingWarning, notices, record_function
+from instrument.writing import listener
 
 X = torch.ones(2, 3)
 
@@ -142,6 +143,33 @@ def test_a_profile_of_one_thread_has_no_operator_of_another():
         thread.join()
         X.neg()
     assert operators(prof) == {"aten::neg": 1}
+
+
+def test_a_thread_is_let_go_if_the_profile_stops_as_its_span_begins():
+    prof, left_on = instrument.profile(with_torch=True), []
+    began, stopped = threading.Event(), threading.Event()
+
+    class Pause:
+        def start(self, span):
+            began.set()
+            stopped.wait(60)
+
+        def end(self, span, context):
+            pass
+
+    def work():
+        record_function("work")(X.exp)()
+        left_on.append(torch.autograd._profiler_enabled())
+
+    thread = threading.Thread(target=work)
+    with prof:
+        listener.probe_makers.append(lambda sessions: Pause())
+        thread.start()
+        began.wait(60)
+        listener.probe_makers.pop()
+    stopped.set()
+    thread.join()
+    assert left_on == [False]
 
 
 def test_profiles_nest_overlap_and_add_up():
