@@ -1,14 +1,14 @@
 """Stages whose work is someone else's code: an iterator, a method or a function."""
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 
 from _native.bell cimport idle
 from _native.journal cimport Key
 from _native.platform cimport owned
 from _native.recorder cimport Thread, this_thread
 from _native.stage cimport (
-    CALL, END, PROXY, Produce, Stage, advance, make_key, raise_stop, set_own_key,
+    CALL, END, PROXY, Produce, Stage, add_note, advance, make_key, raise_stop, set_own_key,
 )
 
 from types import GeneratorType
@@ -17,6 +17,7 @@ from types import GeneratorType
 cdef extern from "platform.h":
     Produce next_slot "ps_next_slot"(PyObject* iterator) noexcept
     bint PyIter_Check(object candidate)
+    PyObject* class_attribute "_PyType_Lookup"(PyTypeObject* kind, object name) noexcept
 
 
 @cython.trashcan(True)
@@ -120,6 +121,32 @@ def call(
     if key is not None and not idle():
         set_own_key(timed, key if type(key) is Key else index_key(key), False)
     return timed.run()
+
+
+def timed_lookup(method, seated, is_overridden):
+    """A `__getitem__` around `method`, for `datapipes.timing`: a lookup is too brief for Python."""
+
+    def noted(pipe, index):
+        return look_up(method, seated, pipe, index)
+
+    @cython.binding(True)
+    def __getitem__(pipe, index):
+        if class_attribute(Py_TYPE(pipe), "__getitem__") != <PyObject*>__getitem__:
+            if is_overridden(pipe, "__getitem__", __getitem__):
+                return method(pipe, index)
+        if idle():
+            return look_up(method, seated, pipe, index)
+        return call(seated(pipe), noted, (pipe, index), None, index)
+
+    return __getitem__
+
+
+cdef inline object look_up(method, seated, pipe, index):
+    try:
+        return method(pipe, index)
+    except Exception as error:
+        add_note(error, seated(pipe).name, index)
+        raise
 
 
 cdef Key index_key(index):

@@ -64,6 +64,7 @@ cdef struct Shared:
 cdef Shared shared
 cdef object END
 
+cpdef void add_note(error, str name, item) noexcept
 cdef bint refuse(StageIterator iterator) noexcept
 cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept
 cdef PyObject* stopped(StageIterator iterator, PyObject* result) noexcept

@@ -125,13 +125,14 @@ cdef PyObject* put_back(error) noexcept:
     return NULL
 
 
-cpdef void add_note(error, str name, int64_t item) noexcept:
+cpdef void add_note(error, str name, item) noexcept:
     """Name the innermost stage, recording or not. Before Python 3.11 there are no notes."""
     try:
         if isinstance(error, Exception) and not any(
             [str(note).startswith(NOTE_PREFIX) for note in vars(error).get("__notes__", ())]
         ):
-            BaseException.add_note(error, f"{NOTE_PREFIX}{name}, item {item}")
+            place = f", item {item}" if type(item) is int else ""
+            BaseException.add_note(error, f"{NOTE_PREFIX}{name}{place}")
     except Exception:  # the user's exception matters more than our note
         pass
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from _native.proxies import as_stage, call, call_next
+from _native.proxies import as_stage, call_next, timed_lookup
 from datapipes.graph import seated
 from instrument.writing import lines
 
@@ -77,12 +77,7 @@ def _wrap_next(method: Method) -> Method:
 
 
 def _wrap_getitem(method: Method) -> Method:
-    def __getitem__(self: Any, index: Any) -> Any:
-        if _is_overridden(self, "__getitem__", __getitem__):
-            return method(self, index)
-        return call(seated(self), method, (self, index), None, index)
-
-    return __getitem__
+    return timed_lookup(method, seated, _is_overridden)
 
 
 def _is_overridden(pipe: object, name: str, wrapper: Method) -> bool:
