@@ -18,8 +18,5 @@ class Pass:
     ) -> None: ...
 
 @final
-class Branch(Combinator):
-    @staticmethod
-    def join(
-        current: list[Pass], fresh: Pass, branch: int, copy: Callable[[Any], Any] | None
-    ) -> Branch: ...
+class Passes:
+    def open(self, fresh: Pass, branch: int, copy: Callable[[Any], Any] | None) -> Combinator: ...

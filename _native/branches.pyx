@@ -5,6 +5,7 @@ from cpython.pythread cimport (
     NOWAIT_LOCK, PyThread_allocate_lock, PyThread_free_lock, PyThread_get_thread_ident,
     PyThread_release_lock, PyThread_type_lock,
 )
+from posix.unistd cimport getpid
 
 from _native cimport clock, platform
 from _native.combinators cimport Combinator
@@ -12,6 +13,8 @@ from _native.platform cimport owned
 from _native.proxies cimport open_source
 from _native.stage cimport END, Produce, StageIterator, advance
 
+import warnings
+import weakref
 from collections import deque
 
 from _native.running import waited
@@ -41,7 +44,9 @@ cdef class Pass:
     cdef Py_ssize_t limit
     cdef bint shared_items
     cdef PyThread_type_lock lock
-    cdef long holder
+    cdef long holder, opener, pid
+    cdef bint abandoned
+    cdef object successor  # weak
     cdef object __weakref__
 
     def __cinit__(self, source, Py_ssize_t count, Py_ssize_t limit, route, overflow):
@@ -49,6 +54,7 @@ cdef class Pass:
         self.queues = [deque() for _ in range(count)]
         self.readers, self.opened = [0] * count, [False] * count
         self.shared_items = route is None
+        self.opener, self.pid = PyThread_get_thread_ident(), getpid()
         self.lock = PyThread_allocate_lock()
         if self.lock == NULL:
             raise MemoryError()
@@ -134,42 +140,79 @@ cdef class Pass:
 
 
 @cython.final
+cdef class Passes:
+    """Which pass a branch joins when it is opened. No other thread can cut in here."""
+
+    cdef Pass pending  # until every branch has joined; then the buffers go with the iterators
+    cdef object latest  # weak
+
+    def open(self, Pass fresh not None, Py_ssize_t branch, copy):
+        cdef Pass shared = self.pending, earlier
+        if shared is None or shared.opened[branch] or shared.abandoned or shared.pid != fresh.pid:
+            shared = self.pending = fresh
+            earlier = None if self.latest is None else self.latest()
+            self.latest = weakref.ref(fresh)
+            if earlier is not None:
+                earlier.successor = self.latest
+        shared.opened[branch] = True
+        if False not in shared.opened:
+            self.pending = None
+        return Branch(shared, branch, copy)
+
+
+@cython.final
 @cython.trashcan(True)
 cdef class Branch(Combinator):
     cdef Py_ssize_t branch
     cdef object copy
-    cdef bint overflowed
+    cdef bint overflowed, resumable
 
     def __cinit__(self, Pass shared not None, Py_ssize_t branch, copy):
         self.branch, self.copy, self.produce = branch, copy, <Produce>next_branch
 
-    @staticmethod
-    def join(list current not None, Pass fresh not None, Py_ssize_t branch, copy):
-        """Open `branch` on the pass in `current`, or on `fresh`. No other thread can cut in."""
-        if not current or (<Pass>current[0]).opened[branch]:
-            current[:] = [fresh]
-        cdef Pass shared = current[0]
-        shared.opened[branch] = True
-        if all(shared.opened):  # from now on the buffers go with the iterators
-            current.clear()
-        return Branch(shared, branch, copy)
-
     def __del__(self):
+        self.resumable = False
         self.release()
 
     cdef int release(self) except -1:
-        if self.overflowed:  # it may go on once the others have caught up
-            self.overflowed = False
+        cdef Pass shared = self.source
+        if self.resumable:  # it may go on once the others have caught up
+            self.resumable = False
             return 0
-        if self.source is not None:
-            (<Pass>self.source).leave(self.branch)
-        return Combinator.release(self)
+        Combinator.release(self)
+        if shared is not None:
+            # After a peek at one branch, the others must not join a pass that it has left.
+            if not self.overflowed and (shared.queues[self.branch] or not shared.drained):
+                shared.abandoned = True
+            shared.leave(self.branch)
+        return 0
+
+    cdef int keep_in_step(self) except -1:
+        """Another branch has begun a new pass on this thread: follow it, if there is still time."""
+        cdef Pass shared = self.source, newer = shared.successor()
+        if newer is None or newer.opened[self.branch]:
+            return 0
+        if newer.opener != PyThread_get_thread_ident():
+            return 0
+        newer.opened[self.branch] = True
+        if shared.readers[self.branch] == 0:
+            self.source = newer
+            return shared.leave(self.branch)
+        newer.leave(self.branch)
+        warnings.warn(
+            f"branch {self.branch} is still on an earlier pass than another branch, so their items "
+            "no longer correspond. Iterate all branches in each epoch.",
+            stacklevel=1,
+        )
+        return 0
 
 
 cdef object next_branch(Branch self):
+    if (<Pass>self.source).successor is not None:
+        self.keep_in_step()
     try:
         item = (<Pass>self.source).take(self.branch)
     except BufferError:
-        self.overflowed = (<Pass>self.source).failure is None
+        self.overflowed = self.resumable = (<Pass>self.source).failure is None
         raise
     return item if item is END or self.copy is None else self.copy(item)

@@ -41,7 +41,7 @@ cdef class Combinator(StageIterator):
         return 0
 
     cdef int release(self) except -1:
-        self.produce = <Produce>finished
+        self.produce = <Produce>finished  # first: a finalizer may let another thread call
         self.source = self.upstream = None
         return 0
 
@@ -70,8 +70,9 @@ cdef class Wrap(Combinator):
         self.produce = <Produce>start_wrap
 
     cdef int release(self) except -1:
-        self.target, self.iterator = <PyObject*>self, None
-        return Combinator.release(self)
+        Combinator.release(self)
+        self.iterator = None
+        return 0
 
 
 cdef object start_wrap(Wrap self):
@@ -158,8 +159,9 @@ cdef class Unbatch(Combinator):
         self.levels, self.opened, self.produce = levels, [], <Produce>next_unbatch
 
     cdef int release(self) except -1:
+        Combinator.release(self)
         self.opened = None
-        return Combinator.release(self)
+        return 0
 
 
 cdef object next_unbatch(Unbatch self):
@@ -200,8 +202,9 @@ cdef class Expand(Combinator):
         self.expand, self.numbered, self.produce = expand, numbered, <Produce>next_expand
 
     cdef int release(self) except -1:
+        Combinator.release(self)
         self.items = None
-        return Combinator.release(self)
+        return 0
 
 
 cdef object next_expand(Expand self):
@@ -247,8 +250,9 @@ cdef class Lockstep(Combinator):
     cdef Py_ssize_t position
 
     cdef int release(self) except -1:
+        Combinator.release(self)
         self.upstreams = self.round = None
-        return Combinator.release(self)
+        return 0
 
 
 cdef object next_round(Lockstep self):
@@ -306,8 +310,9 @@ cdef class Shuffle(Combinator):
         self.produce = <Produce>next_shuffle
 
     cdef int release(self) except -1:
+        Combinator.release(self)
         self.buffer = None
-        return Combinator.release(self)
+        return 0
 
     cdef Py_ssize_t pick(self) except -1:
         cdef Py_ssize_t count = len(self.buffer), index = count

@@ -161,7 +161,7 @@ cdef class Journal:
         cdef int64_t offset = padded(sizeof(Header), 16)
         cdef Entry* entry
         cdef Totals* totals
-        if size < offset:
+        if size < offset or size % 16:
             raise ValueError("the journal is cut off")
         self.arena.adopt(size)
         self.header = self.arena.header

@@ -19,7 +19,7 @@ cdef enum:
     LONG_STRETCH_NS = 40_000
     # Frame flags beyond the stored ones:
     ADOPTED = 4096  # the parent is the ambient one, not the frame below
-    DEAD = 8192  # the span has ended, but stage frames lie above it
+    DEAD = 8192  # the span has ended, but other frames lie above it
 
 
 cdef struct Frame:  # an open span

@@ -24,6 +24,8 @@ import threading
 
 cdef extern from "Python.h":
     PyObject* PyThreadState_GetDict()
+    bint PyGC_Disable()
+    bint PyGC_Enable()
 
 
 cdef dict hooks = {}
@@ -163,6 +165,8 @@ cdef class Thread:
 
     cdef list unwind(self, int depth, int64_t now, bint suspend):
         """Clear the stack above `depth`. Returns the spans taken off it, innermost first."""
+        # Before Python 3.12 any allocation may collect, and a finalizer may open a span.
+        cdef bint collecting = PyGC_Disable()
         cdef list lifted = []
         cdef Frame* frame
         while self.depth > depth:
@@ -173,11 +177,12 @@ cdef class Thread:
                 self.stage_depth = frame.outer_stage
                 self.depth -= 1
             else:
-                span = <object>frame.owner
-                Py_DECREF(span)
+                lifted.append(<object>frame.owner)
+                Py_DECREF(<object>frame.owner)
                 pop(self, frame, now - frame.start)
-                user_spans.lift(span, frame, self, now, suspend)
-                lifted.append(span)
+                user_spans.lift(<object>frame.owner, frame, self, now, suspend)
+        if collecting:
+            PyGC_Enable()
         return lifted
 
     cdef void credit_adopter(self, int64_t duration) noexcept:

@@ -49,6 +49,7 @@ cdef class Progress:
     cdef str error
     cdef Site site
     cdef str scope
+    cdef bint may_await
     cdef int64_t item
     cdef int64_t loop_ns
 

@@ -67,7 +67,10 @@ cdef int outcome_of(kind) noexcept:
 
 
 cdef int report(error) except -1:
-    call_hook("failed", (error,))
+    try:
+        call_hook("failed", (error,))
+    except Exception:  # near the recursion limit even this fails, and must not replace a result
+        pass
     return 0
 
 
@@ -119,7 +122,7 @@ cdef class Progress:
 
     def __cinit__(self):
         self.item = self.step = self.loop_ns = -1
-        self.scope = "user"
+        self.scope, self.may_await = "user", True
 
 
 @cython.final
@@ -214,15 +217,21 @@ cdef class Span:
     def suspend(self):
         """Stop the clock of this span and those inside it, as a generator does at `yield`."""
         cdef Thread thread
+        self.more()
         if self.state == STACKED and (<Thread>self.thread).stage_depth < self.depth:
             thread = <Thread>self.thread
-            self.more().held = thread.unwind(self.depth - 1, tick(thread), True)
+            self.progress.held = thread.unwind(self.depth - 1, tick(thread), True)
 
     def resume(self):
         cdef PyObject* thread = this_thread()
-        if self.progress is not None and self.progress.held is not None and thread != NULL:
-            held, self.progress.held = self.progress.held, None
-            restack_all(held, <Thread>thread)
+        if self.progress is None or self.progress.held is None or thread == NULL or idle():
+            return
+        try:
+            if (<Thread>thread).prepare():
+                held, self.progress.held = self.progress.held, None
+                restack_all(held, <Thread>thread)
+        except Exception as error:
+            report(error)
 
     @property
     def handle(self):
@@ -297,7 +306,9 @@ cdef class Span:
         progress.start = progress.active_ns = progress.children_ns = progress.flags = 0
         progress.outcome, progress.error = OK, None
         cdef Frame* top = &thread.frames[thread.depth]
-        if stacked and not (thread.in_task and thread.context_since > top.start):
+        if stacked and not (
+            thread.in_task and progress.may_await and thread.context_since > top.start
+        ):
             self.stack(thread, site, id)
             return 0
 
@@ -352,17 +363,17 @@ cdef class Span:
         return 0
 
     cdef int leave_stack(self) except -1:
-        """Become LOOSE, from whichever thread and however deep in the stack."""
+        """Become LOOSE, from whichever thread. Any spans above stay as they are."""
         cdef Thread thread = <Thread>self.thread
         cdef bint own = self.thread == this_thread()
         cdef int64_t now = tick(thread) if own else max(clock.now(), thread.last)
         cdef Frame* frame = &thread.frames[self.depth]
         cdef bint on_top = thread.depth == self.depth
-        if thread.stage_depth < self.depth:
+        if on_top:
             thread.unwind(self.depth - 1, now, False)
         else:
             self.lifted(frame, thread, now, False)
-            frame.id, frame.totals, frame.flags = frame.parent, NULL, DEAD
+            frame.id, frame.totals, frame.flags = frame[-1].id, NULL, DEAD
             Py_DECREF(self)
         if not own:
             self.progress.flags |= ASYNC
@@ -399,10 +410,16 @@ cdef class Span:
         cdef Progress progress = self.more()
         cdef Span inner
         cdef void* here = where()
-        for inner in reversed(progress.nested or ()):
-            if inner.entered_in == here or self.blocks == 0:
-                progress.nested.remove(inner)
-                return inner.leave_block(kind)
+        candidates = []
+        for inner in progress.nested or ():
+            if inner.entered_in == here:
+                candidates.append(inner)
+        if self.blocks == 0 and not candidates:  # a generator's block may end on another thread
+            candidates = progress.nested
+        if candidates:
+            inner = candidates[-1]
+            progress.nested.remove(inner)
+            return inner.leave_block(kind)
         self.blocks = 0
         if kind is not None:
             if progress.scope != "user" and issubclass(kind, StopAsyncIteration):
@@ -522,12 +539,13 @@ def begin(name, *inputs):
     return span
 
 
-def enter(str scope, str name, args, tuple inputs):
+def enter(str scope, str name, args, tuple inputs, bint may_await=True):
     """A span of any scope with its block already entered; the caller owes it `__exit__`."""
     cdef Span span = Span(name, args)
     span.blocks, span.state = 1, UNRECORDED
     if not idle():
-        span.more().scope = scope
+        span.more()
+        span.progress.scope, span.progress.may_await = scope, may_await
         span.open(True, inputs)
     return span
 

@@ -24,8 +24,10 @@ def decorate(name: str, args: Any, function: Function) -> Any:
     if not callable(function):
         raise TypeError(f"record_function can decorate functions, not {type(function).__name__}")
 
+    may_await = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+
     def open_span(positional: tuple[Any, ...], named: dict[str, Any]) -> Span:
-        return enter("function", name, args, (*positional, *named.values()))
+        return enter("function", name, args, (*positional, *named.values()), may_await)
 
     wrap = _wrap_function
     if inspect.isasyncgenfunction(function):

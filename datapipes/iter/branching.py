@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 from _native import running
-from _native.branches import Branch, Pass
+from _native.branches import Pass, Passes
 from datapipes import arguments
 from datapipes.base import IterDataPipe, functional_datapipe
 from datapipes.pipe import Pipe, is_pipe
@@ -34,7 +34,7 @@ class Junction:
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.num_instances = arguments.count("num_instances", num_instances)
         self.buffer_size = arguments.count("buffer_size", buffer_size, least=None)
-        self._current: list[Pass] = []
+        self._passes = Passes()
 
     def route(self) -> Route | None:
         """A function for one pass that says where each item goes: see `Pass`."""
@@ -50,10 +50,13 @@ class Junction:
         """Join the pass that the other branches are on, unless this one has been on it."""
         overflow = functools.partial(_overflow, self.method, self.buffer_size)
         fresh = Pass(self.datapipe, self.num_instances, self.buffer_size, self.route(), overflow)
-        return Branch.join(self._current, fresh, number, self.copy)
+        return self._passes.open(fresh, number, self.copy)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: portable(value) for name, value in vars(self).items()} | {"_current": []}
+        return {name: portable(value) for name, value in vars(self).items() if name != "_passes"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _passes=Passes())
 
 
 def _overflow(method: str, limit: int, shared: Pass, reader: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 import threading
 import time
 from collections.abc import Generator, Iterable
@@ -28,6 +29,8 @@ def start_thread(name: str, target: Any, *args: Any) -> threading.Thread:
 
 
 def join_threads(threads: Iterable[threading.Thread]) -> None:
+    if sys.is_finalizing():  # daemon threads no longer run
+        return
     deadline = time.monotonic() + CLOSE_TIMEOUT_S
     for thread in threads:
         if thread.ident != threading.get_ident():  # the collector may close from any thread

@@ -52,3 +52,25 @@ def test_copies():
     left, right = IterableWrapper([[[1]]]).fork(2, copy="deep")
     next(iter(left))[0].clear()
     assert list(right) == [[[1]]]
+
+
+@pytest.mark.parametrize("look", ["peek", "peek and keep", "read one branch"])
+def test_a_look_at_one_branch_does_not_mispair_later_epochs(look):
+    left, right = IterableWrapper(range(30)).shuffle().fork(2)
+    iterator = iter(right)
+    list(iterator) if look == "read one branch" else next(iterator)
+    pipe = left.zip(right)
+    if look == "peek":
+        del iterator
+        pipe = left.map(abs).zip(right.map(abs))  # each opens its branch only when it is read
+    for _ in range(3):
+        assert sorted(pipe) == [(n, n) for n in range(30)]
+
+
+def test_branches_that_cannot_be_kept_in_step_warn_and_then_recover():
+    left, right = IterableWrapper(range(30)).shuffle().fork(2)
+    list(right)
+    pipe = left.map(abs).zip(right.map(abs))
+    with pytest.warns(UserWarning, match="no longer correspond"):
+        list(pipe)
+    assert sorted(pipe) == [(n, n) for n in range(30)]

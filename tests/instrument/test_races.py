@@ -177,3 +177,24 @@ def test_no_reference_leaks(options):
             run()
         gc.collect()
         assert sys.getrefcount(item) == references and sys.getallocatedblocks() < blocks + 250
+
+
+def test_finalizers_that_open_spans_while_one_is_being_suspended(python):
+    python("""
+        import gc, instrument
+        from datapipes import IterDataPipe
+        class Garbage:
+            def __init__(self): self.cycle = self
+            def __del__(self):
+                with instrument.record_function("finalizer"): pass
+        class Holding(IterDataPipe):
+            def __iter__(self):
+                for item in range(3000):
+                    with instrument.record_function("held"):
+                        Garbage()
+                        yield [[] for _ in range(item % 7)]
+        gc.set_threshold(3)
+        with instrument.profile() as prof:
+            list(Holding())
+        assert {row.key: row.count for row in prof.key_averages()}["held"] == 3000
+    """)

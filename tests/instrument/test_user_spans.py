@@ -291,3 +291,60 @@ def test_reports_cannot_drive_a_terminal():
         list(IterableWrapper(range(9)).named("\x1b]0;x\x07\u202e"))
     for text in (prof.report(), prof.key_averages().table()):
         assert "\\x1b[2J\\n" in text and all(line.isprintable() for line in text.split("\n"))
+
+
+@pytest.mark.parametrize("where", ["thread", "task"])
+def test_a_decorated_generator_is_suspended_wherever_it_runs(where):
+    @record_function("generator")
+    def generator():
+        for _ in range(2):
+            with record_function("inside"):
+                pass
+            yield
+
+    def consume():
+        next(iterator := generator())
+        with record_function("consumer"), ThreadPoolExecutor(1) as pool:
+            pool.submit(list, iterator).result() if where == "thread" else list(iterator)
+
+    async def task():
+        consume()
+
+    with profile() as prof:
+        consume() if where == "thread" else asyncio.run(task())
+    assert [e.name for e in event(prof, "generator").cpu_children] == ["inside", "inside"]
+    assert event(prof, "consumer").cpu_parent is None
+
+
+def test_closing_an_abandoned_generator_leaves_later_spans_in_place():
+    def holding():
+        with record_function("held"):
+            yield
+
+    with profile() as prof:
+        next(abandoned := holding())
+        with record_function("step"):
+            abandoned.close()
+            with record_function("child"):
+                pass
+    assert parents(prof)["child"] == "step"
+
+
+def test_threads_that_share_a_span_object_each_end_their_own():
+    span, gates = record_function("shared"), [threading.Event() for _ in range(3)]
+    entered = threading.Semaphore(0)
+
+    def run(gate):
+        with span:
+            entered.release()
+            gate.wait()
+
+    with profile() as prof:
+        threads = [threading.Thread(target=run, args=(gate,)) for gate in gates]
+        for thread in threads:
+            thread.start(), entered.acquire()
+        for thread, gate in zip(threads, gates, strict=True):
+            gate.set(), thread.join()
+    assert [(row["tid"], row["kind"]) for row in rows(prof)] == [
+        (thread.native_id, "call") for thread in threads
+    ]
