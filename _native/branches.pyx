@@ -44,7 +44,8 @@ cdef class Pass:
     cdef Py_ssize_t limit
     cdef bint shared_items
     cdef PyThread_type_lock lock
-    cdef long holder, opener, pid
+    cdef unsigned long holder, opener
+    cdef long pid
     cdef bint abandoned
     cdef object successor  # weak
     cdef object __weakref__
@@ -74,7 +75,7 @@ cdef class Pass:
         return held > self.limit
 
     cdef int acquire(self) except -1:
-        cdef long me = PyThread_get_thread_ident()
+        cdef unsigned long me = PyThread_get_thread_ident()
         cdef bint acquired = PyThread_acquire_lock(self.lock, NOWAIT_LOCK)
         if not acquired and self.holder == me:
             raise ValueError("iterator already executing")

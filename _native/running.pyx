@@ -28,7 +28,8 @@ def is_recording():
 def set_key(key, number=None, *, bint counting=False):
     """Name the sample that the running stage is about to yield: `key`, or `key:number`.
 
-    With `counting`, the items after it get the following numbers with no further call.
+    With `counting`, the items after it get the following numbers with no further call. Use it
+    once in a pass: a later call is missed if nothing records just then.
     """
     cdef Frame* frame = stage_frame()
     cdef Key made

@@ -50,6 +50,7 @@ cdef class Progress:
     cdef Site site
     cdef str scope
     cdef bint may_await
+    cdef bint clears_above
     cdef int64_t item
     cdef int64_t loop_ns
 

@@ -20,10 +20,13 @@ from _native.recorder cimport (
     record_any, show_open, this_thread, tick, user_spans,
 )
 
+import sys
+
 from _native.journal import MAX_NAMES, MAX_NOTES_BYTES
 
 
 cdef extern from "blockmethod.h":
+    int CO_GENERATOR
     ctypedef object (*Body "ps_method_body")(object span, PyObject** args)
     int add_method "ps_add_method"(object type, const char* name, Body body, int arity) except -1
 
@@ -363,13 +366,13 @@ cdef class Span:
         return 0
 
     cdef int leave_stack(self) except -1:
-        """Become LOOSE, from whichever thread. Any spans above stay as they are."""
+        """Become LOOSE, from whichever thread and however deep in the stack."""
         cdef Thread thread = <Thread>self.thread
         cdef bint own = self.thread == this_thread()
         cdef int64_t now = tick(thread) if own else max(clock.now(), thread.last)
         cdef Frame* frame = &thread.frames[self.depth]
         cdef bint on_top = thread.depth == self.depth
-        if on_top:
+        if on_top or (own and self.progress.clears_above and thread.stage_depth < self.depth):
             thread.unwind(self.depth - 1, now, False)
         else:
             self.lifted(frame, thread, now, False)
@@ -420,6 +423,10 @@ cdef class Span:
             inner = candidates[-1]
             progress.nested.remove(inner)
             return inner.leave_block(kind)
+        # Spans above a function's block were left there by a generator. Those above a generator's
+        # block are its consumer's, and still running.
+        if self.state == STACKED and (<Thread>self.thread).depth != self.depth:
+            progress.clears_above = not sys._getframe().f_code.co_flags & CO_GENERATOR
         self.blocks = 0
         if kind is not None:
             if progress.scope != "user" and issubclass(kind, StopAsyncIteration):

@@ -24,6 +24,14 @@ def count(name: str, value: Any, least: int | None = 1) -> int:
     return number
 
 
+def amount(name: str, value: Any) -> float:
+    if not hasattr(type(value), "__float__"):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if not 0 <= value < float("inf"):
+        raise ValueError(f"{name} must be finite and not negative, not {value}")
+    return float(value)
+
+
 def choice(name: str, value: S, choices: Iterable[object]) -> S:
     if value not in (choices := tuple(choices)):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r}")

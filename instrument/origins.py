@@ -10,6 +10,13 @@ from typing import Any
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PACKAGES = tuple(os.path.join(_ROOT, name, "") for name in ("instrument", "datapipes", "export"))
+_LIBRARIES = ("datasets", "torch", "torchdata", "typing", "webdataset")
+
+
+class StandIn:
+    """What an adapter has put in place of the user's method."""
+
+    original: Any
 
 
 def is_ours(filename: str) -> bool:
@@ -17,11 +24,11 @@ def is_ours(filename: str) -> bool:
 
 
 def caller() -> str:
-    """`file:line` of the innermost frame that is neither pipespan's nor torch's."""
+    """`file:line` of the innermost frame that is neither pipespan's nor a loading library's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (
         is_ours(frame.f_code.co_filename)
-        or str(frame.f_globals.get("__name__")).partition(".")[0] in ("typing", "torch")
+        or str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES
     ):
         frame = frame.f_back
     return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
@@ -32,6 +39,8 @@ def _unwrapped(function: Any) -> Any:
         kind = type(function)
         if kind is functools.partial:
             function = function.func
+        elif issubclass(kind, StandIn):
+            function = function.original
         elif kind is MethodType:
             function = function.__func__
         elif kind is FunctionType and "__wrapped__" in function.__dict__:

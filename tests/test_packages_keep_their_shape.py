@@ -62,5 +62,5 @@ def test_chained_methods_are_typed(tmp_path):
     )
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
     said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    assert "DataChunk[" in said and "str]" in said and 'no attribute "bacth"' in said
+    assert "DataChunk[str]" in said.replace("builtins.", "") and 'no attribute "bacth"' in said
     assert "Found 1 error" in said

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from _native import combinators
 from datapipes import arguments
 from datapipes.base import DataChunk, IterDataPipe, functional_datapipe
-from datapipes.iter.amounts import amount
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
 from datapipes.iter.shuffling import Shuffling
@@ -152,9 +151,9 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.len_fn = arguments.function("len_fn", len_fn, takes=1)
         # Not counts: a length may be in seconds.
-        self.max_token_count = amount("max_token_count", max_token_count)
-        self.min_len = amount("min_len", min_len)
-        self.max_len = amount("max_len", max_token_count if max_len is None else max_len)
+        self.max_token_count = arguments.amount("max_token_count", max_token_count)
+        self.min_len = arguments.amount("min_len", min_len)
+        self.max_len = arguments.amount("max_len", max_token_count if max_len is None else max_len)
         if not self.min_len <= self.max_len <= self.max_token_count:
             raise ValueError(
                 "min_len, max_len and max_token_count must be in rising order, not "

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from _native import combinators
 from datapipes import arguments, columns
 from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.iter.amounts import amount
 from datapipes.iter.mapping import identity
 from datapipes.iter.shuffling import Shuffling
 from datapipes.iter.wrapping import IterableWrapper
@@ -62,7 +61,9 @@ class SampleMultiplexer(IterDataPipe[T]):
         if not isinstance(given, Mapping):
             raise TypeError(f"{name} must be a dict, not {type(given).__name__}")
         self.datapipes = tuple(arguments.iterable(f"each key of {name}", pipe) for pipe in given)
-        self.weights = tuple(amount(f"a weight in {name}", value) for value in given.values())
+        self.weights = tuple(
+            arguments.amount(f"a weight in {name}", value) for value in given.values()
+        )
         if not given or 0 in self.weights:
             raise ValueError(f"{name} must hold at least one pipe, and no weight of 0")
         self._seeds = EpochSeeds(seed)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from datapipes import arguments
 from datapipes.base import IterDataPipe, functional_datapipe
 from datapipes.graph import sources_first
-from datapipes.iter.amounts import amount
 from datapipes.iter.branching import Junction, Route, _ChildDataPipe
 from datapipes.pipe import Pipe, is_pipe
 
@@ -173,7 +172,7 @@ class RandomSplitter(IterDataPipe[T]):
         source: Any = arguments.iterable("source_datapipe", source_datapipe)
         if not isinstance(weights, Mapping):
             raise TypeError(f"weights must be a dict, not {type(weights).__name__}")
-        shares = [amount("each of weights", value) for value in weights.values()]
+        shares = [arguments.amount("each of weights", value) for value in weights.values()]
         if not any(shares):
             raise ValueError("weights must hold at least one weight above 0")
         if target is not None and target not in weights:

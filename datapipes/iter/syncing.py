@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from datapipes import arguments
 from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.iter.amounts import amount
 from instrument import place
 
 T = TypeVar("T")
@@ -35,7 +34,7 @@ class FullSync(IterDataPipe[T]):
 
     def __init__(self, datapipe: Iterable[T], timeout: float = 1800) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
-        self.timeout = amount("timeout", timeout)
+        self.timeout = arguments.amount("timeout", timeout)
         if timeout == 0:
             raise ValueError("timeout must be above 0")
         self._group: tuple[Any, Any] | None = None  # the job's group, and ours within it

@@ -15,7 +15,7 @@ class CoreMethods(Generic[_T_co]):
     def map(self, fn: Callable[[_T_co], _R]) -> IterDataPipe[_R]: ...
     @overload
     def map(
-        self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None
+        self, fn: Callable[..., Any], input_col: Any, output_col: Any = None
     ) -> IterDataPipe[Any]: ...
     def filter(
         self, filter_fn: Callable[..., Any], input_col: Any = None

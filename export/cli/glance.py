@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from export.cli.sources import journals_in, open_profile
@@ -17,31 +17,17 @@ class Glance(NamedTuple):
     alive: set[tuple[str, int]]  # host and pid of the processes that are still recording
 
 
-class _WithoutRing(JournalFile):
-    def __init__(self, data: bytes, path: str, profile: str, alive: bool) -> None:
-        super().__init__(data, path, profile, alive)
-        self.alive = alive
-
-    def _index(self) -> int:
-        return 0
-
-    def blocks(self) -> Iterator[tuple[bytes, int]]:
-        return ((data, 1) for data in self._open)
-
-
 def glance(paths: Sequence[str]) -> Glance:
     """Parquet files, which have no such short cut, are read as usual."""
     files = [file for path in paths for file in journals_in(path)]
     journals, failures = [], []
     for file in files:
         try:
-            journals.append(_WithoutRing.from_path(file))
+            journals.append(JournalFile.from_path(file, with_spans=False))
         except (OSError, ValueError) as error:
             failures.append(f"{file} cannot be read: {error}")
     alive = {
-        (str(journal.info.get("host")), journal.raw["pid"])
-        for journal in journals
-        if isinstance(journal, _WithoutRing) and journal.alive
+        (str(journal.info.get("host")), journal.raw["pid"]) for journal in journals if journal.alive
     }
     if not journals or not all(map(journals_in, paths)):
         return Glance(open_profile(paths).capture(), alive)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
+from instrument import origins
+
 Method = Callable[..., Any]
 _ABSENT = object()
 
@@ -43,7 +45,7 @@ def reduce_to(value: object) -> tuple[Any, ...]:
     return operator.getitem, ((value,), 0)
 
 
-class _Replacement:
+class _Replacement(origins.StandIn):
     """A method in a class's dictionary. A class that is pickled by value takes the original."""
 
     def __init__(self, original: Method, function: Any) -> None:

@@ -7,10 +7,9 @@ place instead: the loader or stage that it works for, and the way from there.
 from __future__ import annotations
 
 import os
-import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import FrameType, MethodType
+from types import MethodType
 from typing import Any, NamedTuple
 
 from _native import running
@@ -19,8 +18,6 @@ from instrument import origins, place
 from instrument.adapters.patches import Method
 from instrument.notices import describe, warn_once
 from instrument.stage import Stage, digest
-
-_LIBRARIES = ("datasets", "torch", "torchdata", "webdataset")
 
 
 class Part(NamedTuple):
@@ -45,8 +42,6 @@ os.register_at_fork(after_in_child=_by_id.clear)  # in a worker they have anothe
 def stage_at(where: object, part: Part, inputs: Sequence[Stage] = ()) -> Stage:
     """The stage of `part` at `where`, which must print the same in every process."""
     function = origins.python_function(part.function)
-    if function is None and callable(part.function):  # its class's method has been replaced
-        function = origins.python_function(type(part.function).__call__)
     source = origins.source_of(function)
     input_keys = [each.key for each in inputs]
     variant = digest(where, part.label, os.path.basename(source or ""), part.traits, *input_keys)
@@ -71,7 +66,7 @@ def stage_of(target: object, describe_part: Describe) -> Stage | None:
         if consumer is None and place.loader_worker_info() is not None and place.launch:
             consumer = place.launch.stage
         if consumer is None:  # a loop of its own, told from others as one of our pipes would be
-            consumer = token = Stage(_caller()).seat(describe_part(target).label)
+            consumer = token = Stage().seat(describe_part(target).label)
         return _seat(target, describe_part, getattr(consumer, "key", ""), token, set())
     except Exception as error:
         step_aside(target, error)
@@ -94,16 +89,6 @@ def _seat(
         watch = weakref.ref(target, lambda _, forget=_by_id.pop: forget(key, None))  # type: ignore[misc]
         _by_id[key] = stage_at(where, part, list(dict.fromkeys(inputs))), watch, token
     return _by_id[key][0]
-
-
-def _caller() -> str:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (
-        origins.is_ours(frame.f_code.co_filename)
-        or str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES
-    ):
-        frame = frame.f_back
-    return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def step_aside(target: object, error: Exception) -> None:

@@ -18,7 +18,7 @@ from _native.clock import now_ns
 from _native.span import Observation
 from instrument import adapters
 from instrument.adapters import torch_nesting
-from instrument.adapters.patches import Patches, require_version
+from instrument.adapters.patches import Patches, require_known_torch
 from instrument.adapters.torch_operators import Operator, Tap
 from instrument.notices import describe, warn_once
 from instrument.writing import listener, switchboard
@@ -47,7 +47,7 @@ _here = _ThisThread()
 
 
 def install(profiler: ModuleType, patches: Patches) -> None:
-    require_version("torch", (2, 13), (2, 14))
+    require_known_torch()
     legacy = importlib.import_module("torch.autograd.profiler_legacy")
     patches.wrap(profiler, "_prepare_profiler", _give_way)
     patches.wrap(profiler, "_enable_profiler", _give_way)

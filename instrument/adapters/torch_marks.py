@@ -12,7 +12,7 @@ from torch.autograd import profiler as torch_profiler
 
 from _native.span import Observation
 from instrument import adapters
-from instrument.adapters.patches import Patches, require_version
+from instrument.adapters.patches import Patches, require_known_torch
 from instrument.adapters.torch_operators import has_legacy_profiler
 from instrument.writing import listener
 from instrument.writing.session import Session
@@ -21,7 +21,7 @@ _open: dict[int, Any] = {}
 
 
 def install(profiler: ModuleType, patches: Patches) -> None:
-    require_version("torch", (2, 13), (2, 14))
+    require_known_torch()
     patches.wrap(profiler, "_disable_profiler", _disable)
     adapters.subscribe(patches, listener.probe_makers, _probe_for)
     patches.on_undo(_end_all)

@@ -10,12 +10,12 @@ from typing import Any
 
 from _native.span import Span, begin
 from instrument import origins
-from instrument.adapters.patches import Patches, require_version
+from instrument.adapters.patches import Patches, require_known_torch
 from instrument.notices import describe, warn_once
 
 
 def install(api: ModuleType, patches: Patches) -> None:
-    require_version("torch", (2, 13), (2, 14))
+    require_known_torch()
     # The public functions look these up at each call, however they were imported themselves.
     patches.wrap(api, "_invoke_rpc", functools.partial(_invoke, api))
     for name in ("builtin", "torchscript", "python_udf"):

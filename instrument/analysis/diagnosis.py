@@ -15,6 +15,7 @@ from instrument.reading.capture import Capture
 from instrument.reading.catalog import Catalog, Site
 
 STARVED_ABOVE = 0.10
+MOSTLY = 0.8
 FEWEST_STEPS = 4
 SHORTEST_NS = 1_000_000
 LONG_STRETCH_NS = 40_000  # as in recorder.pxd
@@ -75,6 +76,9 @@ class Loop:
     @functools.cached_property
     def culprit(self) -> Site | None:
         def only_waits(site: Site) -> bool:
+            # A DataLoader's own share is work that no adapter could name, such as a list's.
+            if site.definition.queue == "loader" and self.blame[site] > MOSTLY:
+                return False
             return site.definition.queue in ("prefetch", "loader") and len(self.blame) > 1
 
         suspects = [site for site in self.blame if not only_waits(site)]

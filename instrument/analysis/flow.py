@@ -13,6 +13,7 @@ from instrument.reading.totals import Totals
 
 # A producer this busy sets the pace, whatever its consumer does in the meantime.
 SATURATED = 0.85
+STALL_FACTOR = 10
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Cost:
     no_core: float = 0.0
     items: float = 0.0  # a step
     holds_gil: bool = False  # while it computes
+    stalls: list[tuple[float, float]] = field(default_factory=list)  # very slow calls: ns, a step
 
     @classmethod
     def of(cls, site: Site, totals: Totals, scale: float) -> Cost:
@@ -32,7 +34,13 @@ class Cost:
         # A wait on a queue was counted as time off the CPU too, but is not the stage's own.
         off = min(own, max(0, sum(parts) - sums["queue_wait_ns"]))
         blocked, gil, no_core = (part * off / (sum(parts) or 1) * scale for part in parts)
-        return cls(site, (own - off) * scale, blocked, gil, no_core, totals.steady_items * scale)
+        cost = cls(site, (own - off) * scale, blocked, gil, no_core, totals.steady_items * scale)
+        if not sums["queue_wait_ns"]:
+            long = STALL_FACTOR * totals.quantile(0.5)
+            served = cost.service / (cost.measured or 1)
+            slow = [each for each in totals.slowest if each.item and each.duration_ns > long]
+            cost.stalls = [(each.duration_ns * served, scale) for each in slow]
+        return cost
 
     @property
     def measured(self) -> float:
@@ -94,10 +102,20 @@ class Flow:
             busy = sum(cost.service for cost in lane.costs) / threads
             # While the loop works, a producer gets only as far ahead as its buffer allows.
             ahead = min(1.0, lane.buffer / lane.demand) if lane.demand else 1.0
-            limits += [busy, self.loop.service + busy * (1 - ahead)]
+            limits += [busy, self.loop.service + busy * (1 - ahead), self._stalled(lane, threads)]
         for sharing, copies in _by_process(self.lane, 1, [self.loop]):
             limits.append(sum(cost.cpu for cost in sharing if cost.holds_gil) / copies)
         return max(*limits, 1e-9)
+
+    def _stalled(self, lane: Lane, threads: int) -> float:
+        """No number of workers shortens one slow call, and the buffer covers only so much of it."""
+        stalls = [stall for cost in lane.costs for stall in cost.stalls]
+        whole = sum(cost.service for cost in lane.costs)
+        stalling = sum(ns * rate for ns, rate in stalls)
+        pace = max((whole - stalling) / threads, self.loop.service)
+        covered = pace * lane.buffer / lane.demand if lane.demand else 0
+        uncovered = sum(max(0, ns - covered) * rate for ns, rate in stalls)
+        return pace + min(uncovered, whole)
 
     def blame(self, step_ns: float) -> dict[Site, float]:
         """Each stage's share of the loop's wait."""

@@ -78,16 +78,14 @@ def slow_processes(catalog: Catalog, of_workers: bool) -> list[SlowProcess]:
                 peers[process.rank if of_workers else None][place].append(totals)
                 busy[place] += totals.steady_ns
         for group in peers.values():
-            sums = {
-                place: (sum(t.steady_ns for t in parts), sum(t.steady_items for t in parts))
-                for place, parts in group.items()
-            }
-            means = {place: ns / items for place, (ns, items) in sums.items() if items >= 3}
-            typical = statistics.median_low(means.values()) if means else 0
-            for place, mean in means.items():
-                excess = (mean - typical) * sums[place][1]
-                if mean > SLOW_FACTOR * typical > 0 and excess > worst.get(place, (0, None))[0]:
-                    worst[place] = excess, SlowProcess(*place, stage.name, mean / typical)
+            merged = {place: Totals.merged(parts) for place, parts in group.items()}
+            # Medians, so that one straggler does not make its worker slow.
+            times = {p: t.quantile(0.5) for p, t in merged.items() if t.steady_items >= 3}
+            typical = statistics.median_low(times.values()) if times else 0
+            for place, time in times.items():
+                excess = (time - typical) * merged[place].steady_items
+                if time > SLOW_FACTOR * typical > 0 and excess > worst.get(place, (0, None))[0]:
+                    worst[place] = excess, SlowProcess(*place, stage.name, time / typical)
     return [
         slow
         for place, (excess, slow) in sorted(worst.items(), key=lambda entry: -entry[1][0])

@@ -48,6 +48,7 @@ def speed_up(flow: Flow, factors: Mapping[Site, float]) -> None:
         factor = factors.get(cost.site, 1.0) if cost.site else 1.0
         cost.cpu, cost.blocked = cost.cpu / factor, cost.blocked / factor
         cost.gil, cost.no_core = cost.gil / factor, cost.no_core / factor
+        cost.stalls = [(ns / factor, rate) for ns, rate in cost.stalls]
 
 
 def locate(flow: Flow, site: Site) -> tuple[Lane, Cost]:
@@ -137,7 +138,7 @@ class _Option:
     stage: Site
     amounts: list[int]
     apply: Callable[[Flow, int], None]
-    text: str
+    text: Callable[[int], str]
 
 
 def _options(flow: Flow, site: Site, bound: str) -> Iterator[_Option]:
@@ -155,7 +156,7 @@ def _options(flow: Flow, site: Site, bound: str) -> Iterator[_Option]:
             loader,
             [amount for amount in amounts if amount > loader.definition.workers],
             lambda model, n: _set_loader_workers(model, loader, n),
-            "Try DataLoader(num_workers={})",
+            lambda n: f"Try DataLoader(num_workers={n})",
         )
     # A DataLoader's workers may not have processes of their own.
     if function is not None and (bound == "blocked" or loader is None):
@@ -163,25 +164,34 @@ def _options(flow: Flow, site: Site, bound: str) -> Iterator[_Option]:
         processes = lane.processes if keeps_kind else bound != "blocked"
         kind = ', kind="process"' if processes else ""
         amounts = for_waiting if bound == "blocked" else for_computing
-        braces_doubled = function.partition(" ")[0].replace("{", "{{").replace("}", "}}")
+        shown = "fn" if function.startswith("<lambda>") else function
         yield _Option(
             "processes" if processes else "threads",
             site,
             [amount for amount in amounts if not keeps_kind or amount > lane.workers],
             lambda model, n: _parallelise(model, site, n, processes),
-            f"Try .parallel_map({braces_doubled}, workers={{}}{kind})",
+            lambda n: f"Try .parallel_map({shown}, workers={n}{kind})",
+        )
+    elif pooled and bound != "gil":  # another library's
+        amounts = for_waiting if bound == "blocked" else for_computing
+        yield _Option(
+            "processes" if lane.processes else "threads",
+            site,
+            [amount for amount in amounts if amount > lane.workers],
+            lambda model, n: set_workers(model, site, n),
+            lambda n: f"Try {n} workers",
         )
     if lane.queue is not None and lane.buffer < lane.demand:
-        queue, name = lane.queue, lane.queue.name.replace("{", "{{").replace("}", "}}")
+        queue = lane.queue
         yield _Option(
             "buffer",
             queue,
             [math.ceil(lane.demand) * 2],
             lambda model, n: _set_buffer(model, queue, n),
-            f"Try buffer_size={{}} in {name}, which holds less than one step",
+            lambda n: f"Try a buffer of {n} in {queue.name}, which holds less than one step",
         )
     if lane.queue is None and loader is None:
-        yield _Option("prefetch", site, [2], _prefetch, "Try .prefetch({}) at the end")
+        yield _Option("prefetch", site, [2], _prefetch, lambda n: f"Try .prefetch({n}) at the end")
 
 
 def best_remedy(flow: Flow, site: Site, bound: str, gain: Callable[[Flow], float]) -> Remedy:
@@ -190,7 +200,7 @@ def best_remedy(flow: Flow, site: Site, bound: str, gain: Callable[[Flow], float
     def tried(option: _Option, amount: int) -> Remedy:
         model = cloned(flow)
         option.apply(model, amount)
-        text = option.text.format(amount)
+        text = option.text(amount)
         return Remedy(
             option.action, option.stage.name, amount, gain(model), text, _next(model, site)
         )
@@ -203,12 +213,15 @@ def best_remedy(flow: Flow, site: Site, bound: str, gain: Callable[[Flow], float
     most = max((remedy.speedup for remedy in found), default=0)
     if most >= WORTHWHILE:
         return next(remedy for remedy in found if remedy.speedup >= max(0.9 * most, WORTHWHILE))
+    advice = "More workers would not help. Make it cheaper or cache it"
+    if site.definition.function is None and _loader_of(flow, site) is None:
+        advice = "Shard it over DataLoader workers, cache it, or make it cheaper"
     faster = _Option(
         "faster",
         site,
         [2],
         lambda model, n: speed_up(model, {site: n}),
-        "More workers would not help. Make it cheaper or cache it; at {}× its speed",
+        lambda n: f"{advice}; at {n}× its speed",
     )
     return tried(faster, 2)
 

@@ -20,9 +20,15 @@ class JournalFile:
     """A journal as it stood when this was made. Its finished spans stay on disk until asked for."""
 
     def __init__(
-        self, data: bytes, path: str, profile: str, alive: bool, writer: Journal | None = None
+        self,
+        data: bytes,
+        path: str,
+        profile: str,
+        alive: bool,
+        writer: Journal | None = None,
+        with_spans: bool = True,
     ) -> None:
-        self.path, self.profile, self._writer = path, profile, writer
+        self.path, self.profile, self.alive, self._writer = path, profile, alive, writer
         self.raw = raw = totals.parse(data)
         self.info: dict[str, Any] = {}
         for text in raw["infos"]:
@@ -32,7 +38,7 @@ class JournalFile:
         self.options = expect(
             profiles.get(profile, next(iter(profiles.values()), None)), dict, "options"
         )
-        self.tracing = self.options.get("mode") == "trace"
+        self.tracing = with_spans and self.options.get("mode") == "trace"
         self.definitions = [_definition(site) for site in raw["sites"]]
         self._tail: bytes = raw["tail"]
         self._ring: list[tuple[int, int, int]] = []  # serial, offset, spans
@@ -42,7 +48,8 @@ class JournalFile:
         self.dropped = self._index() if self.tracing else 0
 
     @classmethod
-    def from_path(cls, path: str) -> JournalFile:
+    def from_path(cls, path: str, with_spans: bool = True) -> JournalFile:
+        """Without spans it is read as a summary, in a time that does not grow with them."""
         with open(path, "rb") as file:
             alive = _is_locked(file.fileno())
             data = file.read()
@@ -52,7 +59,7 @@ class JournalFile:
                 if _tail_serial(data) == _tail_serial(earlier):
                     data = earlier
                     break
-        return cls(data, path, os.path.basename(path).partition("-")[0], alive)
+        return cls(data, path, os.path.basename(path).partition("-")[0], alive, None, with_spans)
 
     @classmethod
     def from_writer(cls, writer: Journal, path: str, profile: str) -> JournalFile:

@@ -1,0 +1,119 @@
+"""Parallel stages beside torchdata.nodes', and what tracing costs a real loader."""
+
+from __future__ import annotations
+
+import io
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import PIL.Image
+import torch
+from harness import Results, Trial, heading, table, target, timed
+from torchdata import nodes
+
+import instrument
+from datapipes import FileLister, IterableWrapper
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+import image_loader
+
+WORKERS, BUFFER = 2, 8
+
+
+def trivial(item: Any) -> Any:
+    return item
+
+
+def sleeping(item: Any) -> Any:
+    time.sleep(0.001)
+    return item
+
+
+def jpeg(data: bytes) -> bytes:
+    return PIL.Image.open(io.BytesIO(data)).resize((64, 64)).tobytes()
+
+
+def rate(build: Callable[[], Iterable[Any]]) -> Trial:
+    """Time from the first item to the last: torchdata takes a while to start and stop."""
+
+    def trial() -> float:
+        times = [time.perf_counter_ns() for _ in build()]
+        return (times[-1] - times[0]) / (len(times) - 1)
+
+    return trial
+
+
+def pairs(work: Callable[[Any], Any], items: list[Any]) -> dict[str, tuple[Trial, Trial]]:
+    source = IterableWrapper(items, deepcopy=False)
+
+    def mapper(kind: str) -> tuple[Trial, Trial]:
+        theirs = {"num_workers": WORKERS, "method": kind, "max_concurrent": BUFFER}
+        return (
+            rate(lambda: source.parallel_map(work, WORKERS, kind, buffer_size=BUFFER)),
+            rate(lambda: nodes.ParallelMapper(nodes.IterableWrapper(items), work, **theirs)),
+        )
+
+    return {
+        "prefetch": (
+            rate(lambda: source.map(work).prefetch(BUFFER)),
+            rate(
+                lambda: nodes.Prefetcher(nodes.Mapper(nodes.IterableWrapper(items), work), BUFFER)
+            ),
+        ),
+        "threads": mapper("thread"),
+        "processes": mapper("process"),
+    }
+
+
+def stages(folder: Path) -> None:
+    members = FileLister(folder).open_files("b").load_from_tar()
+    pictures = [stream.read() for name, stream in members if name.endswith(".jpg")]
+    rows, ratios = [], {}
+    for work, items in ((trivial, [0] * 3000), (sleeping, [0] * 250), (jpeg, pictures[:500])):
+        for name, (ours, theirs) in pairs(work, items).items():
+            results, label = (
+                Results({"ours": ours, "theirs": theirs}, 7),
+                f"{name}, {work.__name__}",
+            )
+            ratios[label] = results.ratio("theirs", "ours")
+            rows.append([label, *(f"{results.median(who) / 1000:.1f}" for who in results.costs)])
+    heading(f"µs an item, with {WORKERS} workers and {BUFFER} items in flight")
+    table(["", "pipespan", "torchdata.nodes"], rows)
+    for label, ratio in ratios.items():
+        target(f"times as fast, {label}", ratio, at_least=1)
+
+
+def tracing(folder: Path) -> None:
+    """Workers persist, so that the many short epochs needed to see 1% are all steady work."""
+    loader = torch.utils.data.DataLoader(
+        image_loader.build(folder), None, num_workers=2, persistent_workers=True
+    )
+    prof = instrument.profile()
+
+    def epoch() -> float:
+        return timed(lambda: sum(1 for _ in loader))
+
+    def traced() -> float:
+        with prof:
+            return epoch()
+
+    results = Results({"plain": epoch, "traced": traced, "plain again": epoch}, rounds=41)
+    heading("The image loader of examples/, with two workers")
+    table(["", "ms an epoch"], [(n, f"{results.median(n) / 1e6:.0f}") for n in results.costs])
+    cost, noise = (100 * (results.ratio(n, "plain") - 1) for n in ("traced", "plain again"))
+    target("throughput lost to tracing, %", cost, at_most=1)
+    print(f"       the same for plain against plain, %: {noise:.2f}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        image_loader.write_shards(Path(scratch))
+        stages(Path(scratch))
+        tracing(Path(scratch))
