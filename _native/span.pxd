@@ -26,6 +26,7 @@ cdef class Observation:
 
     cdef int start(self, Thread thread, tuple inputs) except -1
     cdef int end(self, Frame* frame, int64_t duration, int outcome, str error, result) except -1
+    cdef int abandon(self) except -1
     cdef int tell(self, str event) except -1
 
 

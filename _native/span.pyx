@@ -107,6 +107,11 @@ cdef class Observation:
         self.listener, self.tags, self.inputs = thread.listener, thread.ambient.tags, inputs
         return self.tell("start")
 
+    cdef int abandon(self) except -1:
+        """The profile closed while the span began. Every start is owed an end."""
+        self.outcome = OUTCOMES[CANCELLED]
+        return self.tell("end")
+
     cdef int end(self, Frame* frame, int64_t duration, int outcome, str error, result) except -1:
         self.outcome, self.error, self.duration_ns = OUTCOMES[outcome], error, duration
         self.result = result
@@ -305,7 +310,8 @@ cdef class Span:
             observation.start(thread, inputs)
         thread.make_room(site)
         if thread.journal is not journal or site.bound_to != journal.serial:
-            return 0  # the profile closed meanwhile
+            observation, progress.observation = progress.observation, None
+            return 0 if observation is None else observation.abandon()
         progress.start = progress.active_ns = progress.children_ns = progress.flags = 0
         progress.outcome, progress.error = OK, None
         cdef Frame* top = &thread.frames[thread.depth]

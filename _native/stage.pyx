@@ -247,6 +247,10 @@ cdef PyObject* recorded_slowly(StageIterator iterator, Thread thread) noexcept:
                 observation.stage = stage
                 observation.start(thread, iterator.inputs())
             thread.make_room(stage.site)
+            if thread.journal is not journal or stage.site.bound_to != journal.serial:
+                journal = None
+                if observation is not None:
+                    observation.abandon()
     except Exception as error:
         journal = None
         try:
@@ -255,7 +259,7 @@ cdef PyObject* recorded_slowly(StageIterator iterator, Thread thread) noexcept:
             return put_back(interrupt)
     except BaseException as interrupt:
         return put_back(interrupt)
-    if journal is None or thread.journal is not journal or stage.site.bound_to != journal.serial:
+    if journal is None:
         return iterator.produce(iterator.target)
 
     cdef bytes tags = thread.tags

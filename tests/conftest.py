@@ -22,7 +22,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-PEERS = re.compile(r"^(import|from) (torch|torchdata|oracle|ray|webdataset|datasets)\b", re.M)
+PEERS = re.compile(r"^(import|from) (torch|oracle|loopback_ray|webdataset|datasets)", re.M)
 
 
 def pytest_addoption(parser):
@@ -34,9 +34,12 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if config.getoption("--without-peers") and collection_path.match("test_*.py"):
-        return bool(PEERS.search(collection_path.read_text())) or None
-    return None
+    if collection_path.suffix != ".py":
+        return None
+    if not collection_path.match("test_*.py"):  # shared code, which must be imported only once
+        return True
+    without_peers = config.getoption("--without-peers")
+    return True if without_peers and PEERS.search(collection_path.read_text()) else None
 
 
 @pytest.fixture(autouse=True)

@@ -142,8 +142,6 @@ class _Visit:
             _attempt(_stop_tap)
             _attempt(_start_tap)  # for a section begun inside the span
 
-    __del__ = end  # a span is dropped with no word if its profile stops just as it begins
-
 
 class _OtherThreads:
     """Leaves out user spans: one from `begin` may never end on this thread."""

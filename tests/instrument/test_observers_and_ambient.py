@@ -160,3 +160,12 @@ def test_propagate_carries_everything_and_leaves_nothing():
     assert (child.cpu_parent.name, child.tags) == ("parent", {"request": 7})
     assert child.thread != threading.get_native_id()
     assert [each.name for each in local] == ["parent", "child"]
+
+
+@pytest.mark.parametrize("run", [span, lambda: next(iter(IterableWrapper([1])))])
+def test_a_start_gets_its_end_even_if_the_profile_closes_in_between(run):
+    ended = []
+    with profile() as prof:
+        add_observer(lambda _: prof.disable(), lambda span, _: ended.append(span.outcome))
+        run()
+    assert ended == ["cancelled"]
