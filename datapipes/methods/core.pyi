@@ -12,7 +12,9 @@ _R = TypeVar("_R")
 
 class CoreMethods(Generic[_T_co]):
     @overload
-    def map(self, fn: Callable[[_T_co], _R]) -> IterDataPipe[_R]: ...
+    def map(
+        self, fn: Callable[[_T_co], _R], input_col: None = None, output_col: None = None
+    ) -> IterDataPipe[_R]: ...
     @overload
     def map(
         self, fn: Callable[..., Any], input_col: Any, output_col: Any = None

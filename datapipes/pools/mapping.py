@@ -6,7 +6,7 @@ import functools
 import pickle
 import threading
 import traceback
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from queue import SimpleQueue
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Protocol
@@ -91,62 +91,78 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-def parallel_map(
-    source: Iterable[Any], make_pool: Callable[[], Pool], window: int, ordered: bool
-) -> Generator[Any, None, None]:
-    """At most `window` items are taken from `source` and not yet delivered.
+class _Window:
+    """The items that were taken from the source and have not been given to the consumer."""
 
-    The source is read on the consumer's thread, so it need not be thread-safe or picklable.
-    """
-    pool, handover, traced = make_pool(), Handover(), is_pipe(source)
-    done: dict[int, Result] = {}
-    taken = given = 0
-    source_error: BaseException | None = None
+    def __init__(self, source: Iterable[Any], pool: Pool, size: int, ordered: bool) -> None:
+        self.pool, self.size, self.ordered = pool, size, ordered
+        self.items: Iterator[Any] | None = iter(source)
+        self.traced, self.handover = is_pipe(source), Handover()
+        self.done: dict[int, Result] = {}
+        self.taken = self.given = 0
+        self.source_error: BaseException | None = None
 
-    def collect(wait: bool) -> bool:
-        """Is the next result here?"""
-        while not pool.results.empty() or (wait and not (given in done if ordered else done)):
-            result = pool.unpack(pool.results.get())
-            done.setdefault(result[0], result)
-        return given in done if ordered else bool(done)
+    def add(self) -> bool:
+        """Submit one more item, if there is one and there is room."""
+        if self.items is None or self.taken - self.given >= self.size:
+            return False
+        try:
+            item = next(self.items)
+        except StopIteration:
+            self.items = None
+        except (Exception, SystemExit) as error:  # its place is after the items in flight
+            self.items, self.source_error = None, error
+        else:
+            if not self.handover.is_current():
+                self.handover = Handover()
+            origin = running.take_origin() if self.traced else None
+            self.pool.submit((self.taken, item, origin, self.handover))
+            self.taken += 1
+        return self.items is not None
 
-    try:
-        items: Any = iter(source)
+    def has_next(self, wait: bool = False) -> bool:
         while True:
-            if not handover.is_current():
-                handover = Handover()
-            # Two at most while a result waits: the window fills, yet a slow source delays little.
-            added = 0
-            while (
-                items is not None and taken - given < window and (added < 2 or not collect(False))
-            ):
-                try:
-                    item = next(items)
-                except StopIteration:
-                    items = None
-                except (Exception, SystemExit) as error:  # its place is after the items in flight
-                    items, source_error = None, error
-                else:
-                    pool.submit((taken, item, running.take_origin() if traced else None, handover))
-                    taken, added, item = taken + 1, added + 1, None
-            if taken == given:
-                start = perf_counter_ns()
-                pool.close()
-                running.waited(perf_counter_ns() - start)  # no part of an item's cost
-                if source_error is not None:
-                    raise source_error
-                return
-            occupancy, start = len(done) + pool.results.qsize(), perf_counter_ns()
-            collect(True)
-            _, value, origin = done.pop(given if ordered else next(iter(done)))
-            running.delivered(origin, perf_counter_ns() - start, occupancy)
-            given += 1
+            ready = self.given in self.done if self.ordered else bool(self.done)
+            if self.pool.results.empty() and (ready or not wait):
+                return ready
+            result = self.pool.unpack(self.pool.results.get())
+            self.done[result[0]] = result
+
+    def take_next(self) -> Result:
+        self.has_next(wait=True)
+        self.given += 1
+        return self.done.pop(self.given - 1 if self.ordered else next(iter(self.done)))
+
+
+def parallel_map(
+    source: Iterable[Any], make_pool: Callable[[], Pool], size: int, ordered: bool
+) -> Generator[Any, None, None]:
+    """The source is read on the consumer's thread, so it need not be thread-safe or picklable."""
+    pool = make_pool()
+    try:
+        window = _Window(source, pool, size, ordered)
+        while True:
+            # A result that is ready waits for two reads at most, however slow the source.
+            while window.add() and not window.has_next():
+                pass
+            if window.taken == window.given:
+                break
+            occupancy, start = len(window.done) + pool.results.qsize(), perf_counter_ns()
+            _, value, origin = window.take_next()
+            waited = perf_counter_ns() - start
+            if type(value) is not Failure:
+                window.add()  # so that the window is full while the consumer is away
+            running.delivered(origin, waited, occupancy)
             if type(value) is Failure:
                 raise value.error
             yield value
+        start = perf_counter_ns()
+        pool.close()
+        running.waited(perf_counter_ns() - start)  # no part of an item's cost
+        if window.source_error is not None:
+            raise window.source_error
     finally:
-        items = value = source_error = None  # an error's traceback leads back to this frame
-        done.clear()
+        window = value = None  # type: ignore[assignment]  # a traceback keeps this frame alive
         pool.close()
 
 

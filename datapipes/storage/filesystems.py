@@ -116,6 +116,14 @@ def _around(url: str, path: str) -> tuple[str, str]:
     return f"{start}://{host}", chained + chain
 
 
+class _Opened(StreamWrapper):
+    """Keeps its file system alive: an archive's closes the archive when it is collected."""
+
+    def __init__(self, file: Any, fs: Any) -> None:
+        super().__init__(file)
+        self._fs = fs
+
+
 @functional_datapipe("open_files_by_fsspec")
 class FSSpecFileOpener(IterDataPipe[tuple[str, StreamWrapper]]):
     """Opens each URL as text, or as bytes with `mode="rb"`, and yields `(url, stream)`.
@@ -157,7 +165,7 @@ class FSSpecFileOpener(IterDataPipe[tuple[str, StreamWrapper]]):
     def _open(self, fs: Any, path: str, url: str) -> StreamWrapper:
         options = dict(self.kwargs_for_open)
         if self.mode[0] in "wax":
-            return StreamWrapper(fs.open(path, self.mode, **options))
+            return _Opened(fs.open(path, self.mode, **options), fs)
         decoding = {name: options.pop(name) for name in _TEXT_OPTIONS if name in options}
         if _is_local(fs) and not options:
             file: Any = open(path, "rb")  # noqa: SIM115
@@ -165,7 +173,7 @@ class FSSpecFileOpener(IterDataPipe[tuple[str, StreamWrapper]]):
             file = fs.open(path, "rb", **options)
             if not ("b" in self.mode and isinstance(file, io.BytesIO)):  # that cannot fail
                 file = Download(file, url, OSError, file.close)
-        stream = StreamWrapper(file)
+        stream = _Opened(file, fs)
         if "b" not in self.mode:
             encoding = decoding.pop("encoding", None)
             stream.file_obj = (

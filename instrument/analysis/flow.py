@@ -5,6 +5,7 @@ A lane is the stages that run on the same threads: the loop's own, a prefetch's,
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -98,11 +99,15 @@ class Flow:
         """The time of a step: that of the tightest limit."""
         costs = [self.loop, *self.costs()]
         limits = [sum(cost.cpu for cost in costs) / self.cores]
+        away = self.loop.service + sum(c.service for c in self.lane.costs if 0 < c.items < 1.1)
         for lane, threads in self.lane.walk():
             busy = sum(cost.service for cost in lane.costs) / threads
-            # While the loop works, a producer gets only as far ahead as its buffer allows.
-            ahead = min(1.0, lane.buffer / lane.demand) if lane.demand else 1.0
-            limits += [busy, self.loop.service + busy * (1 - ahead), self._stalled(lane, threads)]
+            limits += [busy + self.loop.service * (lane is self.lane), self._stalled(lane, threads)]
+            # While the loop is away, producers get only as far ahead as the buffer allows.
+            short = lane.demand - lane.buffer * threads / lane.workers
+            if lane.queue is not None and short > 0.1:
+                rounds = math.ceil(short / threads - 0.1) if threads > 1 else short
+                limits.append(away + rounds * busy * threads / lane.demand)
         for sharing, copies in _by_process(self.lane, 1, [self.loop]):
             limits.append(sum(cost.cpu for cost in sharing if cost.holds_gil) / copies)
         return max(*limits, 1e-9)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import mmap
 import os
+import time
 import zlib
 from collections.abc import Callable
 from types import ModuleType
@@ -24,7 +25,6 @@ _TEXT_AT = 64
 _ancestors: list[int] = []
 _board: int | None = None
 _posted: list[dict[str, Any]] = []
-_last_read: dict[int, list[dict[str, Any]]] = {}
 on_joined: list[Callable[[], None]] = []
 
 
@@ -42,16 +42,20 @@ def post(sessions: list[dict[str, Any]]) -> None:
 
 def inherited() -> list[dict[str, Any]]:
     """What the ancestors record now."""
-    for board in _ancestors:
+    return [session for board in _ancestors for session in _read(board)]
+
+
+def _read(board: int) -> list[dict[str, Any]]:
+    for attempt in range(100):
         try:
             head = os.pread(board, 16, _TEXT_AT)
             text = os.pread(board, int(head[:8], 16), _TEXT_AT + 16)
-            # A mismatch means that it is being rewritten, and the bell will ring again.
             if zlib.crc32(text) == int(head[8:], 16):
-                _last_read[board] = json.loads(text)
-        except (OSError, ValueError):
-            _last_read.pop(board, None)
-    return [session for board in _ancestors for session in _last_read.get(board, ())]
+                return json.loads(text)  # type: ignore[no-any-return]
+        except (OSError, ValueError):  # the program has closed the descriptor
+            break
+        time.sleep(attempt * 1e-5)  # it is being rewritten
+    return []
 
 
 def _expect_child() -> None:

@@ -24,7 +24,7 @@ class Session:
         self.options = options
         self.directory = directory  # None if it could not be made
         self.kept = kept  # the user named the directory
-        self.pid = os.getpid()
+        self.pid, self.inherited = os.getpid(), False
         self.lines: LineTimer | None = None
         # This process's journals by name: the open ones, and those whose files are incomplete.
         self.journals: dict[str, Journal] = {}
@@ -62,7 +62,9 @@ class Session:
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Session:
         """A session that an ancestor process opened."""
-        return cls(value["id"], Options(**value["options"]), value["directory"], value["kept"])
+        session = cls(value["id"], Options(**value["options"]), value["directory"], value["kept"])
+        session.inherited = True
+        return session
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -70,6 +72,8 @@ class Session:
             warn(message)
 
     def warn_of_disk(self, error: OSError) -> None:
+        if self.inherited and not self.kept and isinstance(error, FileNotFoundError):
+            return  # the ancestor has just finished with it
         where = f" in {self.directory}" if self.directory else ""
         self.warn_once(
             "disk",

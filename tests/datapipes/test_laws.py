@@ -340,7 +340,7 @@ def test_the_docstring_shows_it_in_an_example_that_runs(name, tmp_path, monkeypa
 
 
 def stubs():
-    """Each chained method's parameters in the stubs. Of overloads, the last is the full one."""
+    """Each chained method's parameters in the stubs. Of overloads, the first has every default."""
     found = {}
     for path in (PACKAGE / "methods").glob("*.pyi"):
         for holder in ast.parse(path.read_text()).body:
@@ -348,7 +348,7 @@ def stubs():
                 base = "MapDataPipe" if holder.name.startswith("Map") else "IterDataPipe"
                 for node in holder.body:
                     if isinstance(node, ast.FunctionDef):
-                        found[f"{base}.{node.name}"] = node.args
+                        found.setdefault(f"{base}.{node.name}", node.args)
     return found
 
 

@@ -1,3 +1,4 @@
+import gc
 import gzip
 import hashlib
 import sys
@@ -35,7 +36,9 @@ def get(url):
 
 
 def read(urls, *args, **options):
-    return [stream.read() for _, stream in FSSpecFileOpener(urls, *args, **options)]
+    opened = list(FSSpecFileOpener(urls, *args, **options))
+    gc.collect()  # a stream must keep what it needs alive
+    return [stream.read() for _, stream in opened]
 
 
 def test_listing_is_sorted_and_masked(root):
