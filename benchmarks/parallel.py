@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+import statistics
 import sys
 import tempfile
 import time
@@ -22,7 +24,7 @@ from datapipes import FileLister, IterableWrapper
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import image_loader
 
-WORKERS, BUFFER = 2, 8
+WORKERS, BUFFER = 2, 8  # the maps keep both libraries' default of two items for each worker
 
 
 def trivial(item: Any) -> Any:
@@ -52,9 +54,9 @@ def pairs(work: Callable[[Any], Any], items: list[Any]) -> dict[str, tuple[Trial
     source = IterableWrapper(items, deepcopy=False)
 
     def mapper(kind: str) -> tuple[Trial, Trial]:
-        theirs = {"num_workers": WORKERS, "method": kind, "max_concurrent": BUFFER}
+        theirs = {"num_workers": WORKERS, "method": kind}
         return (
-            rate(lambda: source.parallel_map(work, WORKERS, kind, buffer_size=BUFFER)),
+            rate(lambda: source.parallel_map(work, WORKERS, kind)),
             rate(lambda: nodes.ParallelMapper(nodes.IterableWrapper(items), work, **theirs)),
         )
 
@@ -82,7 +84,7 @@ def stages(folder: Path) -> None:
             )
             ratios[label] = results.ratio("theirs", "ours")
             rows.append([label, *(f"{results.median(who) / 1000:.1f}" for who in results.costs)])
-    heading(f"µs an item, with {WORKERS} workers and {BUFFER} items in flight")
+    heading(f"µs an item, with {WORKERS} workers or a prefetch of {BUFFER}")
     table(["", "pipespan", "torchdata.nodes"], rows)
     for label, ratio in ratios.items():
         target(f"times as fast, {label}", ratio, at_least=1)
@@ -110,6 +112,23 @@ def tracing(folder: Path) -> None:
     print(f"       the same for plain against plain, %: {noise:.2f}")
 
 
+def tracing_by_batch(folder: Path) -> None:
+    """A worker's share alone, switched every few milliseconds, which cancels most of the drift."""
+    batches = iter(image_loader.build(folder, batch_size=8).cycle())
+    prof, ratios = instrument.profile(), []
+
+    def cost(traced: bool) -> float:
+        with prof if traced else contextlib.nullcontext():
+            next(batches)  # opens the journal, as a real run does once
+            return timed(lambda: next(batches))
+
+    for pair in range(1200):
+        costs = {traced: cost(traced) for traced in (pair % 2 == 0, pair % 2 == 1)}
+        ratios.append(costs[True] / costs[False])
+    heading("The same loader in one process, batch by batch")
+    target("throughput lost to tracing, %", 100 * (statistics.median(ratios) - 1), at_most=1)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
@@ -117,3 +136,4 @@ if __name__ == "__main__":
         image_loader.write_shards(Path(scratch))
         stages(Path(scratch))
         tracing(Path(scratch))
+        tracing_by_batch(Path(scratch))

@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 
 import export
 import instrument
+from datapipes import IterableWrapper
 
 STORED = Path(__file__).parent / "export" / "stored" / "1"
 SECONDS_A_CASE = 20
@@ -79,9 +80,20 @@ def parquet_metadata(folder, chance):
     exercise(export.read_parquet(folder / "a.parquet"), folder)
 
 
+def tfrecord(folder, chance):
+    """Half of the time the damage is inside a record whose checksums are right."""
+    from tfrecords import example, framed
+
+    record = example(label=[1, -2, 2**40], weight=[0.5], text=[b"abc"])
+    inside = chance.random() < 0.5
+    data = framed(damage_bytes(record, chance)) if inside else damage_bytes(framed(record) * 3, chance)
+    (folder / "a.tfrecord").write_bytes(data)
+    list(IterableWrapper([str(folder / "a.tfrecord")]).open_files("b").load_from_tfrecord())
+
+
 def main(seconds=120, first_seed=0):
     warnings.simplefilter("ignore")
-    targets, deadline = [journal, parquet_bytes, parquet_metadata], time.time() + seconds
+    targets, deadline = [journal, parquet_bytes, parquet_metadata, tfrecord], time.time() + seconds
     refused = 0
     for seed in itertools.count(first_seed):
         print(f"\rseed {seed}, {refused} refused", end="", flush=True)

@@ -35,6 +35,8 @@ class Loop:
         self.steps = sums.get("steps", 0) + self.epochs
         self.first_batch_ns = sums["first_wait_ns"] // self.epochs if self.epochs else None
         self.wait_ns = sums.get("wait_ns", 0) + sums.get("loop_wait_ns", 0)
+        self.flow = None if root is None else Flow.of(root)
+        self.wait_ns += round(self.flow.stolen * sums["steps"]) if self.flow else 0
         self.steady_ns = sums.get("wait_ns", 0) + sums.get("loop_ns", 0)
         self.enough_data = (
             self.steps - self.epochs >= FEWEST_STEPS and self.steady_ns >= SHORTEST_NS
@@ -48,10 +50,6 @@ class Loop:
     @property
     def verdict(self) -> str:
         return {None: "too little data", True: "starved", False: "not starved"}[self.starved]
-
-    @functools.cached_property
-    def flow(self) -> Flow | None:
-        return None if self.root is None else Flow.of(self.root)
 
     @property
     def step_ns(self) -> float:

@@ -76,6 +76,7 @@ class Flow:
     loop: Cost
     lane: Lane
     cores: float
+    stolen: float = 0.0  # the loop's wait for a GIL that the pipeline's threads held
 
     @classmethod
     def of(cls, root: Site) -> Flow:
@@ -90,7 +91,13 @@ class Flow:
         step_ns = (sums["wait_ns"] + sums["loop_ns"]) / steps
         for costs, copies in _by_process(lane, 1, [loop]):
             _mark_contenders(costs, step_ns * copies)
-        return cls(loop, lane, _cores(root))
+        # Threads that fight over the GIL also hold up the loop between its calls.
+        stolen = 0.0
+        for feeder in (each for each in lane.feeders if not each.processes):
+            held = sum(c.cpu for c in feeder.costs if c.gil > 0.15 * c.measured)
+            taken = min(loop.gil - stolen, held)
+            feeder.waited, stolen = feeder.waited + taken, stolen + taken
+        return cls(loop, lane, _cores(root), stolen)
 
     def costs(self) -> list[Cost]:
         return [cost for lane, _ in self.lane.walk() for cost in lane.costs]

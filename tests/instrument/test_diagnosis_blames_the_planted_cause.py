@@ -104,7 +104,7 @@ def test_several_pipelines_in_one_loop_and_in_one_profile():
 def test_computing_and_waiting_for_the_gil_are_told_apart():
     heavy = functools.partial(compute, seconds=0.02)
     assert verdict(run(numbers(10).map(heavy)))[2] == "cpu"
-    assert verdict(run(numbers(32).parallel_map(heavy, 8)))[2] == "gil"
+    assert verdict(run(numbers(48).parallel_map(heavy, 4)))[2] == "gil"
     assert verdict(run(numbers(32).parallel_map(sleeps(30), 4)))[2] == "blocked"
 
 
