@@ -17,6 +17,7 @@ import warnings
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from cases_readers import example, tfrecord_bytes
 
 import export
 import instrument
@@ -82,11 +83,10 @@ def parquet_metadata(folder, chance):
 
 def tfrecord(folder, chance):
     """Half of the time the damage is inside a record whose checksums are right."""
-    from tfrecords import example, framed
-
-    record = example(label=[1, -2, 2**40], weight=[0.5], text=[b"abc"])
-    inside = chance.random() < 0.5
-    data = framed(damage_bytes(record, chance)) if inside else damage_bytes(framed(record) * 3, chance)
+    record = example({"label": [1, 2**40], "weight": [0.5], "text": [b"abc"]})
+    data = damage_bytes(tfrecord_bytes([record] * 3), chance)
+    if chance.random() < 0.5:
+        data = tfrecord_bytes([damage_bytes(record, chance)])
     (folder / "a.tfrecord").write_bytes(data)
     list(IterableWrapper([str(folder / "a.tfrecord")]).open_files("b").load_from_tfrecord())
 
