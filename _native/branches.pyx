@@ -26,7 +26,6 @@ cdef extern from "Python.h":
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Pass:
     """Sends each item to every branch, or where `route(item)` says.
 
@@ -162,7 +161,6 @@ cdef class Passes:
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Branch(Combinator):
     cdef Py_ssize_t branch
     cdef object copy

@@ -2,8 +2,6 @@
 
 Like generators, they open their sources at the first item, and let go of them at the end, at an
 error or on `close()`. The functions return END when there are no more items.
-
-Every class needs `trashcan` itself, or freeing a long chain overflows the C stack.
 """
 
 cimport cython
@@ -13,15 +11,18 @@ from _native cimport platform
 from _native.journal cimport Key, encoded
 from _native.platform cimport call_one, owned, unlikely
 from _native.proxies cimport open_source
-from _native.stage cimport END, Produce, advance, set_own_key
+from _native.stage cimport END, Produce, advance, free_later, set_own_key
 
 from _native.journal import MAX_KEY_BYTES
 
 
-@cython.trashcan(True)
 cdef class Combinator(StageIterator):
     def __cinit__(self, source, *args):
         self.source, self.target, self.exclusive = source, <PyObject*>self, True
+
+    def __dealloc__(self):
+        free_later(self.source)
+        free_later(self.upstream)
 
     def close(self):
         if self.running:
@@ -60,7 +61,6 @@ cdef inline PyObject* pull(Combinator self) except? NULL:
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Wrap(Combinator):
     """Iterates what `source()` returns."""
 
@@ -68,6 +68,9 @@ cdef class Wrap(Combinator):
 
     def __cinit__(self, source):
         self.produce = <Produce>start_wrap
+
+    def __dealloc__(self):
+        free_later(self.iterator)
 
     cdef int release(self) except -1:
         Combinator.release(self)
@@ -86,7 +89,6 @@ cdef object next_wrap(Wrap self):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Map(Combinator):
     cdef object function
 
@@ -100,7 +102,6 @@ cdef object next_map(Map self):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Filter(Combinator):
     """`judge` turns a verdict that is not a bool into one; `discard` gets dropped items."""
 
@@ -123,7 +124,6 @@ cdef object next_filter(Filter self):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Batch(Combinator):
     cdef Py_ssize_t size
     cdef bint drop_last, drained
@@ -148,7 +148,6 @@ cdef object next_batch(Batch self):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Unbatch(Combinator):
     """Opens `levels` levels of lists, or all with -1."""
 
@@ -188,7 +187,6 @@ cdef object next_unbatch(Unbatch self):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Expand(Combinator):
     """Yields all of `expand(item)` for each item.
 
@@ -226,7 +224,6 @@ cdef object next_expand(Expand self):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Concat(Combinator):
     cdef object rest
 
@@ -243,11 +240,13 @@ cdef object next_concat(Concat self):
     return item
 
 
-@cython.trashcan(True)
 cdef class Lockstep(Combinator):
     cdef list upstreams
     cdef tuple round
     cdef Py_ssize_t position
+
+    def __dealloc__(self):
+        free_later(self.upstreams)
 
     cdef int release(self) except -1:
         Combinator.release(self)
@@ -272,14 +271,12 @@ cdef object next_round(Lockstep self):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Zip(Lockstep):
     def __cinit__(self, sources):
         self.produce = <Produce>next_round
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Mux(Lockstep):
     def __cinit__(self, sources):
         self.round, self.produce = (), <Produce>next_mux
@@ -296,7 +293,6 @@ cdef object next_mux(Mux self):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Shuffle(Combinator):
     """Draws from `getrandbits` as `random.randrange` does, so a seed gives torch's order."""
 

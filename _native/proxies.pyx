@@ -8,7 +8,8 @@ from _native.journal cimport Key
 from _native.platform cimport owned
 from _native.recorder cimport Thread, this_thread
 from _native.stage cimport (
-    CALL, END, PROXY, Produce, Stage, add_note, advance, make_key, raise_stop, set_own_key,
+    CALL, END, PROXY, Produce, Stage, add_note, advance, free_later, make_key, raise_stop,
+    set_own_key,
 )
 
 from types import GeneratorType
@@ -20,7 +21,6 @@ cdef extern from "platform.h":
     PyObject* class_attribute "_PyType_Lookup"(PyTypeObject* kind, object name) noexcept
 
 
-@cython.trashcan(True)
 cdef class Proxy(StageIterator):
     """Offers what its iterator offers and no more: `yield from` calls any `close` that it finds."""
 
@@ -32,6 +32,9 @@ cdef class Proxy(StageIterator):
         if type(inner) is GeneratorType or isinstance(inner, StageIterator):
             self.produce = next_slot(<PyObject*>inner)
 
+    def __dealloc__(self):
+        free_later(self.inner)
+
     def __getattr__(self, name):
         return getattr(self.inner, name)
 
@@ -42,7 +45,6 @@ cdef PyObject* next_of(PyObject* iterator) noexcept:
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class GeneratorProxy(Proxy):
     def send(self, value):
         return self.resume(self.inner.send, (value,))
@@ -64,7 +66,6 @@ cdef class GeneratorProxy(Proxy):
 
 
 @cython.final
-@cython.trashcan(True)
 cdef class Call(StageIterator):
     """One call of a function, as a span of a stage."""
 

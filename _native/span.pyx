@@ -13,7 +13,7 @@ from _native cimport ambient as ambience, clock, platform
 from _native.bell cimport idle
 from _native.journal cimport encoded
 from _native.layout cimport (
-    ASYNC, CANCELLED, DETACHED, ERROR, EXHAUSTED, MEMORY, OK, Counters,
+    ASYNC, CANCELLED, DETACHED, ERROR, EXHAUSTED, MEASURED, MEMORY, OK, Counters,
 )
 from _native.recorder cimport (
     ADOPTED, DEAD, adopt, call_hook, count_step, install, next_id, pop, push, ready, record,
@@ -221,6 +221,17 @@ cdef class Span:
             progress.outcome, progress.error = OUTCOMES.index(outcome), error
         if progress.pending == 0 and self.blocks == 0:
             self.finish(OK, None)
+
+    def was_blocked(self, int64_t ns):
+        """A task's span was off the CPU for `ns`, which no stretch of its thread can show."""
+        cdef Frame* frame
+        if self.state == IN_TASK and ns > 0:
+            frame = &self.progress.frame
+            frame.off_cpu_ns = ns = min(ns, clock.now() - frame.start - self.progress.children_ns)
+            frame.flags |= MEASURED
+            frame.totals.sums.measured_ns += clock.now() - frame.start - self.progress.children_ns
+            frame.totals.sums.off_cpu_ns += ns
+            frame.totals.sums.blocked_ns += ns if frame.item else 0
 
     def suspend(self):
         """Stop the clock of this span and those inside it, as a generator does at `yield`."""
@@ -477,6 +488,9 @@ cdef class Span:
         if progress.loop_ns >= 0:
             count_step(&frame.totals.sums, duration, frame.item == 0, outcome == OK)
             frame.totals.sums.loop_ns += progress.loop_ns
+            if frame.item == 0:
+                frame.totals.sums.first_ns += duration - frame.children_ns
+                frame.totals.sums.first_items += outcome == OK
             progress.site.steps.value += outcome == OK
         cdef bytes notes = None
         try:

@@ -68,6 +68,7 @@ cpdef void add_note(error, str name, item) noexcept
 cdef bint refuse(StageIterator iterator) noexcept
 cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept
 cdef PyObject* stopped(StageIterator iterator, PyObject* result) noexcept
+cdef void free_later(source) noexcept
 cdef object raise_stop(StageIterator iterator)
 cdef int set_own_key(StageIterator iterator, Key key, bint counts) except -1
 cdef Key make_key(value)

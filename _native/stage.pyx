@@ -1,6 +1,5 @@
 """A stage's calls as spans: the base of every native iterator, and the work around one call."""
 
-cimport cython
 from cpython.exc cimport (
     PyErr_ExceptionMatches, PyErr_Fetch, PyErr_NormalizeException, PyErr_Occurred, PyErr_Restore,
     PyErr_SetString,
@@ -47,10 +46,12 @@ cdef class Stage:
         self.site = None
 
 
-@cython.trashcan(True)
 cdef class StageIterator:
     def __cinit__(self):
         self.pace = &self.own_pace
+
+    def __dealloc__(self):
+        free_doomed()  # by now each subclass has dropped its own references
 
     def __iter__(self):
         return self
@@ -69,6 +70,28 @@ cdef class StageIterator:
 
     cdef tuple inputs(self):
         return ()
+
+
+cdef list doomed = []
+cdef int freeing = 0
+
+
+cdef void free_later(source) noexcept:
+    """For an iterator's `__dealloc__` to call on whatever may hold another iterator.
+
+    Freeing a long chain by recursion would overflow the C stack. CPython's trashcan does not
+    prevent that for derived types on 3.13.
+    """
+    doomed.append(source)
+
+
+cdef void free_doomed() noexcept:
+    global freeing
+    if freeing < 32:
+        freeing += 1
+        while doomed:
+            doomed.pop()
+        freeing -= 1
 
 
 cdef object raise_stop(StageIterator iterator):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
@@ -21,8 +22,8 @@ def _roots(loader: Any) -> list[Pipe]:
     return [loader.dataset] if is_pipe(loader.dataset) else list(pipes_in(loader.dataset))
 
 
-def _seeds(loader: Any) -> Iterator[EpochSeeds]:
-    for pipe, _ in sources_first(_roots(loader)):
+def _seeds_in(roots: list[Pipe]) -> Iterator[EpochSeeds]:
+    for pipe, _ in sources_first(roots):
         yield from (value for value in vars(pipe).values() if type(value) is EpochSeeds)
 
 
@@ -36,7 +37,7 @@ def _shards(pipe: Pipe) -> bool:
 def _before_launch(loader: Any) -> None:
     for root in _roots(loader):
         seated(root)  # here, so that every worker has the same stages
-    for seeds in _seeds(loader):
+    for seeds in _seeds_in(_roots(loader)):
         seeds.counted_by_loader = True
     dataset = loader.dataset
     if loader.num_workers < 2 or not isinstance(dataset, IterDataPipe):
@@ -52,12 +53,29 @@ def _before_launch(loader: Any) -> None:
 
 
 def _after_launch(loader: Any) -> None:
-    for seeds in _seeds(loader):
+    for seeds in _seeds_in(_roots(loader)):
         seeds.epoch += 1
 
 
 def _register(data: ModuleType) -> None:
     data.IterableDataset.register(IterDataPipe)
+    initialise = data.DataLoader.__init__
+
+    @functools.wraps(initialise)
+    def __init__(loader: Any, *args: Any, **kwargs: Any) -> None:
+        """torch allows `shuffle=True` for its own pipes, but for no other iterable dataset."""
+        dataset = args[0] if args else kwargs.get("dataset")
+        if is_pipe(dataset) and isinstance(dataset, IterDataPipe):
+            kwargs.update(zip(("dataset", "batch_size", "shuffle"), args, strict=False))
+            if kwargs.get("shuffle") is True and not any(_seeds_in([dataset])):
+                kwargs["dataset"] = dataset.shuffle()
+            if kwargs.get("shuffle") is True:
+                kwargs["shuffle"] = None
+            first = [kwargs.pop(name) for name in ("dataset", "batch_size", "shuffle")[: len(args)]]
+            args = (*first, *args[3:])
+        initialise(loader, *args, **kwargs)
+
+    data.DataLoader.__init__ = __init__
 
 
 loaders.before_launch.append(_before_launch)

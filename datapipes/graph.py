@@ -73,7 +73,7 @@ def _seat(
     stage.keeps_keys = kind._keeps_keys and not own_methods(pipe)
     stage.functions = tuple(functions)
     source = next(filter(None, map(origins.source_of, functions)), None)
-    stage.seat(label, stages, source=source, **traits)
+    stage.seat(label, stages, source=source, chained=hasattr(kind, "prefetch"), **traits)
     names[stage.label] += 1
     if names[stage.label] > 1:
         stage.name += f"#{names[stage.label]}"

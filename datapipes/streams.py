@@ -72,7 +72,8 @@ class StreamWrapper:
         return self.file_obj.read(*size)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "file_obj":
+        # Before Python 3.11, pickle would take the file's `__getstate__` for the wrapper's.
+        if name in ("file_obj", "__getstate__", "__setstate__"):
             raise AttributeError(name)
         return getattr(self.file_obj, name)
 

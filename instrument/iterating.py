@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sized
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Generic, TypeVar, overload
@@ -77,6 +78,11 @@ class _AsyncRepeatable(Generic[T]):
         return _AsyncStage(aiter(self._iterable), self._stage)
 
 
+def _off_cpu_ns() -> int:
+    """Other tasks that compute during an `await` count as the awaiting stage's CPU time."""
+    return time.perf_counter_ns() - time.thread_time_ns()
+
+
 class _AsyncStage(Generic[T]):
     def __init__(self, inner: AsyncIterator[T], stage: Stage) -> None:
         self._inner, self._stage = inner, stage
@@ -94,6 +100,7 @@ class _AsyncStage(Generic[T]):
         if is_recording():
             loop_ns = 0 if self._delivered_at is None else now_ns() - self._delivered_at
             span = enter_stage(stage.get_site(), stage.name, self._item, loop_ns)
+        off_cpu = 0 if span is None else _off_cpu_ns()
         try:
             item = await anext(self._inner)
         except BaseException as error:
@@ -103,6 +110,7 @@ class _AsyncStage(Generic[T]):
                 span.__exit__(type(error), error, None)
             raise
         if span is not None:
+            span.was_blocked(_off_cpu_ns() - off_cpu)
             span.__exit__(None, None, None)
         self._item += 1
         self._delivered_at = None if span is None else now_ns()

@@ -82,6 +82,7 @@ def _stage_of(loader: Any) -> Stage:
             variant=type(loader.dataset).__name__,
             queue="loader",
             processes=True,
+            shards=not loader._dataset_kind,  # a map-style dataset's indices are dealt out
             workers=workers,
             buffer=workers * int(loader.prefetch_factor or 0),
         )

@@ -13,7 +13,7 @@ from instrument.writing.options import Options
 from instrument.writing.session import Session
 
 if TYPE_CHECKING:
-    from instrument.analysis.averages import Averages
+    from instrument.analysis.averages import Average, Averages
     from instrument.analysis.diagnosis import Diagnosis
     from instrument.analysis.events import Event, Events
     from instrument.analysis.stages import StageRow
@@ -197,6 +197,16 @@ class Profile:
 
     def table(self, sort_by: str | None = None, row_limit: int = 100, **layout: Any) -> str:
         return self.key_averages().table(sort_by, row_limit, **layout)
+
+    def total_average(self) -> Average:
+        return self.key_averages().total_average()
+
+    @property
+    def self_cpu_time_total(self) -> float:
+        return self.key_averages().self_cpu_time_total
+
+    def __str__(self) -> str:
+        return self.report()
 
     def stages(self) -> list[StageRow]:
         """A row for each stage, in the order in which they were built."""

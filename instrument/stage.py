@@ -118,7 +118,7 @@ class Stage(native.Stage):
             work = Stage(self.key).seat(
                 label, scope="function", variant=self.shape, work_of=self.key
             )
-            work.name, work.quiet, work.key_fn = self.name, self.quiet, self.key_fn
+            work.quiet, work.key_fn = True, self.key_fn
             work.functions, self.work = self.functions, work
         return self.work
 

@@ -1,6 +1,7 @@
 import gc
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -21,6 +22,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+
+# A shell ignores SIGINT in its background jobs, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 PEERS = re.compile(r"^(import|from) (torch|oracle|loopback_ray|webdataset|datasets)", re.M)
 

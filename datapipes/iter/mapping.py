@@ -12,6 +12,7 @@ from datapipes.streams import StreamWrapper
 from instrument import origins
 
 T = TypeVar("T")
+_GENERATOR = 0x20  # inspect.CO_GENERATOR
 
 
 def identity(item: T) -> T:
@@ -53,7 +54,12 @@ class Mapper(IterDataPipe[T]):
         return arguments.length_of(self.datapipe, self)
 
     def _stage_traits(self) -> dict[str, Any]:
-        return {"function": origins.name_of(self.fn)}
+        return {"function": _row_function(self.fn, self.input_col)}
+
+
+def _row_function(fn: Callable[..., Any], input_col: Any) -> str:
+    """How advice should name a function of the whole item."""
+    return origins.name_of(fn) if input_col is None else "fn"
 
 
 @functional_datapipe("filter")
@@ -114,6 +120,12 @@ class FlatMapper(IterDataPipe[T]):
 
     def __iter__(self) -> Iterator[T]:
         return combinators.Expand(self.datapipe, columns.reading(self.fn, self.input_col), False)
+
+    def _stage_traits(self) -> dict[str, Any]:
+        function = origins.python_function(self.fn)
+        if self.fn is identity or (function and function.__code__.co_flags & _GENERATOR):
+            return {}  # a pool would only make the generator, and not run it
+        return {"function": _row_function(self.fn, self.input_col), "flattens": True}
 
 
 @functional_datapipe("apply")

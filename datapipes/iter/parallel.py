@@ -92,7 +92,8 @@ class ParallelMapper(IterDataPipe[T]):
     def __iter__(self) -> Iterator[T]:
         from datapipes.pools.mapping import Work, parallel_map
 
-        work = Work(self._function(), seated(self).seat_work(origins.name_of(self.fn)))
+        stage = seated(self)
+        work = Work(self._function(), stage.seat_work(origins.name_of(self.fn)), stage.name)
         make_pool = functools.partial(self._pool, work)
         return parallel_map(self.datapipe, make_pool, self.buffer_size, self.ordered)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from _native import combinators
 from datapipes import arguments
@@ -81,6 +81,9 @@ class ShardingFilter(IterDataPipe[T]):
     @property
     def _shards_workers(self) -> bool:
         return self._handles(WORKERS)
+
+    def _stage_traits(self) -> dict[str, Any]:
+        return {"shards": self._shards_workers}
 
     def _handles(self, level: SHARDING_PRIORITIES) -> bool:
         return self.sharding_group_filter in (None, DEFAULT, level)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from _native import running
 from _native.proxies import call
+from _native.stage import add_note
 from datapipes.pipe import is_pipe
 from datapipes.pools.prefetching import join_threads, start_thread
 from instrument.ambient import Handover
@@ -60,14 +61,15 @@ def _remote_failure(data: bytes, text: str) -> Failure:
 class Work:
     """Runs one task, wherever that is."""
 
-    def __init__(self, function: Callable[[Any], Any], stage: Stage) -> None:
-        self.function, self.stage = function, stage
+    def __init__(self, function: Callable[[Any], Any], stage: Stage, name: str) -> None:
+        self.function, self.stage, self.name = function, stage, name
 
     def __call__(self, index: int, item: Any, origin: Origin) -> Result:
         link, key = origin or (0, None)
         try:
             value = call(self.stage, self._apply, (item, link), None, key, index)
         except BaseException as error:
+            add_note(error, self.name, index)
             value = Failure(error)
         return index, value, running.take_origin()
 
@@ -76,11 +78,11 @@ class Work:
         return self.function(item)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild_work, (portable(self.function), self.stage)
+        return _rebuild_work, (portable(self.function), self.stage, self.name)
 
 
-def _rebuild_work(function: Callable[[Any], Any], stage: Stage) -> Work:
-    return Work(function, stage if stage.key else stage.seat("work", scope="function"))
+def _rebuild_work(function: Callable[[Any], Any], stage: Stage, name: str) -> Work:
+    return Work(function, stage if stage.key else stage.seat("work", scope="function"), name)
 
 
 class Pool(Protocol):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 SORT_KEYS = (
     *("key", "count", "cpu_time", "cpu_time_total", "self_cpu_time_total", "cpu_memory_usage"),
     *("self_cpu_memory_usage", "device_time_total", "cuda_time_total"),
+    *("self_device_time_total", "self_cuda_time_total"),
 )
 
 
@@ -42,8 +43,20 @@ class Average:
     def cuda_time_total(self) -> float:
         return self.device_time_total
 
+    # Device time is stored on the operator that launched the kernel.
+    self_device_time_total = self_cuda_time_total = cuda_time_total
+
 
 class Averages(list[Average]):
+    @property
+    def self_cpu_time_total(self) -> float:
+        return sum(row.self_cpu_time_total for row in self)
+
+    def total_average(self) -> Average:
+        """One row with the sums of all."""
+        summed = [name for name, value in vars(Average("", "")).items() if value == 0]
+        return Average("Total", "", **{n: sum(getattr(row, n) for row in self) for n in summed})
+
     def table(self, sort_by: str | None = None, row_limit: int = 100, **layout: Any) -> str:
         """The rows as text, largest first by `sort_by`; a `row_limit` of -1 shows all.
 
@@ -55,7 +68,7 @@ class Averages(list[Average]):
         if sort_by is not None:
             rows.sort(key=lambda row: getattr(row, sort_by), reverse=sort_by != "key")
         rows = rows if row_limit is None or row_limit < 0 else rows[:row_limit]
-        whole = sum(row.self_cpu_time_total for row in self) or 1
+        whole = self.self_cpu_time_total or 1
 
         def times(name: str) -> list[str]:
             return [text.duration(getattr(row, name) * 1000) for row in rows]

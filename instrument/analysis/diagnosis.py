@@ -34,9 +34,12 @@ class Loop:
         self.epochs = sums.get("first_steps", 0)
         self.steps = sums.get("steps", 0) + self.epochs
         self.first_batch_ns = sums["first_wait_ns"] // self.epochs if self.epochs else None
-        self.wait_ns = sums.get("wait_ns", 0) + sums.get("loop_wait_ns", 0)
+        self.wait_ns = sums.get("wait_ns", 0)
         self.flow = None if root is None else Flow.of(root)
         self.wait_ns += round(self.flow.stolen * sums["steps"]) if self.flow else 0
+        # Waiting for other pipelines in the same loop counts, unless this one has no part in it.
+        if self.wait_ns > STARVED_ABOVE * sums.get("loop_wait_ns", 0):
+            self.wait_ns += sums.get("loop_wait_ns", 0)
         self.steady_ns = sums.get("wait_ns", 0) + sums.get("loop_ns", 0)
         self.enough_data = (
             self.steps - self.epochs >= FEWEST_STEPS and self.steady_ns >= SHORTEST_NS
@@ -81,6 +84,12 @@ class Loop:
 
         suspects = [site for site in self.blame if not only_waits(site)]
         return max(suspects, key=self.blame.__getitem__, default=None)
+
+    @property
+    def slowest_to_start(self) -> Site | None:
+        """The stage that did the most work for first batches."""
+        working = [site for site in self.costs if site.definition.queue is None]
+        return max(working, key=lambda site: site.totals.sums["first_ns"], default=None)
 
     @property
     def bottleneck(self) -> StageRow | None:

@@ -22,6 +22,7 @@ class Remedy:
 
     - "threads", "processes": run the stage's function in a `parallel_map` with `amount` workers
     - "loader_workers": give the DataLoader `amount` workers
+    - "shard_first": move the sharding stage before this one, which `amount` workers all repeat
     - "prefetch": add a prefetch of `amount` items at the end of the pipeline
     - "buffer": let the queue of `stage` hold `amount` items
     - "faster": make the stage `amount` times cheaper
@@ -102,7 +103,14 @@ def _loader_of(flow: Flow, site: Site) -> Site | None:
     return next((each for each in loaders if each is site or site in _upstream(each)), None)
 
 
+def _repeated(loader: Site) -> set[Site]:
+    """The stages before a sharding stage, which every worker runs in full."""
+    sharding = [each for each in _upstream(loader) if each.definition.shards]
+    return {source for each in sharding for source in _upstream(each)}
+
+
 def _set_loader_workers(flow: Flow, loader: Site, workers: int) -> None:
+    speed_up(flow, dict.fromkeys(_repeated(loader), max(1, loader.definition.workers) / workers))
     for lane, _ in flow.lane.walk():
         if lane.queue is loader:
             _resize(lane, workers)
@@ -149,14 +157,25 @@ def _options(flow: Flow, site: Site, bound: str) -> Iterator[_Option]:
     function, loader = site.definition.function, _loader_of(flow, site)
     pooled = site.definition.queue == "pool"
 
+    if loader is not None and loader.definition.workers > 1 and site in _repeated(loader):
+        yield _Option(
+            "shard_first",
+            site,
+            [loader.definition.workers],
+            lambda model, n: speed_up(model, {site: n}),
+            lambda n: f"All {n} workers repeat its work. Try .sharding_filter() before it",
+        )
+        return
     if loader is not None:
+        sharded = any(each.definition.shards for each in (loader, *_upstream(loader)))
+        caveat = "" if sharded else ", making sure that each worker yields only its own shard"
         amounts = for_waiting[:-1] if bound == "blocked" else for_computing
         yield _Option(
             "loader_workers",
             loader,
             [amount for amount in amounts if amount > loader.definition.workers],
             lambda model, n: _set_loader_workers(model, loader, n),
-            lambda n: f"Try DataLoader(num_workers={n})",
+            lambda n: f"Try DataLoader(num_workers={n}){caveat}",
         )
     # A DataLoader's workers may not have processes of their own.
     if function is not None and (bound == "blocked" or loader is None):
@@ -164,13 +183,14 @@ def _options(flow: Flow, site: Site, bound: str) -> Iterator[_Option]:
         processes = lane.processes if keeps_kind else bound != "blocked"
         kind = ', kind="process"' if processes else ""
         amounts = for_waiting if bound == "blocked" else for_computing
+        then = ".flatmap()" if site.definition.flattens else ""
         shown = "fn" if function.startswith("<lambda>") else function
         yield _Option(
             "processes" if processes else "threads",
             site,
             [amount for amount in amounts if not keeps_kind or amount > lane.workers],
             lambda model, n: _parallelise(model, site, n, processes),
-            lambda n: f"Try .parallel_map({shown}, workers={n}{kind})",
+            lambda n: f"Try .parallel_map({shown}, workers={n}{kind}){then}",
         )
     elif pooled and bound != "gil":  # another library's
         amounts = for_waiting if bound == "blocked" else for_computing
@@ -190,7 +210,8 @@ def _options(flow: Flow, site: Site, bound: str) -> Iterator[_Option]:
             lambda model, n: _set_buffer(model, queue, n),
             lambda n: f"Try a buffer of {n} in {queue.name}, which holds less than one step",
         )
-    if lane.queue is None and loader is None:
+    last = flow.lane.costs[0].site
+    if lane.queue is None and loader is None and last is not None and last.definition.chained:
         yield _Option("prefetch", site, [2], _prefetch, lambda n: f"Try .prefetch({n}) at the end")
 
 

@@ -63,12 +63,21 @@ def advice(loop: Loop) -> list[str]:
             f"{loop.culprit.name}{place} {_DOING[loop.bound]}{cores}.",
             f"  {remedy.text}: about {remedy.speedup:.1f}× faster{following}.",
         ]
-    elif loop.starved is False:
-        lines.append("The loop is not starved: faster loading would gain little.")
     first = (loop.first_batch_ns or 0) * loop.epochs
     if loop.enough_data and first > max(0.25 * loop.steady_ns, 5 * loop.step_ns * loop.epochs):
+        lead = "Apart from that," if loop.starved else "Later steps are well fed, but"
         share = first / (first + loop.steady_ns)
-        lines.append(f"Apart from that, waiting for first batches took {share:.0%} of the time.")
+        lines.append(f"{lead} waiting for first batches took {share:.0%} of the time.")
+        site = loop.slowest_to_start
+        if site is not None and (sums := site.totals.sums)["first_ns"] > first / 2:
+            lines.append(
+                f"  {site.name} spent {duration(sums['first_ns'])} on them, for "
+                f"{sums['first_items']:,} items. A shuffle fills its buffer before it yields."
+                if sums["first_items"] > 0.25 * sums["items"]
+                else f"  {site.name} spent {duration(sums['first_ns'])} on them."
+            )
+    elif loop.starved is False:
+        lines.append("The loop is not starved: faster loading would gain little.")
     return [printable(line) for line in lines]
 
 

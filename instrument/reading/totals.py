@@ -63,6 +63,9 @@ class Definition:
     source: str | None = None
     inputs: list[str] = field(default_factory=list)
     function: str | None = None  # the mapped function, which `parallel_map` could take
+    flattens: bool = False  # that function's results are then flattened
+    chained: bool = False  # it has pipespan's chained methods
+    shards: bool = False  # it gives each of a DataLoader's workers its own samples
     work_of: str | None = None
     queue: str | None = None  # "prefetch", "pool" or "loader"
     processes: bool = False
@@ -86,9 +89,12 @@ class Definition:
             function=optional(value.get("function"), str, "function"),
             work_of=optional(value.get("work_of"), str, "work_of"),
             queue=optional(value.get("queue"), str, "queue"),
-            processes=expect(value.get("processes", False), bool, "processes"),
             workers=expect(value.get("workers", 1), int, "workers"),
             buffer=expect(value.get("buffer", 0), int, "buffer"),
+            **{
+                name: expect(value.get(name, False), bool, name)
+                for name in ("flattens", "chained", "shards", "processes")
+            },
         )
 
 

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import sys
@@ -6,7 +7,7 @@ import warnings
 import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset
-from workloads import by_name, identity, rows, with_pid
+from workloads import by_name, identity, nap, rows, with_pid
 
 import export
 import instrument
@@ -104,6 +105,25 @@ def test_no_sharding_stage_is_one_warning():
         epochs(loader, 2)
         list(DataLoader(build(), num_workers=2))
     assert sum("no sharding stage" in str(each.message) for each in caught) == 1
+
+
+def test_shuffle_true_is_accepted_as_for_torchs_pipes():
+    assert_whole_and_fresh(epochs(DataLoader(IterableWrapper(EVERY), None, True)))
+    loader = DataLoader(dataset=build(5), batch_size=None, shuffle=True)
+    assert epochs(loader) == epochs(build(5))
+
+
+def test_advice_on_workers_minds_the_sharding():
+    def advice(pipe, workers):
+        with instrument.profile() as prof:
+            list(DataLoader(pipe, 2, num_workers=workers))
+        return prof.diagnose().remedy.text
+
+    slow = functools.partial(nap, seconds=0.01)
+    source = IterableWrapper(EVERY)
+    assert ".sharding_filter() before it" in advice(source.map(slow).sharding_filter(), 2)
+    assert "only its own shard" in advice(source.map(slow), 0)
+    assert "shard" not in advice(source.sharding_filter().map(slow), 0)
 
 
 def test_map_style_pipes():

@@ -196,9 +196,8 @@ def test_close_stops_busy_processes():
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_leaves_no_process(signal_number):
     source = """if True:
-        import multiprocessing, signal, time
+        import multiprocessing, time
         from datapipes import IterableWrapper
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         pipe = IterableWrapper(range(9)).parallel_map(lambda n: time.sleep(n * 999), 2, "process")
         for _ in pipe.prefetch(1):
             print(*[child.pid for child in multiprocessing.active_children()], flush=True)

@@ -8,7 +8,7 @@ import pytest
 from workloads import compute, identity, nap
 
 import instrument
-from datapipes import IterableWrapper
+from datapipes import IterableWrapper, SequenceWrapper
 from instrument import place
 
 
@@ -170,3 +170,31 @@ def test_bad_predictions_name_the_argument():
     for options in ({"faster": {"nope": 2}}, {"faster": {"Mapper(nap)": 0}}, {"workers": 0}):
         with pytest.raises(ValueError, match=next(iter(options))):
             found.predict(**options)
+
+
+def test_a_pipeline_that_only_shares_a_starved_loop_is_not_blamed():
+    with instrument.profile() as prof:
+        list(zip(numbers().map(sleeps(8)), numbers().map(identity), strict=True))
+    assert [loop.starved for loop in prof.diagnose().loops] == [True, False]
+
+
+def test_work_that_a_shuffle_moves_into_the_first_batch_is_named():
+    report = run(numbers(60).map(sleeps(8)).shuffle().batch(6), 5).report()
+    assert "Mapper(nap) spent" in report and "gain little" not in report
+
+
+def test_one_straggler_makes_no_slow_worker_and_limits_what_workers_gain():
+    found = run(numbers().parallel_map(stall, 2, "process")).diagnose()
+    assert found.slow_workers == [] and found.predict(workers=16) < 1.5
+
+
+@pytest.mark.parametrize(
+    ("pipe", "advice"),
+    [
+        (numbers().flatmap(lambda item: [nap(item, 0.01)]), ").flatmap()"),
+        (numbers().zip(numbers()).map(sleeps(10), input_col=0), "parallel_map(fn,"),
+        (SequenceWrapper(range(24)).map(sleeps(10)), "DataLoader workers"),
+    ],
+)
+def test_advice_fits_the_kind_of_pipe(pipe, advice):
+    assert advice in run(pipe, 3).diagnose().remedy.text

@@ -186,6 +186,8 @@ def test_the_table_sorts_and_limits():
     averages = prof.key_averages()
     assert averages.table("cpu_time_total", 1).splitlines()[1:][0].startswith("slow")
     assert "slow" not in averages.table(sort_by="count", row_limit=1)
+    assert prof.total_average().count == 3 and prof.self_cpu_time_total >= 100_000
+    assert "slow" in averages.table(sort_by="self_cuda_time_total") and str(prof) == prof.report()
     with pytest.raises(ValueError, match="sort_by"):
         averages.table("colour")
 

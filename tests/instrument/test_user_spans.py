@@ -246,7 +246,7 @@ def test_iterate_takes_anything():
         assert asyncio.run(main()) == list(range(6))
     assert items(prof) == {"list": 4, "inner": 1, "map": 1, "stream": 6}
     assert by_name(prof)["map"].inputs == ["inner"]
-    assert prof.diagnose().bottleneck.name == "stream"
+    assert (prof.diagnose().bottleneck.name, prof.diagnose().bound) == ("stream", "blocked")
     with pytest.raises(TypeError, match="iterable must be iterable"):
         instrument.iterate(3)
 

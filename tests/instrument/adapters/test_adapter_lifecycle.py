@@ -4,6 +4,7 @@ import sys
 import types
 
 import pytest
+import torch  # noqa: F401 (a script below needs it)
 
 from instrument.adapters.patches import Patches, UnknownVersion, require_version
 
