@@ -3,28 +3,9 @@ from types import TracebackType
 from typing import Any, TypeVar, final
 
 from _native.journal import Journal, Site
-from _native.stage import Stage
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Future = TypeVar("_Future")
-
-OUTCOMES: tuple[str, ...]
-
-@final
-class Observation:
-    name: str
-    scope: str
-    id: int
-    tags: dict[str, Any] | None
-    stage: Stage | None
-    inputs: tuple[Any, ...] | None
-    result: Any
-    outcome: str | None
-    error: str | None
-    duration_ns: int
-    notes: dict[str, Any]
-    memory: tuple[int, int] | None
-    state: Any
 
 @final
 class Span:

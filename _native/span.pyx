@@ -12,9 +12,8 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from _native cimport ambient as ambience, clock, platform
 from _native.bell cimport idle
 from _native.journal cimport encoded
-from _native.layout cimport (
-    ASYNC, CANCELLED, DETACHED, ERROR, EXHAUSTED, MEASURED, MEMORY, OK, Counters,
-)
+from _native.layout cimport ASYNC, DETACHED, EXHAUSTED, MEASURED, OK, Counters
+from _native.observation cimport encode_notes, outcome_of, report
 from _native.recorder cimport (
     ADOPTED, DEAD, adopt, call_hook, count_step, install, next_id, pop, push, ready, record,
     record_any, show_open, this_thread, tick, user_spans,
@@ -22,7 +21,8 @@ from _native.recorder cimport (
 
 import sys
 
-from _native.journal import MAX_NAMES, MAX_NOTES_BYTES
+from _native.journal import MAX_NAMES
+from _native.observation import OUTCOMES
 
 
 cdef extern from "blockmethod.h":
@@ -38,8 +38,6 @@ cdef enum State:
     IN_TASK
     LOOSE
     SUSPENDED
-
-OUTCOMES = ("ok", "exhausted", "error", "cancelled", "open")
 
 cdef dict user_sites = {}
 cdef dict other_sites = {}
@@ -58,70 +56,12 @@ cdef Site named_site(str scope, str name):
     return <Site>site
 
 
-cdef bytes encode_notes(dict notes, str error):
-    if error is not None:
-        notes = {**(notes or {}), "error": error}
-    return call_hook("encode_notes", (notes, MAX_NOTES_BYTES)) if notes else None
-
-
-cdef int outcome_of(kind) noexcept:
-    """The outcome of a span left by an exception of type `kind`."""
-    return ERROR if issubclass(kind, Exception) else CANCELLED
-
-
-cdef int report(error) except -1:
-    try:
-        call_hook("failed", (error,))
-    except Exception:  # near the recursion limit even this fails, and must not replace a result
-        pass
-    return 0
-
-
 cdef inline void* where() noexcept:
     """Identifies the running task, or else the thread."""
     cdef PyObject* thread = this_thread()
     if thread != NULL and (<Thread>thread).in_task:
         return platform.context(PyThreadState_Get())
     return thread
-
-
-@cython.final
-cdef class Observation:
-    """A span as the listener of observers and probes sees it."""
-
-    cdef int tell(self, str event) except -1:
-        cdef PyObject* found = this_thread()
-        if found == NULL:
-            return 0
-        cdef Thread thread = <Thread>found
-        cdef bint busy = thread.busy
-        thread.busy, thread.fast_at = True, 0  # what a listener does is not recorded
-        try:
-            getattr(self.listener, event)(self)
-        finally:
-            thread.busy = busy
-            self.inputs = self.result = None
-        return 0
-
-    cdef int start(self, Thread thread, tuple inputs) except -1:
-        self.listener, self.tags, self.inputs = thread.listener, thread.ambient.tags, inputs
-        return self.tell("start")
-
-    cdef int abandon(self) except -1:
-        """The profile closed while the span began. Every start is owed an end."""
-        self.outcome = OUTCOMES[CANCELLED]
-        return self.tell("end")
-
-    cdef int end(self, Frame* frame, int64_t duration, int outcome, str error, result) except -1:
-        self.outcome, self.error, self.duration_ns = OUTCOMES[outcome], error, duration
-        self.result = result
-        self.tell("end")
-        if self.memory is not None:
-            frame.memory_bytes = self.memory[0]
-            frame.flags |= MEMORY
-            frame.totals.sums.memory_bytes += frame.memory_bytes
-            frame.totals.sums.self_memory_bytes += <int64_t>self.memory[1]
-        return 0
 
 
 @cython.final

@@ -8,12 +8,13 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 from _native.journal cimport Journal, encoded
 from _native.layout cimport DETACHED, EXHAUSTED, OK, Slot, Totals
+from _native.observation cimport Observation, encode_notes, outcome_of, report
 from _native.platform cimport owned
 from _native.recorder cimport (
     Frame, Thread, begin_step, call_hook, end_step, next_id, pop, push, ready, record, record_any,
     show_open, this_thread, tick,
 )
-from _native.span cimport Observation, encode_notes, outcome_of, report, restack_all
+from _native.span cimport restack_all
 
 from _native.journal import MAX_KEY_BYTES
 

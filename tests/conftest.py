@@ -26,14 +26,14 @@ settings.load_profile("seeded")
 # A shell ignores SIGINT in its background jobs, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-PEERS = re.compile(r"^(import|from) (torch|oracle|loopback_ray|webdataset|datasets)", re.M)
+PEERS = re.compile(r"^(import|from) (torch|duckdb|oracle|loopback_ray|webdataset|datasets)", re.M)
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--without-peers",
         action="store_true",
-        help="leave out the test files that import torch, or a library that is tested beside it",
+        help="leave out the test files that import torch, or another peer",
     )
 
 

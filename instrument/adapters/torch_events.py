@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from _native import ambient
 from _native.clock import now_ns
-from _native.span import Observation
+from _native.observation import Observation
 from instrument import adapters
 from instrument.adapters import torch_nesting
 from instrument.adapters.patches import Patches, require_known_torch

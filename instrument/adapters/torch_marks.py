@@ -10,7 +10,7 @@ from typing import Any
 from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import profiler as torch_profiler
 
-from _native.span import Observation
+from _native.observation import Observation
 from instrument import adapters
 from instrument.adapters.patches import Patches, require_known_torch
 from instrument.adapters.torch_operators import has_legacy_profiler

@@ -54,8 +54,10 @@ class Averages(list[Average]):
 
     def total_average(self) -> Average:
         """One row with the sums of all."""
-        summed = [name for name, value in vars(Average("", "")).items() if value == 0]
-        return Average("Total", "", **{n: sum(getattr(row, n) for row in self) for n in summed})
+        total = Average("Total", "")
+        for name in [name for name, value in vars(total).items() if value == 0]:
+            setattr(total, name, sum(getattr(row, name) for row in self))
+        return total
 
     def table(self, sort_by: str | None = None, row_limit: int = 100, **layout: Any) -> str:
         """The rows as text, largest first by `sort_by`; a `row_limit` of -1 shows all.

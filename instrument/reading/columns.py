@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from _native.blocks import Column, Columns
-from _native.span import OUTCOMES
+from _native.observation import OUTCOMES
 from instrument.reading.catalog import Catalog
 from instrument.reading.totals import Process
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any
 
-from _native.span import Observation
+from _native.observation import Observation
 from instrument.origins import is_ours, python_function
 
 

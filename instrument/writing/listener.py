@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from _native import recorder
-from _native.span import Observation
+from _native.observation import Observation
 from instrument.writing import probes
 from instrument.writing.observers import Observer
 from instrument.writing.session import Session

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from _native import bell
-from _native.span import Observation
+from _native.observation import Observation
 from instrument.notices import describe, warn
 
 SCOPES = ("datapipe", "user", "function", "torch")

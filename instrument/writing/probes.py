@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from _native.span import Observation
+from _native.observation import Observation
 from instrument.origins import is_ours
 from instrument.writing.session import Session
 

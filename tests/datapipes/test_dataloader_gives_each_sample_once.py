@@ -1,4 +1,3 @@
-import functools
 import json
 import os
 import sys
@@ -119,11 +118,13 @@ def test_advice_on_workers_minds_the_sharding():
             list(DataLoader(pipe, 2, num_workers=workers))
         return prof.diagnose().remedy.text
 
-    slow = functools.partial(nap, seconds=0.01)
+    def slow_check(_):
+        return nap(True, 0.01)
+
     source = IterableWrapper(EVERY)
-    assert ".sharding_filter() before it" in advice(source.map(slow).sharding_filter(), 2)
-    assert "only its own shard" in advice(source.map(slow), 0)
-    assert "shard" not in advice(source.sharding_filter().map(slow), 0)
+    assert ".sharding_filter() before it" in advice(source.filter(slow_check).sharding_filter(), 2)
+    assert "only its own shard" in advice(source.filter(slow_check), 0)
+    assert "shard" not in advice(source.sharding_filter().filter(slow_check), 0)
 
 
 def test_map_style_pipes():

@@ -6,7 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -47,16 +46,9 @@ def test_it_reads_back_the_same_however_often_it_is_written(prof, tmp_path, targ
     assert len([each for each in tmp_path.rglob("*") if each.is_file()]) in (1, 3)
 
 
-def test_duckdb_gets_the_counts_of_stages(prof, tmp_path):
-    spans = duckdb.read_parquet(str(export.to_parquet(prof, tmp_path / "a.parquet")))
-    found = spans.filter("stage_id is not null").aggregate(
-        "name, count(*) filter (outcome = 'ok'), sum(self_ns), sum(duration_ns)"
-    )
-    assert set(found.fetchall()) == {
-        (s.name, s.items, s.self_ns, s.total_ns) for s in prof.stages()
-    }
-    assert spans.aggregate("min(tags->>'note')").fetchall() == [('é😀"',)]
-    assert pq.read_table(tmp_path / "a.parquet").equals(export.to_arrow(prof))
+def test_any_reader_gets_the_table_of_to_arrow(prof, tmp_path):
+    path = export.to_parquet(prof, tmp_path / "a.parquet")
+    assert pq.read_table(path).equals(export.to_arrow(prof))
 
 
 def test_row_groups_stream(tmp_path, monkeypatch):
