@@ -133,7 +133,7 @@ DEATHS = ["os.kill(os.getpid(), 9)", "os._exit(1)", "ctypes.string_at(0)"]
 @pytest.mark.parametrize("death", DEATHS)
 @pytest.mark.parametrize("in_worker", [False, True])
 def test_a_crash_keeps_finished_spans_and_shows_the_open_ones(python, tmp_path, death, in_worker):
-    stage = 'parallel_map(die, 1, "process")' if in_worker else "map(die)"
+    stage = 'parallel_map(die, 1, "process", start_method="fork")' if in_worker else "map(die)"
     result = python(
         f"""
         import ctypes, os, instrument
