@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import sysconfig
 import textwrap
 
 import pytest
@@ -25,6 +26,10 @@ settings.load_profile("seeded")
 
 # A shell ignores SIGINT in its background jobs, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Otherwise a free-threaded Python says on stderr that it has turned the GIL on for us.
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    os.environ["PYTHON_GIL"] = "1"
 
 PEERS = re.compile(r"^(import|from) (torch|duckdb|oracle|loopback_ray|webdataset|datasets)", re.M)
 

@@ -283,8 +283,10 @@ def peak_bytes(built):
                 vars(pipe)[attribute] = list(source)
     tracemalloc.start()
     try:
-        for item in built.pipe:
+        for number, item in enumerate(built.pipe):
             plain(item, built.folder)
+            if number % 100 == 99:  # a free-threaded Python lets cycles pile up for long
+                gc.collect(1)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -102,8 +102,10 @@ def test_diff_fails_only_for_a_slowdown_above_the_limit(runs):
 
 
 def test_diff_passes_over_a_negligible_stage(runs, tmp_path):
+    zeros = bytes(150_000)
+
     def busier(item):
-        return sum(range(8_000))
+        return zeros.count(1)
 
     record(tmp_path, delay=0.03, light=busier)
     result = pipespan("diff", runs / "slow", tmp_path, "--fail-above", 100)
