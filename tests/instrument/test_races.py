@@ -104,13 +104,19 @@ def test_signals_that_record_and_raise_inside_spans(python, observed):
         import signal, instrument
         from datapipes import IterableWrapper
         class Alarm(BaseException): pass
-        armed, caught = False, 0
+        armed, caught, handling = False, 0, False
         def handler(*_):
-            global armed
-            with instrument.record_function("handler"):
-                if armed:
-                    armed = False
-                    raise Alarm
+            global armed, handling
+            if handling:  # Python cannot promise `__exit__` to a block that a signal cuts into
+                return
+            handling = True
+            try:
+                with instrument.record_function("handler"):
+                    if armed:
+                        armed = False
+                        raise Alarm
+            finally:
+                handling = False
         signal.signal(signal.SIGALRM, handler)
         if {observed}:
             instrument.add_observer(lambda span: None)
