@@ -5,6 +5,7 @@ import time
 import pytest
 import view_samples as samples
 from playwright.sync_api import expect, sync_playwright
+from workloads import eventually
 
 import export
 from datapipes import IterableWrapper
@@ -147,10 +148,9 @@ def test_light_and_dark_follow_the_system_and_the_button(opened):
     page = opened(samples.threads())
     assert brightness() == [True, True]
     page.emulate_media(color_scheme="dark")
-    page.evaluate("new Promise(requestAnimationFrame)")
-    assert brightness() == [False, False]
+    eventually(lambda: brightness() == [False, False])
     page.click("#theme")
-    assert brightness() == [True, True]
+    eventually(lambda: brightness() == [True, True])
 
 
 def test_names_keys_and_tags_stay_text(opened):
