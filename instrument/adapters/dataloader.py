@@ -6,6 +6,7 @@ Within a fetch, the dataset, its transforms and the collate function are stages.
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import weakref
 from types import FrameType, ModuleType
@@ -16,7 +17,7 @@ from _native.clock import now_ns
 from _native.proxies import as_stage, call, call_next
 from _native.stage import StageIterator
 from instrument import loaders, origins, place
-from instrument.adapters import samples, stages
+from instrument.adapters import samples, stages, subscribe
 from instrument.adapters.interception import Interception
 from instrument.adapters.patches import Method, Patches, require_known_torch
 from instrument.stage import Stage
@@ -33,6 +34,21 @@ def install(data: ModuleType, patches: Patches) -> None:
     watcher = _Watcher(data, patches)
     patches.wrap(fetchers._MapDatasetFetcher, "fetch", watcher.fetch)
     patches.wrap(fetchers._IterableDatasetFetcher, "fetch", watcher.fetch)
+    subscribe(patches, loaders.before_launch, _collect_before_forking)
+
+
+_collected = False
+
+
+def _collect_before_forking(loader: Any) -> None:
+    """Once, run a full collection that is due: our allocations would set it off in every worker.
+
+    There it touches every object, and so copies the whole heap, in each epoch.
+    """
+    global _collected
+    if not _collected and gc.isenabled() and gc.get_count()[2] >= gc.get_threshold()[2] - 2:
+        _collected = True
+        gc.collect()
 
 
 def _next(original: Method, iterator: Any) -> Any:
