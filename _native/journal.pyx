@@ -20,6 +20,12 @@ from _native.layout cimport (
     Entry, Mark, ThreadName, padded,
 )
 
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(str text)
+    void* PyUnicode_DATA(str text)
+
+
 MAX_NAMES = 10_000
 MAX_SITES = 50_000
 MAX_DEFINITION_BYTES = 32 << 20
@@ -60,7 +66,11 @@ platform.at_fork(NULL, NULL, disown_all)
 
 
 cdef bytes encoded(str text, Py_ssize_t limit):
-    cdef bytes data = text.encode("utf-8", "backslashreplace")
+    cdef bytes data
+    if text is not None and PyUnicode_IS_ASCII(text):  # spares most keys the codec
+        data = (<char*>PyUnicode_DATA(text))[:len(text)]
+    else:
+        data = text.encode("utf-8", "backslashreplace")
     return data if len(data) <= limit else data[:limit].decode("utf-8", "ignore").encode()
 
 
@@ -81,6 +91,7 @@ cdef class Site:
 
 
 @cython.final
+@cython.freelist(8)
 cdef class Key:
     """A sample's key. Text and number stay apart so that numbering lines costs no formatting."""
 

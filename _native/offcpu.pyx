@@ -6,6 +6,7 @@ from _native cimport platform
 
 cdef enum:
     NOISE_NS = 15_000
+    WARY_STRETCHES = 3
     # Descriptors belong to the user's program; further threads do without the run-queue clock.
     MAX_DESCRIPTORS = 64
 
@@ -23,7 +24,7 @@ cdef void begin(Usage* usage, int64_t now) noexcept:
     if usage.fd < 0 and descriptors < MAX_DESCRIPTORS:
         usage.fd = platform.open_run_queue()
         descriptors += usage.fd >= 0
-    usage.wall = now
+    usage.wall, usage.wary = now, WARY_STRETCHES
     usage.cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
     usage.others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - usage.cpu
     usage.sleeps = platform.sleeps()
@@ -33,15 +34,18 @@ cdef void begin(Usage* usage, int64_t now) noexcept:
 cdef Split measure(Usage* usage, int64_t now, int64_t stretch) noexcept:
     """Split the time lost since the last reading.
 
-    A thread that loses the CPU makes a long stretch, and every long stretch is measured, so the
-    loss belongs to this one.
+    A thread that loses the CPU makes a stretch that is too long to take on trust, so the loss
+    belongs to this one.
     """
     cdef Split split = Split(0, 0, 0)
     cdef int64_t cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
     cdef int64_t off = min((now - usage.wall) - (cpu - usage.cpu), stretch)
+    cdef int64_t noise = NOISE_NS + min(now - usage.wall - stretch, <int64_t>READ_EVERY_NS) // 128
     usage.wall, usage.cpu = now, cpu
-    if off < NOISE_NS:
+    if off < noise:
+        usage.wary -= usage.wary > 0
         return split
+    usage.wary = WARY_STRETCHES
 
     cdef int64_t sleeps = platform.sleeps()
     cdef int64_t run_queue = platform.run_queue(usage.fd)

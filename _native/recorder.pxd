@@ -15,7 +15,7 @@ from _native.platform cimport likely, unlikely
 
 
 cdef enum:
-    # Longer than this between two events, and reading the thread's CPU clock costs under 2%.
+    # A thread that sleeps leaves more than this between two events.
     LONG_STRETCH_NS = 40_000
     # Frame flags beyond the stored ones:
     ADOPTED = 4096  # the parent is the ambient one, not the frame below

@@ -71,9 +71,12 @@ cdef class Thread:
             now = clock.steer()
         if now <= self.last:  # the counters of two cores may differ a little
             return self.last
+        cdef Frame* frame = &self.frames[self.depth]
+        if frame.totals != NULL:
+            if offcpu.on_trust(&self.usage, &frame.totals.sums, now, now - self.last):
+                return now
         cdef Split split = offcpu.measure(&self.usage, now, now - self.last)
         cdef int64_t off = split.blocked_ns + split.gil_ns + split.no_core_ns
-        cdef Frame* frame = &self.frames[self.depth]
         cdef Counters* sums
         if frame.totals != NULL:
             frame.off_cpu_ns = off + (frame.off_cpu_ns if frame.flags & MEASURED else 0)

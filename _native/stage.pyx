@@ -242,15 +242,33 @@ cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept:
     if unlikely(
         result == NULL or result == shared.end
         or (<Thread>thread).depth != call.depth or frame.id != call.id
-        or (<Thread>thread).keyed or iterator.key is not None or iterator.stage.key_fn is not None
+        or iterator.stage.key_fn is not None
     ):
         return end_call(iterator, <Thread>thread, journal, tags, &call, result, None)
     now = tick(<Thread>thread)
     pop_call(<Thread>thread, frame, now - call.start, True)
-    record(<Thread>thread, journal, frame, now - call.start, tags)
+    if unlikely((<Thread>thread).keyed or iterator.key is not None):
+        record_keyed(iterator, <Thread>thread, journal, frame, now - call.start, tags)
+    else:
+        record(<Thread>thread, journal, frame, now - call.start, tags)
     if frame.outer_stage == 0:
         end_step(<Thread>thread, frame, iterator.stage.site, iterator.pace, now, True)
     return result
+
+
+cdef void record_keyed(
+    StageIterator iterator, Thread thread, Journal journal, Frame* frame, int64_t duration,
+    bytes tags,
+) noexcept:
+    cdef Key key = own_key(iterator, thread)
+    hand_key_on(iterator, thread, key)
+    if not covers_one_sample(iterator) or key is None:
+        record(thread, journal, frame, duration, tags)
+    else:
+        record_any(
+            journal, frame, duration, thread.step, thread.root_flags | OK, thread.author, tags,
+            key, None,
+        )
 
 
 cdef PyObject* recorded_slowly(StageIterator iterator, Thread thread) noexcept:
@@ -353,10 +371,8 @@ cdef int finish_call(
             frame.id, frame.parent, frame.start, frame.item = call.id, 0, call.start, iterator.item
             frame.totals, frame.slot, frame.children_ns = call.totals, call.slot, 0
             frame.flags = DETACHED
-        # A filter's span may cover several samples, and the slow one may not be the one it kept.
-        if iterator.keys_seen > 1:
+        if not covers_one_sample(iterator):
             key = None
-        iterator.keys_seen = 0
         try:
             if observation is not None:
                 observation.end(
@@ -375,7 +391,7 @@ cdef int finish_call(
 
 
 cdef Key make_key(value):
-    cdef Key key = Key()
+    cdef Key key = Key.__new__(Key)
     if type(value) is int and 0 <= value < 2**63:
         key.text, key.number = b"", value
     else:
@@ -395,22 +411,30 @@ cdef int set_own_key(StageIterator iterator, Key key, bint counts) except -1:
 
 cdef Key settle_key(StageIterator iterator, Thread thread, item, bint delivered):
     """The key of the item that this call made."""
+    if not delivered or iterator.stage.key_fn is None:
+        return own_key(iterator, thread)
+    thread.keyed, iterator.keys_seen = True, 0
+    try:
+        value = iterator.stage.key_fn(item)
+        return None if value is None else make_key(value)
+    except Exception as error:
+        call_hook("key_failed", (iterator.stage.name, error))
+        return None
+
+
+cdef inline Key own_key(StageIterator iterator, Thread thread):
+    """The key that the stage set, or was handed, if it holds for this item. It never raises."""
     cdef Key key = iterator.key, counted
-    if delivered and iterator.stage.key_fn is not None:
-        thread.keyed, iterator.keys_seen = True, 0
-        try:
-            value = iterator.stage.key_fn(item)
-            return None if value is None else make_key(value)
-        except Exception as error:
-            call_hook("key_failed", (iterator.stage.name, error))
-            return None
     if key is None:
         return None
     thread.keyed = True
     if iterator.key_item == iterator.item:
         return key
     if iterator.key_counts:
-        counted = Key()
+        try:
+            counted = Key.__new__(Key)
+        except MemoryError:
+            return None
         counted.text, counted.number = key.text, key.number + iterator.item - iterator.key_item
         return counted
     # One input may yield several items, but across unrecorded calls it may have changed.
@@ -420,12 +444,21 @@ cdef Key settle_key(StageIterator iterator, Thread thread, item, bint delivered)
     return None
 
 
-cdef int hand_key_on(StageIterator iterator, Thread thread, Key key) except -1:
+cdef inline void hand_key_on(StageIterator iterator, Thread thread, Key key) noexcept:
     thread.last_key = key
     if thread.stage_depth == 0:
-        return 0
+        return
     cdef StageIterator consumer = <StageIterator>thread.frames[thread.stage_depth].owner
-    if consumer.stage.keeps_keys and iterator.stage in consumer.stage.inputs:
-        consumer.key, consumer.key_item, consumer.key_counts = key, consumer.item, False
-        consumer.keys_seen += 1
-    return 0
+    if consumer.stage.keeps_keys and consumer.stage.inputs is not None:
+        for source in consumer.stage.inputs:
+            if source is iterator.stage:
+                consumer.key, consumer.key_item, consumer.key_counts = key, consumer.item, False
+                consumer.keys_seen += 1
+                return
+
+
+cdef inline bint covers_one_sample(StageIterator iterator) noexcept:
+    """A filter's span may cover several samples, and the slow one may not be the one it kept."""
+    cdef int seen = iterator.keys_seen
+    iterator.keys_seen = 0
+    return seen <= 1

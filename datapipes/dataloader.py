@@ -48,7 +48,7 @@ def _before_launch(loader: Any) -> None:
             warnings.warn(
                 f"this pipeline has no sharding stage, so each of the {loader.num_workers} workers "
                 "yields every sample. Add .sharding_filter() before the costly stages.",
-                stacklevel=5,
+                stacklevel=6,
             )
 
 

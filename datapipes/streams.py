@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -96,8 +95,10 @@ class StreamWrapper:
 
     def __del__(self) -> None:
         if not self.closed:
-            with contextlib.suppress(Exception):
+            try:  # noqa: SIM105  # at exit, this module's names may be gone already
                 self.close()
+            except Exception:
+                pass
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f"{self.name},"

@@ -40,7 +40,7 @@ def tags(**values: Any) -> Iterator[None]:
     """
     before = ambient.get()
     merged = {**(before.tags or {}), **values}
-    recorder.set_ambient(before.with_tags(merged, _encode(merged)))
+    recorder.set_ambient(before.with_tags(merged, encode_tags(merged)))
     try:
         yield
     finally:
@@ -140,7 +140,7 @@ def _handed_over(enabled: bool, tags_as_json: bytes | None) -> Handover:
     return handover
 
 
-def _encode(values: dict[str, Any]) -> bytes | None:
+def encode_tags(values: dict[str, Any]) -> bytes | None:
     plain = {name: _plain(value) for name, value in values.items()}
     while len(text := as_json(plain)) > MAX_TAGS_BYTES:
         longest = max(plain, key=lambda name: len(name) + len(str(plain[name])))

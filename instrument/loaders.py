@@ -1,4 +1,4 @@
-"""Tells a DataLoader's workers which epoch it is, recording or not.
+"""Tells a DataLoader's workers which epoch it is, and under which tags, recording or not.
 
 torch gives a worker no way to know: a persistent worker's seed never changes, and a new worker
 knows nothing of those before it. Two methods are wrapped for good to count epochs.
@@ -13,7 +13,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from instrument import place
+from _native import bell
+from instrument import briefing, place
 from instrument.importing import when_imported
 from instrument.notices import describe, warn_once
 from instrument.stage import Stage
@@ -36,7 +37,16 @@ class Launch:
         self.stage = stage
         self.earlier = earlier  # sets of workers that the dataset has had before
         self.epoch = 0  # in the parent; a worker has `worker_epoch`
+        self.setting = briefing.Setting.here()
+        self.rings = bell.count()  # the workers know of all that it had rung for by then
         self._first_ticket = int.from_bytes(os.urandom(8), "little") >> 3
+
+    def resume(self, iterator: object) -> None:
+        """Persistent workers are about to begin another epoch."""
+        self.epoch, self.rings = self.epoch + 1, bell.count()
+        if (setting := briefing.Setting.here()) != self.setting:
+            self.setting = setting
+            briefing.brief(iterator, setting)
 
     def ticket(self, epoch: int, batch: int) -> int:
         """A number for one batch that the parent and the worker both know."""
@@ -90,6 +100,17 @@ def _stage_of(loader: Any) -> Stage:
     return stage
 
 
+def _start_workers(iterate: Callable[[Any], Any], loader: Any, launch: Launch) -> Any:
+    _tell(before_launch, loader)
+    place.starting.launch = launch
+    try:
+        iterator = iterate(loader)
+    finally:
+        place.starting.launch = None
+    _tell(after_launch, loader)
+    return iterator
+
+
 def _watch(data: ModuleType) -> None:
     iterate, create_fetcher = data.DataLoader.__iter__, data._DatasetKind.create_fetcher
 
@@ -97,7 +118,7 @@ def _watch(data: ModuleType) -> None:
     def __iter__(loader: Any) -> Any:
         resumed = launch_of(getattr(loader, "_iterator", None))
         if resumed is not None and loader.persistent_workers:
-            resumed.epoch += 1
+            resumed.resume(loader._iterator)
             return iterate(loader)
         try:
             launch = Launch(_stage_of(loader), _count_launch(loader) if loader.num_workers else 0)
@@ -105,11 +126,9 @@ def _watch(data: ModuleType) -> None:
             _warn(error)
             return iterate(loader)
         if loader.num_workers:
-            place.launch = launch
-            _tell(before_launch, loader)
-        iterator = iterate(loader)
-        if loader.num_workers:
-            _tell(after_launch, loader)
+            iterator = _start_workers(iterate, loader, launch)
+        else:
+            iterator = iterate(loader)
         getattr(iterator, "__dict__", {})[_ATTRIBUTE] = launch
         return iterator
 
@@ -119,6 +138,8 @@ def _watch(data: ModuleType) -> None:
         info = place.loader_worker_info()
         if info is not None and info.dataset is dataset:
             worker_epoch += 1
+            if worker_epoch == 0 and place.launch is not None:
+                briefing.follow(place.launch.setting)
             switchboard.catch_up()  # a plain Dataset runs nothing else of ours
         return create_fetcher(kind, dataset, *args, **kwargs)
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from typing import Any, NamedTuple
 
 
@@ -12,9 +13,23 @@ class Share(NamedTuple):
     total: int
 
 
+class _Starting(threading.local):
+    launch: Any = None  # whose workers this thread is starting; another may start others
+
+
 inherited_rank: Share | None = None  # a spawned worker has no process group to ask
 pool_worker: int | None = None
-launch: Any = None  # the `loaders.Launch` of the DataLoader workers that were started last
+launch: Any = None  # in a DataLoader worker, the `loaders.Launch` that started it
+starting = _Starting()
+
+
+def launch_of_child() -> Any:
+    return starting.launch or launch
+
+
+def _after_fork() -> None:
+    global launch
+    launch, starting.launch = launch_of_child(), None
 
 
 def rank() -> Share | None:
@@ -56,3 +71,6 @@ def cores() -> float:
         return min(count or 1, int(quota) / int(period))
     except (OSError, ValueError):
         return count or 1
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -5,32 +5,32 @@ Within a fetch, the dataset, its transforms and the collate function are stages.
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import gc
 import sys
 import weakref
 from types import FrameType, ModuleType
 from typing import Any
 
-from _native import running
+from _native import bell, running
 from _native.clock import now_ns
 from _native.proxies import as_stage, call, call_next
 from _native.stage import StageIterator
-from instrument import loaders, origins, place
+from instrument import briefing, loaders, origins, place
 from instrument.adapters import samples, stages, subscribe
 from instrument.adapters.interception import Interception
 from instrument.adapters.patches import Method, Patches, require_known_torch
 from instrument.stage import Stage
-from instrument.writing import switchboard
+
+# A batch leaves the caches cold, and then each Python call costs microseconds. So whatever can be
+# is worked out once an epoch.
 
 
 def install(data: ModuleType, patches: Patches) -> None:
     require_known_torch()
     module, fetchers = data.dataloader, data._utils.fetch
-    patches.wrap(module._BaseDataLoaderIter, "__next__", _next)
-    patches.wrap(module._MultiProcessingDataLoaderIter, "_next_data", _next_from_workers)
-    patches.wrap(module._MultiProcessingDataLoaderIter, "_get_data", _get_data)
-    patches.wrap(module._MultiProcessingDataLoaderIter, "_next_index", _next_index)
+    parallel = module._MultiProcessingDataLoaderIter
+    patches.wrap(module._BaseDataLoaderIter, "__next__", functools.partial(_next, parallel))
     watcher = _Watcher(data, patches)
     patches.wrap(fetchers._MapDatasetFetcher, "fetch", watcher.fetch)
     patches.wrap(fetchers._IterableDatasetFetcher, "fetch", watcher.fetch)
@@ -51,123 +51,122 @@ def _collect_before_forking(loader: Any) -> None:
         gc.collect()
 
 
-def _next(original: Method, iterator: Any) -> Any:
+def _next(parallel: type, original: Method, iterator: Any) -> Any:
     launch = loaders.launch_of(iterator)
     if launch is None:
         return original(iterator)
     launch.stage.calls = iterator._num_yielded
+    if isinstance(iterator, parallel):
+        original = functools.partial(_next_from_workers, original, launch)
     return call_next(launch.stage, original, iterator)
 
 
-def _next_index(original: Method, iterator: Any) -> Any:
-    indices = original(iterator)
-    return indices if loaders.launch_of(iterator) is None else _Order(indices)
-
-
-class _Order:
-    """Indices on their way to a worker, which may have begun its epoch before the profile.
-
-    With a plain Dataset it runs nothing of ours, so unpickling these is what tells it.
-    """
-
-    def __init__(self, indices: Any) -> None:
-        self.indices = indices
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self.indices,)
-
-
-def _received(indices: Any) -> Any:
-    switchboard.catch_up()
-    return indices
-
-
-def _get_data(original: Method, iterator: Any) -> Any:
-    received = original(iterator)
-    iterator._pipespan_received = received[0]
-    return received
-
-
-def _next_from_workers(original: Method, iterator: Any) -> Any:
-    launch = loaders.launch_of(iterator)
-    if launch is None or running.running_stage() is not launch.stage:
+def _next_from_workers(original: Method, launch: loaders.Launch, iterator: Any) -> Any:
+    if launch.rings != bell.count():  # a profile may have opened since the epoch began
+        launch.rings = bell.count()
+        briefing.brief(iterator, launch.setting)
+    if running.running_stage() is not launch.stage:
         return original(iterator)
-    ready = sum(len(task) == 2 for task in iterator._task_info.values())
-    with contextlib.suppress(NotImplementedError):  # macOS cannot count a queue
+    tasks = iterator._task_info
+    ready = len(tasks) - iterator._tasks_outstanding
+    if sys.platform != "darwin":  # which cannot count a queue
         ready += iterator._data_queue.qsize()
+    ordered = None if iterator._in_order else dict(tasks)
     start = now_ns()
     try:
         batch = original(iterator)
     except BaseException:
         running.waited(now_ns() - start)
         raise
-    index = iterator._rcvd_idx - 1
-    if not iterator._in_order:
-        index = getattr(iterator, "_pipespan_received", index)
-    running.delivered((-launch.ticket(launch.epoch, index), None), now_ns() - start, ready)
+    number = iterator._rcvd_idx - 1 if ordered is None else _overtaker(iterator, ordered)
+    running.delivered((-launch.ticket(launch.epoch, number), None), now_ns() - start, ready)
     return batch
+
+
+def _overtaker(iterator: Any, ordered: dict[int, tuple[int, ...]]) -> int:
+    """The batch that was just delivered out of order. The orders of finished workers lapse too."""
+    tasks, active = iterator._task_info, iterator._workers_status
+    gone = (n for n, (worker, *_) in ordered.items() if n not in tasks and active[worker])
+    return next(gone, -1)
 
 
 class _Watcher:
     def __init__(self, data: ModuleType, patches: Patches) -> None:
         self.data, self.patches = data, patches
-        self.passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
+        self.passes: dict[int, _Pass] = {}  # by the id of the fetcher
 
     def fetch(self, original: Method, fetcher: Any, indices: Any) -> Any:
-        loader = running.running_stage()
-        if isinstance(loader, Stage) and loader.definition.get("queue") == "loader":
-            return self.timed_fetch(original, fetcher, indices, loader)
-        info, launch = place.loader_worker_info(), place.launch
-        in_worker = info is not None and launch is not None and info.dataset is fetcher.dataset
-        batch = self.batch_number() if in_worker else None
-        if batch is None:
+        this_pass = self.passes.get(id(fetcher)) or self.begin(fetcher)
+        if this_pass is None:
             return original(fetcher, indices)
+        if this_pass.worker_loop is None:
+            return this_pass.fetch(original, indices, fetcher)
+        fetch = functools.partial(this_pass.fetch_in_worker, original, indices)
+        return call_next(this_pass.work, fetch, fetcher)
 
-        work = launch.stage.seat_work("DataLoader worker")
-        if batch < info.num_workers:
-            work.calls = 0  # this worker's first batch of the epoch
+    def begin(self, fetcher: Any) -> _Pass | None:
+        loader, loop = running.running_stage(), None
+        if not (isinstance(loader, Stage) and loader.definition.get("queue") == "loader"):
+            loop = self.worker_loop(fetcher)
+            if loop is None:
+                return None
+            loader = place.launch.stage
+        this_pass = _Pass(fetcher, loader, Interception(self.patches), loop)
+        try:
+            samples.find(self.data, fetcher.dataset, loader.key, this_pass.interception)
+        except Exception as error:
+            stages.step_aside(fetcher.dataset, error)
+        passes, key = self.passes, id(fetcher)
+        this_pass.watch = weakref.ref(fetcher, lambda _: passes.pop(key, None))
+        passes[key] = this_pass
+        return this_pass
 
-        def fetch(fetcher: Any) -> Any:
-            running.set_ticket(launch.ticket(loaders.worker_epoch, batch))
-            return self.timed_fetch(original, fetcher, indices, launch.stage)
-
-        return call_next(work, fetch, fetcher)
-
-    def batch_number(self) -> int | None:
-        """torch keeps it in a local variable of the worker's loop, and nowhere else.
-
-        None under another library's loop, whose workers `place.launch` does not describe.
-        """
-        worker = vars(self.data._utils.worker)
+    def worker_loop(self, fetcher: Any) -> FrameType | None:
+        """The frame of torch's own loop, if this is a worker and `fetcher` is that loop's."""
+        info = place.loader_worker_info()
+        if info is None or place.launch is None or info.dataset is not fetcher.dataset:
+            return None
         frame: FrameType | None = sys._getframe()
         while frame is not None and frame.f_code.co_name != "_worker_loop":
             frame = frame.f_back
-        number = frame.f_locals.get("idx") if frame and frame.f_globals is worker else None
-        return number if isinstance(number, int) else None
+        return frame if frame and frame.f_globals is vars(self.data._utils.worker) else None
 
-    def timed_fetch(self, original: Method, fetcher: Any, indices: Any, loader: Stage) -> Any:
-        this_pass = self.passes.get(fetcher)
-        if this_pass is None:
-            this_pass = self.passes[fetcher] = _Pass(fetcher, loader, Interception(self.patches))
-            try:
-                samples.find(self.data, fetcher.dataset, loader.key, this_pass.interception)
-            except Exception as error:
-                stages.step_aside(fetcher.dataset, error)
-        return this_pass.fetch(original, fetcher, indices)
+
+def _batch_number(worker_loop: FrameType) -> int:
+    """torch keeps it in a local variable, and nowhere else."""
+    variables = worker_loop.f_locals
+    if type(variables) is dict:  # before Python 3.13 a copy, which would keep the epoch alive
+        variables["fetcher"] = None
+    number: int = variables.get("idx", -1)
+    return number
 
 
 class _Pass:
     """The stages of one fetcher, which lasts an epoch. It holds them only during a fetch."""
 
-    def __init__(self, fetcher: Any, loader: Stage, interception: Interception) -> None:
-        self.interception, self.loader = interception, loader
+    watch: object
+
+    def __init__(
+        self, fetcher: Any, loader: Stage, interception: Interception, worker_loop: FrameType | None
+    ) -> None:
+        self.interception, self.loader, self.worker_loop = interception, loader, worker_loop
         collate = fetcher.collate_fn
         part = stages.Part(stages.labelled("Collate", collate), collate)
         self.collate = stages.stage_at(loader.key, part)
         self.collate.calls = 0
         self.iterator = self.timed_iterator = None
+        if worker_loop is not None:
+            self.work = loader.seat_work("DataLoader worker")
+            if _batch_number(worker_loop) < loader.definition["workers"]:
+                self.work.calls = 0  # this worker's first batch of the epoch
 
-    def fetch(self, original: Method, fetcher: Any, indices: Any) -> Any:
+    def fetch_in_worker(self, original: Method, indices: Any, fetcher: Any) -> Any:
+        assert self.worker_loop is not None
+        number = _batch_number(self.worker_loop)
+        running.set_ticket(place.launch.ticket(loaders.worker_epoch, number))
+        return self.fetch(original, indices, fetcher)
+
+    def fetch(self, original: Method, indices: Any, fetcher: Any) -> Any:
         own = vars(fetcher)
         collate, iterator = own["collate_fn"], own.get("dataset_iter")
         if iterator is not self.iterator:
@@ -177,6 +176,8 @@ class _Pass:
             own["collate_fn"] = lambda batch: call(self.collate, collate, (batch,))
             if iterator is not None:
                 own["dataset_iter"] = self.timed_iterator
+            if self.interception.is_empty():
+                return original(fetcher, indices)
             return self.interception.run(original, fetcher, indices)
         finally:
             own["collate_fn"] = collate

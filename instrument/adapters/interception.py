@@ -70,6 +70,9 @@ class Interception:
         self._kept.append(target)
         self._stages[method][id(target)], stage.calls = stage, 0
 
+    def is_empty(self) -> bool:
+        return not self._kept
+
     def has_transform(self, transform: object) -> bool:
         return id(transform) in self._stages["__call__"]
 

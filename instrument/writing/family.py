@@ -110,7 +110,7 @@ class _Heritage:
         _expect_child()
         boards = _ancestors if _board is None else [*_ancestors, _board]
         shared = [reduction.DupFd(board) for board in boards]
-        return _join, (shared, place.rank(), place.launch)
+        return _join, (shared, place.rank(), place.launch_of_child())
 
 
 def _join(boards: list[Any], rank: place.Share | None, launch: Any) -> _Heritage:
