@@ -20,7 +20,8 @@ lint: dev
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint _native/*.pyx _native/*.pxd
 	$(BIN)/mypy
 
-BENCHMARKS := overhead parallel diagnosis reading views catalogue readers storage run_command endurance
+BENCHMARKS := overhead parallel tracing diagnosis reading views catalogue readers storage \
+	run_command endurance
 bench: dev
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do $(BIN)/python benchmarks/$$name.py; done
 

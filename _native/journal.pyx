@@ -384,12 +384,6 @@ cdef class Journal:
             memcpy(self.cursor + sizeof(Wide), <char*>notes, notes_size)
         advance(self, sizeof(Wide) + padded(notes_size, 8), 1)
 
-    def add_info(self, bytes info not None):
-        """Store a JSON object whose members join those given at creation."""
-        cdef Entry* entry = self.arena.reserve(len(info))
-        memcpy(entry + 1, <char*>info, len(info))
-        platform.publish(&entry.kind, INFO)
-
     def set_rank(self, int64_t rank):
         self.header.rank = rank
 

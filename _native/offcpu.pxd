@@ -4,8 +4,10 @@ from _native.layout cimport Counters
 
 
 cdef enum:
+    # A thread that sleeps leaves more than this between two events.
+    LONG_STRETCH_NS = 40_000
     # A reading costs about 2 µs once real work has cooled the caches.
-    READ_EVERY_NS = 5_000_000
+    READ_EVERY_NS = 10_000_000
     SPANS_TO_KNOW_A_SITE = 8
 
 
@@ -22,24 +24,24 @@ cdef struct Usage:  # one thread's clocks when they were last read
     int64_t sleeps
     int64_t run_queue
     int fd
-    int wary  # stretches to measure, since one lost the CPU, before any is taken on trust
+    int wary  # long stretches to measure before any is taken on trust again
 
 
 cdef void begin(Usage* usage, int64_t now) noexcept
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch) noexcept
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, bint usual) noexcept
 cdef void end(Usage* usage) noexcept
 
 
-cdef inline bint on_trust(Usage* usage, Counters* sums, int64_t now, int64_t stretch) noexcept:
-    """May a long stretch go unmeasured? If its site computes, and it took the usual time.
-
-    Losing the CPU would have made it longer. If it was lost all the same, a reading soon shows it.
-    """
+cdef inline bint is_usual(Counters* sums, int64_t stretch) noexcept:
+    """Is it about as long as its site computes for? Losing the CPU would have made it longer."""
     cdef int64_t spans = sums.items + sums.exhausted + sums.errors
     return (
-        usage.wary == 0
-        and now - usage.wall < READ_EVERY_NS
-        and spans >= SPANS_TO_KNOW_A_SITE
-        and 8 * sums.off_cpu_ns < sums.measured_ns
-        and 2 * stretch * spans < 3 * sums.self_ns
+        spans >= SPANS_TO_KNOW_A_SITE
+        and stretch < READ_EVERY_NS
+        and 2 * (stretch - LONG_STRETCH_NS) * spans < 3 * (sums.self_ns - sums.off_cpu_ns)
     )
+
+
+cdef inline bint is_trusting(Usage* usage, int64_t now) noexcept:
+    """May a usual stretch go unmeasured? If it did sleep, the next reading shows that."""
+    return usage.wary == 0 and now - usage.wall < READ_EVERY_NS

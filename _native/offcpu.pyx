@@ -6,7 +6,7 @@ from _native cimport platform
 
 cdef enum:
     NOISE_NS = 15_000
-    WARY_STRETCHES = 3
+    WARY_STRETCHES = 8
     # Descriptors belong to the user's program; further threads do without the run-queue clock.
     MAX_DESCRIPTORS = 64
 
@@ -24,36 +24,39 @@ cdef void begin(Usage* usage, int64_t now) noexcept:
     if usage.fd < 0 and descriptors < MAX_DESCRIPTORS:
         usage.fd = platform.open_run_queue()
         descriptors += usage.fd >= 0
-    usage.wall, usage.wary = now, WARY_STRETCHES
+    usage.wall = now
     usage.cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
     usage.others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - usage.cpu
     usage.sleeps = platform.sleeps()
     usage.run_queue = platform.run_queue(usage.fd)
 
 
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch) noexcept:
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, bint usual) noexcept:
     """Split the time lost since the last reading.
 
-    A thread that loses the CPU makes a stretch that is too long to take on trust, so the loss
-    belongs to this one.
+    A thread that loses the CPU makes an unusual stretch, and each of those is measured, so the
+    loss belongs to this one. A sleep that does not fit that rule ends the trust for a while.
     """
     cdef Split split = Split(0, 0, 0)
     cdef int64_t cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
-    cdef int64_t off = min((now - usage.wall) - (cpu - usage.cpu), stretch)
+    cdef int64_t lost = (now - usage.wall) - (cpu - usage.cpu), off = min(lost, stretch)
+    # Interrupts add up over the stretches that were not measured.
     cdef int64_t noise = NOISE_NS + min(now - usage.wall - stretch, <int64_t>READ_EVERY_NS) // 128
     usage.wall, usage.cpu = now, cpu
+    usage.wary -= usage.wary > 0
     if off < noise:
-        usage.wary -= usage.wary > 0
         return split
-    usage.wary = WARY_STRETCHES
 
     cdef int64_t sleeps = platform.sleeps()
+    cdef int64_t slept = sleeps - usage.sleeps if sleeps >= 0 else 1
+    if slept == 0:  # preempted, and two more system calls would only confirm it
+        split.no_core_ns = off
+        usage.run_queue += lost
+        return split
+
     cdef int64_t run_queue = platform.run_queue(usage.fd)
     cdef int64_t others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - cpu
-    cdef int64_t slept = sleeps - usage.sleeps if sleeps >= 0 else 1
-    if slept == 0:
-        split.no_core_ns = off
-    elif run_queue >= 0:
+    if run_queue >= 0:
         split.no_core_ns = max(0, min(off, run_queue - usage.run_queue))
     off -= split.no_core_ns
     # A thread that waits for the GIL wakes once a switch interval while another one computes.
@@ -61,6 +64,8 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch) noexcept:
     split.gil_ns = max(0, min(off, others_cpu - usage.others_cpu, (slept - 1) * switch_interval))
     split.blocked_ns = off - split.gil_ns
     usage.sleeps, usage.run_queue, usage.others_cpu = sleeps, run_queue, others_cpu
+    if off >= noise and (usual or lost > stretch + noise):
+        usage.wary = WARY_STRETCHES
     return split
 
 

@@ -7,7 +7,8 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdint.h>
-#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
@@ -105,11 +106,12 @@ static inline int ps_open_run_queue(void) {
 /* Nanoseconds this thread has spent ready to run but without a core; -1 where it is unknown. */
 static inline int64_t ps_run_queue(int fd) {
     char text[96];
-    long long running, waiting;
+    const char *waiting;
     ssize_t size = fd < 0 ? -1 : pread(fd, text, sizeof text - 1, 0);
     if (size <= 0) return -1;
     text[size] = 0;
-    return sscanf(text, "%lld %lld", &running, &waiting) == 2 ? waiting : -1;
+    waiting = strchr(text, ' '); /* sscanf would cost as much as the read */
+    return waiting ? strtoll(waiting, NULL, 10) : -1;
 }
 
 #endif

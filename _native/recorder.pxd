@@ -10,13 +10,11 @@ from _native.ambient cimport Ambient
 from _native.bell cimport rings
 from _native.journal cimport Author, Journal, Key, Site, free_slot, take_slot, write_short
 from _native.layout cimport BACKGROUND, OK, Counters, Narrow, Slot, Totals, bucket
-from _native.offcpu cimport Split, Usage
+from _native.offcpu cimport LONG_STRETCH_NS, Split, Usage
 from _native.platform cimport likely, unlikely
 
 
 cdef enum:
-    # A thread that sleeps leaves more than this between two events.
-    LONG_STRETCH_NS = 40_000
     # Frame flags beyond the stored ones:
     ADOPTED = 4096  # the parent is the ambient one, not the frame below
     DEAD = 8192  # the span has ended, but other frames lie above it

@@ -72,10 +72,10 @@ cdef class Thread:
         if now <= self.last:  # the counters of two cores may differ a little
             return self.last
         cdef Frame* frame = &self.frames[self.depth]
-        if frame.totals != NULL:
-            if offcpu.on_trust(&self.usage, &frame.totals.sums, now, now - self.last):
-                return now
-        cdef Split split = offcpu.measure(&self.usage, now, now - self.last)
+        cdef bint usual = frame.totals and offcpu.is_usual(&frame.totals.sums, now - self.last)
+        if usual and offcpu.is_trusting(&self.usage, now):
+            return now
+        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, usual)
         cdef int64_t off = split.blocked_ns + split.gil_ns + split.no_core_ns
         cdef Counters* sums
         if frame.totals != NULL:

@@ -1,10 +1,8 @@
-"""Parallel stages beside torchdata.nodes', and what tracing costs a real loader."""
+"""Parallel stages beside torchdata.nodes'."""
 
 from __future__ import annotations
 
-import contextlib
 import io
-import statistics
 import sys
 import tempfile
 import time
@@ -15,10 +13,9 @@ from typing import Any
 
 import PIL.Image
 import torch
-from harness import Results, Trial, heading, table, target, timed
+from harness import Results, Trial, heading, table, target
 from torchdata import nodes
 
-import instrument
 from datapipes import FileLister, IterableWrapper
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
@@ -90,50 +87,9 @@ def stages(folder: Path) -> None:
         target(f"times as fast, {label}", ratio, at_least=1)
 
 
-def tracing(folder: Path) -> None:
-    """Workers persist, so that the many short epochs needed to see 1% are all steady work."""
-    loader = torch.utils.data.DataLoader(
-        image_loader.build(folder), None, num_workers=2, persistent_workers=True
-    )
-    prof = instrument.profile()
-
-    def epoch() -> float:
-        return timed(lambda: sum(1 for _ in loader))
-
-    def traced() -> float:
-        with prof:
-            return epoch()
-
-    results = Results({"plain": epoch, "traced": traced, "plain again": epoch}, rounds=41)
-    heading("The image loader of examples/, with two workers")
-    table(["", "ms an epoch"], [(n, f"{results.median(n) / 1e6:.0f}") for n in results.costs])
-    cost, noise = (100 * (results.ratio(n, "plain") - 1) for n in ("traced", "plain again"))
-    target("throughput lost to tracing, %", cost, at_most=1)
-    print(f"       the same for plain against plain, %: {noise:.2f}")
-
-
-def tracing_by_batch(folder: Path) -> None:
-    """A worker's share alone, switched every few milliseconds, which cancels most of the drift."""
-    batches = iter(image_loader.build(folder, batch_size=8).cycle())
-    prof, ratios = instrument.profile(), []
-
-    def cost(traced: bool) -> float:
-        with prof if traced else contextlib.nullcontext():
-            next(batches)  # opens the journal, as a real run does once
-            return timed(lambda: next(batches))
-
-    for pair in range(1200):
-        costs = {traced: cost(traced) for traced in (pair % 2 == 0, pair % 2 == 1)}
-        ratios.append(costs[True] / costs[False])
-    heading("The same loader in one process, batch by batch")
-    target("throughput lost to tracing, %", 100 * (statistics.median(ratios) - 1), at_most=1)
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         image_loader.write_shards(Path(scratch))
         stages(Path(scratch))
-        tracing(Path(scratch))
-        tracing_by_batch(Path(scratch))

@@ -5,75 +5,136 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import itertools
 import math
+import random
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from harness import heading, table, target
-from turns import in_turns
+from harness import Results, heading, table, target, timed
+from more_itertools import consume
+from torch.utils.data import DataLoader
+from turns import Program, in_turns
 
 import instrument
+from _native import bell
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import image_loader
 
-ROUNDS, EPOCHS, IMAGES = 12, 4, 1024
-LOADERS: dict[str, dict[str, Any]] = {
-    "two new workers each epoch": {"num_workers": 2},
-    "two persistent workers": {"num_workers": 2, "persistent_workers": True},
-    "no workers": {},
-}
+ROLES = ("plain", "traced", "plain again")
+Estimate = tuple[float, float]  # and the half width of its 95% interval
 
 
-@contextlib.contextmanager
-def program(folder: Path, options: dict[str, Any], traced: bool) -> Iterator[Callable[[], None]]:
+def mean(values: Sequence[float]) -> Estimate:
+    return statistics.mean(values), 2 * statistics.stdev(values) / math.sqrt(len(values))
+
+
+def median(values: Sequence[float]) -> Estimate:
+    ranked, middle, reach = sorted(values), len(values) // 2, math.isqrt(len(values))
+    return ranked[middle], (ranked[middle + reach] - ranked[middle - reach]) / 2
+
+
+def lost(rounds: Sequence[dict[str, float]], role: str) -> list[float]:
+    """Against the mean of the untraced roles, but for itself."""
+    others = [other for other in ROLES if other not in (role, "traced")]
+    return [100 * (1 - statistics.mean(map(each.get, others)) / each[role]) for each in rounds]
+
+
+def decoded(prof: instrument.Profile) -> int:
+    return sum(stage.items for stage in prof.stages() if stage.name.startswith("Mapper(decode)"))
+
+
+def at_random_depths(batches: Iterable[Any]) -> Iterator[Any]:
+    """Pillow is up to 5% slower at a few depths of the C stack, and tracing changes the depth."""
+    iterator, chance = iter(batches), random.Random()
+
+    def descend(levels: int) -> Any:
+        return next(map(descend, [levels - 1]) if levels else iterator)
+
+    while True:
+        yield descend(chance.randrange(64))
+
+
+def endless(folder: Path, batch_size: int) -> Any:
     torch.manual_seed(0)
-    loader = torch.utils.data.DataLoader(image_loader.build(folder), None, **options)
-
-    def run(epochs: int) -> None:
-        for _ in range(epochs):
-            for _ in loader:
-                pass
-
-    with instrument.profile(traced) as prof:
-        run(1)
-        yield functools.partial(run, EPOCHS)
-    decoded = sum(event.name == "Mapper(decode)" for event in prof.function_events)
-    assert decoded >= (EPOCHS + 1) * IMAGES if traced else not decoded
+    return image_loader.build(folder, batch_size).cycle().apply(at_random_depths)
 
 
-def lost(rounds: list[dict[str, float]], name: str) -> tuple[float, float]:
-    """The mean loss of throughput against "plain", and twice its standard error, in percent."""
-    losses = [100 * (1 - each["plain"] / each[name]) for each in rounds]
-    return statistics.mean(losses), 2 * statistics.stdev(losses) / math.sqrt(len(losses))
+def load_with_workers(folder: Path, steps: int = 128) -> Program:
+    batches = iter(DataLoader(endless(folder, 32), None, num_workers=2))
+
+    @contextlib.contextmanager
+    def program(role: str) -> Iterator[Callable[[], None]]:
+        with instrument.profile(role == "traced") as prof:
+            consume(batches, 10)  # the workers open their journals, as in a real run they do once
+            yield functools.partial(consume, batches, steps)
+        assert decoded(prof) >= 32 * steps if role == "traced" else not decoded(prof)
+
+    return program
 
 
-def main(folder: Path) -> None:
-    rows, losses = [], {}
-    for label, options in LOADERS.items():
-        programs = {
-            name: functools.partial(program, folder, options, name == "traced")
-            for name in ("plain", "traced", "plain again")
-        }
-        rounds = [in_turns(programs) for _ in range(ROUNDS)]
-        epoch_ms = 1000 * statistics.median(each["plain"] for each in rounds) / EPOCHS
-        cells = ["{:.2f} ± {:.2f}".format(*lost(rounds, n)) for n in ("traced", "plain again")]
-        rows.append([label, f"{epoch_ms:.0f}", *cells])
-        losses[label] = lost(rounds, "traced")[0]
-    heading(f"Throughput that the image loader loses, in epochs of {IMAGES:,} images")
-    table(["", "ms an epoch", "traced, %", "plain again, %"], rows)
-    for label, loss in losses.items():
-        target(f"% lost to tracing, {label}", loss, at_most=1)
+def with_workers(folder: Path) -> list[Estimate]:
+    rounds = list(in_turns(functools.partial(load_with_workers, folder), ROLES, rounds=12))
+    return [mean(lost(rounds, role)) for role in ROLES[1:]]
+
+
+def in_one_process(folder: Path, count: int = 2500) -> list[Estimate]:
+    """Three copies of the pipeline take the same few images in turn, and the roles go round."""
+    copies = [iter(endless(folder, 4)) for _ in ROLES]
+    for batches in copies:
+        torch.manual_seed(0)
+        next(batches)
+
+    def cost(role: str, batches: Iterator[Any]) -> float:
+        # The flag that disable() sets, without closing the journal, which a real run opens once.
+        bell.rest(0 if role == "traced" else bell.count())
+        next(batches)
+        return timed(lambda: next(batches))
+
+    rounds = []
+    with instrument.profile() as prof:
+        for order in itertools.islice(itertools.cycle(itertools.permutations(ROLES)), count):
+            random.shuffle(copies)
+            rounds.append({role: cost(role, it) for role, it in zip(order, copies, strict=True)})
+    assert decoded(prof) == 8 * count
+    return [median(lost(rounds, role)) for role in ROLES[1:]]
+
+
+def new_workers(folder: Path) -> Estimate:
+    """Milliseconds that a trace adds to an epoch of next to nothing."""
+    image_loader.write_shards(folder, shards=2, samples=1, side=32)
+    loader = DataLoader(image_loader.build(folder), None, num_workers=2)
+    prof = instrument.profile()
+
+    def epoch(traced: bool) -> float:
+        with prof if traced else contextlib.nullcontext():
+            consume(loader)
+            return timed(lambda: consume(loader)) / 1e6
+
+    costs = Results({"plain": lambda: epoch(False), "traced": lambda: epoch(True)}, 100).costs
+    return median([a - b for a, b in zip(costs["traced"], costs["plain"], strict=True)])
+
+
+def show(estimate: Estimate) -> str:
+    return "{:.2f} ± {:.2f}".format(*estimate)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        image_loader.write_shards(Path(scratch), samples=IMAGES // 4)
-        gc.collect()  # one that is due would run in every worker of every contender
-        main(Path(scratch))
+        shards = Path(scratch, "shards")
+        image_loader.write_shards(shards)
+        gc.collect()  # one that is due would run in every worker
+        losses = {"two workers": with_workers(shards), "one process": in_one_process(shards)}
+        start = new_workers(Path(scratch, "few"))
+    heading("Throughput that the image loader loses, in percent")
+    table(["", *ROLES[1:]], [(name, *map(show, each)) for name, each in losses.items()])
+    for name, (traced, _) in losses.items():
+        target(f"% lost to tracing, {name}", traced[0], at_most=1)
+    print(f"Workers that start anew add {show(start)} ms to each epoch.")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from _native import running
 from datapipes.base import IterDataPipe
 from datapipes.graph import own_methods, seated, sources_first
 from datapipes.pipe import Pipe, is_pipe, pipes_in
@@ -37,6 +38,9 @@ def _shards(pipe: Pipe) -> bool:
 def _before_launch(loader: Any) -> None:
     for root in _roots(loader):
         seated(root)  # here, so that every worker has the same stages
+    if running.is_recording():
+        for pipe, _ in sources_first(_roots(loader)):
+            seated(pipe).get_site()  # once, and not in each worker of each epoch
     for seeds in _seeds_in(_roots(loader)):
         seeds.counted_by_loader = True
     dataset = loader.dataset

@@ -40,7 +40,9 @@ def follow(setting: Setting) -> None:
             recorder.set_ambient(ambient.get().with_guard(setting.enabled))
         if setting.tags_as_json or _parents_tags:
             here, given = ambient.get(), json.loads(setting.tags_as_json or "{}")
-            own = {name: tag for name, tag in (here.tags or {}).items() if name not in _parents_tags}
+            own = {
+                name: tag for name, tag in (here.tags or {}).items() if name not in _parents_tags
+            }
             _parents_tags.update(given)
             merged = {**given, **own}
             recorder.set_ambient(here.with_tags(merged, encode_tags(merged)))

@@ -81,7 +81,7 @@ def _warn(error: Exception) -> None:
     warn_once("launch", f"a DataLoader's epochs are not counted: {describe(error)}")
 
 
-def _stage_of(loader: Any) -> Stage:
+def stage_of(loader: Any) -> Stage:
     """Made before any worker starts, so that one which is recorded later can name it."""
     workers = int(loader.num_workers)
     stage = _stages.get(id(loader))
@@ -121,7 +121,7 @@ def _watch(data: ModuleType) -> None:
             resumed.resume(loader._iterator)
             return iterate(loader)
         try:
-            launch = Launch(_stage_of(loader), _count_launch(loader) if loader.num_workers else 0)
+            launch = Launch(stage_of(loader), _count_launch(loader) if loader.num_workers else 0)
         except Exception as error:
             _warn(error)
             return iterate(loader)

@@ -22,6 +22,8 @@ from instrument.adapters.interception import Interception
 from instrument.adapters.patches import Method, Patches, require_known_torch
 from instrument.stage import Stage
 
+WORK = "DataLoader worker"
+
 # A batch leaves the caches cold, and then each Python call costs microseconds. So whatever can be
 # is worked out once an epoch.
 
@@ -34,6 +36,7 @@ def install(data: ModuleType, patches: Patches) -> None:
     watcher = _Watcher(data, patches)
     patches.wrap(fetchers._MapDatasetFetcher, "fetch", watcher.fetch)
     patches.wrap(fetchers._IterableDatasetFetcher, "fetch", watcher.fetch)
+    subscribe(patches, loaders.before_launch, watcher.before_launch)
     subscribe(patches, loaders.before_launch, _collect_before_forking)
 
 
@@ -94,6 +97,28 @@ class _Watcher:
     def __init__(self, data: ModuleType, patches: Patches) -> None:
         self.data, self.patches = data, patches
         self.passes: dict[int, _Pass] = {}  # by the id of the fetcher
+        self.plain_pipes: weakref.WeakSet[Stage] = weakref.WeakSet()  # nothing was found in them
+
+    def before_launch(self, loader: Any) -> None:
+        """Once in the parent, what every forked worker would otherwise do in every epoch."""
+        stage = loaders.stage_of(loader)
+        stage.seat_work(WORK).get_site()
+        if samples.is_pipe(loader.dataset) and loader.worker_init_fn is None:
+            self.search(loader.dataset, stage)
+
+    def search(self, dataset: object, loader: Stage) -> Interception:
+        """A dataset may change between epochs, but a pipeline is a definition."""
+        interception = Interception(self.patches)
+        pipe = stages.attributes(dataset)["_stage"] if samples.is_pipe(dataset) else None
+        if pipe is not None and pipe in self.plain_pipes:
+            return interception
+        try:
+            samples.find(self.data, dataset, loader.key, interception)
+        except Exception as error:
+            stages.step_aside(dataset, error)
+        if pipe is not None and interception.is_empty():
+            self.plain_pipes.add(pipe)
+        return interception
 
     def fetch(self, original: Method, fetcher: Any, indices: Any) -> Any:
         this_pass = self.passes.get(id(fetcher)) or self.begin(fetcher)
@@ -111,11 +136,8 @@ class _Watcher:
             if loop is None:
                 return None
             loader = place.launch.stage
-        this_pass = _Pass(fetcher, loader, Interception(self.patches), loop)
-        try:
-            samples.find(self.data, fetcher.dataset, loader.key, this_pass.interception)
-        except Exception as error:
-            stages.step_aside(fetcher.dataset, error)
+        this_pass = _Pass(fetcher, loader, loop)
+        this_pass.interception = self.search(fetcher.dataset, loader)
         passes, key = self.passes, id(fetcher)
         this_pass.watch = weakref.ref(fetcher, lambda _: passes.pop(key, None))
         passes[key] = this_pass
@@ -144,19 +166,18 @@ def _batch_number(worker_loop: FrameType) -> int:
 class _Pass:
     """The stages of one fetcher, which lasts an epoch. It holds them only during a fetch."""
 
+    interception: Interception
     watch: object
 
-    def __init__(
-        self, fetcher: Any, loader: Stage, interception: Interception, worker_loop: FrameType | None
-    ) -> None:
-        self.interception, self.loader, self.worker_loop = interception, loader, worker_loop
+    def __init__(self, fetcher: Any, loader: Stage, worker_loop: FrameType | None) -> None:
+        self.loader, self.worker_loop = loader, worker_loop
         collate = fetcher.collate_fn
         part = stages.Part(stages.labelled("Collate", collate), collate)
         self.collate = stages.stage_at(loader.key, part)
         self.collate.calls = 0
         self.iterator = self.timed_iterator = None
         if worker_loop is not None:
-            self.work = loader.seat_work("DataLoader worker")
+            self.work = loader.seat_work(WORK)
             if _batch_number(worker_loop) < loader.definition["workers"]:
                 self.work.calls = 0  # this worker's first batch of the epoch
 

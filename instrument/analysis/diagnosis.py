@@ -18,7 +18,7 @@ STARVED_ABOVE = 0.10
 MOSTLY = 0.8
 FEWEST_STEPS = 4
 SHORTEST_NS = 1_000_000
-LONG_STRETCH_NS = 40_000  # as in recorder.pxd
+LONG_STRETCH_NS = 40_000  # as in offcpu.pxd
 
 
 class Loop:

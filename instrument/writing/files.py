@@ -14,7 +14,7 @@ import itertools
 import json
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from _native.journal import Journal, StepCount
 from _native.recorder import measure_costs
@@ -40,14 +40,19 @@ def open_journal(sessions: Sequence[Session], steps: dict[str, StepCount]) -> tu
     """The name and the writer of this process's journal for `sessions`. It never fails for I/O."""
     tracers = [session for session in sessions if session.options.mode == "trace"]
     limits = [session.options.max_bytes or UNLIMITED for session in tracers]
-    make = functools.partial(
-        Journal,
-        tracing=bool(tracers),
-        max_bytes=min(max(limits, default=UNLIMITED), UNLIMITED),
-        info=_info(sessions),
-        first_id=_first_id(),
-        steps=steps,
-    )
+
+    def make(totals_fd: int, spans_fd: int, size: int = 0) -> Journal:
+        return Journal(
+            totals_fd,
+            spans_fd,
+            tracing=bool(tracers),
+            max_bytes=min(max(limits, default=UNLIMITED), UNLIMITED),
+            info=b"" if size else _info(sessions),  # a file that is resumed has it
+            first_id=_first_id(),
+            steps=steps,
+            size=size,
+        )
+
     stem = f"{_digest(*sorted(session.id for session in sessions))}-{_role()}"
     # The files live where a crash or a clean-up is least likely to lose them.
     for home in sorted(sessions, key=lambda s: (not s.kept, s.options.mode != "trace")):
@@ -85,7 +90,7 @@ def settle(session: Session) -> None:
 
 
 def _claim(
-    home: Session, stem: str, make: functools.partial[Journal], tracing: bool
+    home: Session, stem: str, make: Callable[[int, int, int], Journal], tracing: bool
 ) -> tuple[str, Journal]:
     """Take over the first journal that no live process holds, or else start one."""
     for number in itertools.count():
@@ -100,7 +105,7 @@ def _claim(
                 continue
             size = os.fstat(fd).st_size if resumed else 0
             spans_fd = _open(spans) if tracing else -1
-            journal = make(os.dup(fd), spans_fd, size=size)
+            journal = make(os.dup(fd), spans_fd, size)
             if not resumed and not journal.error:
                 _publish(opened, totals)
             return name, journal
