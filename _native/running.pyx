@@ -1,8 +1,10 @@
 """What code inside a stage can say about the call that it runs in. All of it is free when idle."""
 
+cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
+from _native cimport platform
 from _native.bell cimport idle
 from _native.journal cimport Key, encoded
 from _native.layout cimport LINKED, QUEUED, TICKETED
@@ -89,17 +91,48 @@ cpdef void waited(int64_t ns) noexcept:
         frame.totals.sums.queue_wait_ns += ns
 
 
-def held_up(Stage stage not None, int64_t ns):
+cpdef void held_up(Stage stage, int64_t ns) noexcept:
     """A thread of `stage` had work for `ns` and did not begin it: it lacked the GIL or a core.
 
     A task shorter than the switch interval waits for the GIL before its span, not within it.
     """
     cdef PyObject* thread = NULL if idle() else this_thread()
-    if thread == NULL or stage.site is None or (<Thread>thread).journal is None:
+    if thread == NULL or stage is None or stage.site is None or (<Thread>thread).journal is None:
         return
     if stage.site.bound_to == (<Thread>thread).journal.serial:
         stage.site.totals.sums.held_up_ns += max(0, ns - (<Thread>thread).no_core_ns)
         (<Thread>thread).no_core_ns = 0
+
+
+@cython.final
+cdef class Backlog:
+    """Adds up the time for which a pool had both a task and a free thread, yet nothing began."""
+
+    cdef Stage stage
+    cdef int64_t free, queued, counted_at, held_up_ns
+
+    def __cinit__(self, Stage stage not None, int64_t threads):
+        self.stage, self.free = stage, threads
+
+    def submitted(self):
+        self.count()
+        self.queued += 1
+
+    def started(self):
+        self.count()
+        self.queued -= 1
+        self.free -= 1
+
+    def finished(self):
+        self.count()
+        self.free += 1
+        held_up(self.stage, self.held_up_ns)
+        self.held_up_ns = 0
+
+    cdef void count(self) noexcept:
+        cdef int64_t now = platform.read_clock(platform.CLOCK_MONOTONIC)
+        self.held_up_ns += (now - self.counted_at) * min(self.free, self.queued)
+        self.counted_at = now
 
 
 def delivered(origin, int64_t waited_ns, int64_t occupancy, int64_t full_ns=0):

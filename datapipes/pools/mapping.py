@@ -66,14 +66,15 @@ class Work:
 
     def __call__(self, index: int, item: Any, origin: Origin) -> Result:
         link, key = origin or (0, None)
+        function = functools.partial(self._linked, link) if link else self.function
         try:
-            value = call(self.stage, self._apply, (item, link), None, key, index)
+            value = call(self.stage, function, (item,), None, key, index)
         except BaseException as error:
             add_note(error, self.name, index)
             value = Failure(error)
         return index, value, running.take_origin()
 
-    def _apply(self, item: Any, link: int) -> Any:
+    def _linked(self, link: int, item: Any) -> Any:
         running.set_link(link)
         return self.function(item)
 
@@ -175,12 +176,12 @@ class ThreadPool:
         self._work, self._workers = work, workers
         self._threads: list[threading.Thread] = []
         self._closed = False
-        self._queued = self._running = self._counted_at = self._held_up_ns = 0
+        self._backlog = running.Backlog(work.stage, workers)
 
     def submit(self, task: Task) -> None:
         if len(self._threads) < self._workers:
             self._threads.append(start_thread(f"parallel_map {len(self._threads)}", self._serve))
-        self._count(queued=1, started=0, at=perf_counter_ns())
+        self._backlog.submitted()
         self._tasks.put(task)
 
     def unpack(self, entry: Result) -> Result:
@@ -194,24 +195,12 @@ class ThreadPool:
 
     def _serve(self) -> None:
         while (task := self._tasks.get()) is not None and not self._closed:
-            self._count(queued=-1, started=1, at=perf_counter_ns())
+            self._backlog.started()
             task[3].install()
             result = self._work(task[0], task[1], task[2])
-            self._count(queued=0, started=-1, at=perf_counter_ns())
-            held_up, self._held_up_ns = self._held_up_ns, 0
-            running.held_up(self._work.stage, held_up)
+            self._backlog.finished()
             self.results.put(result)
             del task, result
-
-    def _count(self, queued: int, started: int, at: int) -> None:
-        """Add up the time for which a task and a thread were both free, yet nothing began."""
-        free = self._workers - self._running
-        if at > self._counted_at:
-            pairs = free if free < self._queued else self._queued
-            self._held_up_ns += (at - self._counted_at) * pairs
-            self._counted_at = at
-        self._queued += queued
-        self._running += started
 
 
 class ExecutorPool:
