@@ -78,6 +78,15 @@ class Stream(IterableDataset):
             yield self.transform(number)
 
 
+class Labelled(IterableDataset):
+    """Yields the tags that its worker has, and holds one of its own across `yield`."""
+
+    def __iter__(self):
+        with instrument.tags(shard=7):
+            for _ in range(8):
+                yield instrument.current_tags()
+
+
 def profiled(iterable, epochs=1):
     """The profile of some passes, and the items of the last."""
     gc.disable()

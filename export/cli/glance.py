@@ -33,4 +33,4 @@ def glance(paths: Sequence[str]) -> Glance:
         return Glance(open_profile(paths).capture(), alive)
     for failure in failures:
         warn(failure)
-    return Glance(runs._capture(journals), alive)
+    return Glance(runs.capture_journals(journals), alive)

@@ -13,6 +13,7 @@ from instrument.analysis.flow import Cost, Flow
 from instrument.analysis.stages import StageRow
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import Catalog, Site
+from instrument.reading.totals import Totals
 
 STARVED_ABOVE = 0.10
 MOSTLY = 0.8
@@ -200,8 +201,7 @@ class Diagnosis(Loop):
         self.dropped = capture.dropped
         self.overhead_ns = sum(
             site.totals.spans * process.span_cost_ns
-            + process.stretch_cost_ns
-            * sum(count for low, _, count in site.totals.buckets() if low >= LONG_STRETCH_NS)
+            + _readings(site.totals) * process.stretch_cost_ns
             for process in capture.processes
             for site in process.sites
         )
@@ -220,3 +220,9 @@ class Diagnosis(Loop):
     def __repr__(self) -> str:
         blamed = f" by {self.culprit.name} ({self.bound})" if self.culprit else ""
         return f"<Diagnosis: {self.verdict}{blamed}>"
+
+
+def _readings(totals: Totals) -> int:
+    """About how often the CPU clock was read: after the long spans that were measured."""
+    long = sum(count for low, _, count in totals.buckets() if low >= LONG_STRETCH_NS)
+    return round(long * min(1.0, totals.sums["measured_ns"] / max(1, totals.sums["self_ns"])))

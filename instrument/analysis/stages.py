@@ -19,7 +19,7 @@ class StageRow:
     total_ns: int
     self_ns: int
     cpu_ns: int
-    cpu_coverage: float  # the share of self time measured; the rest is too brief to have slept
+    cpu_coverage: float  # the share of self time measured; the rest is taken for computing
     p50_ns: int
     p99_ns: int
     max_ns: int

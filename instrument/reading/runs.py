@@ -44,7 +44,7 @@ def capture_session(session: Session) -> Capture:
         if name.startswith(session.id) and name.endswith(files.TOTALS)
     ]
     journals += _read(path for path in paths if path not in own)
-    return _capture(journals, keep_alive=session)
+    return capture_journals(journals, keep_alive=session)
 
 
 def capture_directories(directories: Iterable[str]) -> Capture:
@@ -62,7 +62,7 @@ def capture_directories(directories: Iterable[str]) -> Capture:
         raise ValueError(f"{', '.join(directories)} is not a run directory: it has no journal")
     for path in foreign[:20]:
         warn(f"{path} is skipped: it is not a pipespan journal")
-    capture = _capture(_read(paths, strict=len(paths) == 1))
+    capture = capture_journals(_read(paths, strict=len(paths) == 1))
     if not capture.sources:
         raise ValueError(f"no journal in {', '.join(directories)} can be read")
     return capture
@@ -84,7 +84,7 @@ def _read(paths: Iterable[str], strict: bool = False) -> list[JournalFile]:
     return journals
 
 
-def _capture(journals: list[JournalFile], keep_alive: object = None) -> Capture:
+def capture_journals(journals: list[JournalFile], keep_alive: object = None) -> Capture:
     # Nested profiles' directories link to the same journal; the one with spans is preferred.
     by_id = {j.raw["first_id"]: j for j in sorted(journals, key=lambda journal: journal.tracing)}
     journals = list(by_id.values())

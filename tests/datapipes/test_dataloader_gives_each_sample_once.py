@@ -158,14 +158,18 @@ def test_torch_may_be_imported_second(python):
 
 def test_two_ranks_of_two_workers_under_torchrun(python, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    # The ranks meet in files, as torch's TCP store would listen on every interface.
+    launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
+    launcher += [f"--rdzv-endpoint={tmp_path}/agents"]
     python(
         """
-        import json, torch, export, instrument
+        import json, os, torch, export, instrument
         from datapipes import IterableWrapper
         prof = instrument.enable(directory="runs")
-        torch.distributed.init_process_group("gloo")
-        rank = torch.distributed.get_rank()
+        rank = int(os.environ.pop("RANK"))  # so that pipespan has to ask the process group
+        torch.distributed.init_process_group(
+            "gloo", f"file://{os.getcwd()}/ranks", rank=rank, world_size=2
+        )
         torch.manual_seed(rank)
         orders = []
         for persistent in (False, True):
@@ -182,7 +186,10 @@ def test_two_ranks_of_two_workers_under_torchrun(python, tmp_path):
         torch.distributed.destroy_process_group()
         """,
         launcher=launcher,
-        env={"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        env={
+            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+            "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+        },
     )
     orders = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
     both = [first + second for first, second in zip(*orders, strict=True)]

@@ -109,3 +109,14 @@ def test_a_handler_s_own_error_passes_unchanged():
         list(source("a.png", b"?").routed_decode(handler))
     with pytest.raises(FileFormatError, match=r"'a\.png': cannot be decoded"):
         list(source("a.png", b"?").routed_decode(imagehandler("pil")))
+
+
+def test_streams_that_are_open_at_exit_close_in_silence(python):
+    result = python("""
+        import io, sys
+        from datapipes import StreamWrapper, streams
+
+        # Held this long, they outlast the names in their own module.
+        sys.kept, streams.kept = streams, [StreamWrapper(io.BytesIO()) for _ in range(3)]
+    """)
+    assert result.stderr == ""

@@ -1,9 +1,13 @@
+import multiprocessing
+import threading
+
 import pytest
 import torch
 from loading import (
     STRAGGLER,
     Add,
     Compose,
+    Labelled,
     Numbers,
     Stream,
     assert_blames,
@@ -17,7 +21,7 @@ from loading import (
     stall,
     worst_straggler,
 )
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import instrument
@@ -78,6 +82,22 @@ def test_each_wait_links_to_the_fetch_of_its_batch(in_order):
     assert (batches[:8] == sorted(batches[:8])) == in_order
     assert [samples_behind(prof, wait) for wait in waits(prof)] == batches
     assert len({wait.link_id for wait in waits(prof)}) == 16
+
+
+def test_out_of_order_links_hold_when_a_worker_finishes_early():
+    loader = DataLoader(Uneven(), batch_size=None, num_workers=2, in_order=False)
+    prof, items = profiled(loader)
+    by_id = {event.id: event for event in prof.function_events}
+    made = [by_id[wait.link_id].cpu_children[0].sample_key for wait in waits(prof)]
+    assert made == items and len(items) == 9
+
+
+class Uneven(IterableDataset):
+    def __iter__(self):
+        worker = torch.utils.data.get_worker_info().id
+        for number in range(8 if worker else 1):
+            instrument.set_key(key := f"{worker}-{number}")
+            yield slow(key)
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
@@ -192,3 +212,93 @@ def test_another_librarys_loader_is_left_alone():
     prof, batches = profiled(StatefulDataLoader(Numbers(4), batch_size=2, num_workers=1))
     assert batches == [[0, 1], [2, 3]]
     assert not list(prof.function_events)
+
+
+@pytest.mark.parametrize(
+    ("start", "persistent"), [("fork", False), ("fork", True), ("spawn", True)]
+)
+def test_each_pass_has_its_consumers_tags_and_guard(start, persistent):
+    loader = DataLoader(
+        Labelled(),
+        None,
+        num_workers=1,
+        persistent_workers=persistent,
+        multiprocessing_context=start,
+    )
+    with instrument.tags(epoch=0, split="train"):
+        assert next(iter(loader)) == {"epoch": 0, "split": "train", "shard": 7}
+    with instrument.profile() as prof:
+        with instrument.tags(epoch=1):  # the pass before was left inside its own block
+            assert list(loader) == [{"epoch": 1, "shard": 7}] * 8
+        with instrument.recording(False):
+            assert list(loader) == [{"shard": 7}] * 8
+        assert list(loader) == [{"shard": 7}] * 8
+    recorded = [(event.tags or {}).get("epoch") for event in spans(prof, "Labelled")]
+    assert recorded[-16:] == [1] * 8 + [None] * 8 and set(recorded[:-16]) <= {0}
+
+
+def test_loaders_that_start_at_once_keep_their_own_workers():
+    both = threading.Barrier(2, timeout=20)
+    turn = threading.Lock()
+
+    class Meeting(DataLoader):
+        def _get_iterator(self):
+            both.wait()
+            with turn:
+                return super()._get_iterator()
+
+    def run(split):
+        with instrument.tags(split=split):
+            seen[split] = {tags["split"] for tags in Meeting(Labelled(), None, num_workers=1)}
+
+    seen = {}
+    threads = [threading.Thread(target=run, args=(split,)) for split in "ab"]
+    with instrument.profile() as prof:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert seen == {"a": {"a"}, "b": {"b"}}
+    ids = {event.id for event in prof.function_events}
+    links = [event.link_id for event in prof.function_events if event.link_id]
+    assert len(set(links)) == 16 and set(links) <= ids
+
+
+def test_a_profile_does_not_keep_an_abandoned_pass_open():
+    open_passes = multiprocessing.Value("i", 0)
+
+    class Counting(IterableDataset):
+        def __iter__(self):
+            open_passes.value += 1
+            try:
+                while True:
+                    yield open_passes.value
+            finally:
+                open_passes.value -= 1
+
+    loader = DataLoader(Counting(), None, num_workers=1, persistent_workers=True)
+    with instrument.profile():
+        assert [next(iter(loader)), next(iter(loader))] == [1, 1]
+    assert next(iter(loader)) == 1
+
+
+def test_a_collection_that_is_due_runs_once_and_not_in_every_worker(python):
+    python("""
+        import gc, instrument
+        from torch.utils.data import DataLoader
+
+        class Ages(list):
+            def __getitem__(self, index):
+                return gc.get_count()[2]
+
+        def age_in_worker():
+            gc.collect()
+            for _ in range(gc.get_threshold()[2]):
+                gc.collect(1)
+            return next(iter(DataLoader(Ages([0]), None, num_workers=1)))
+
+        gc.set_threshold(10**6, 10, 10)
+        assert age_in_worker() == 10
+        with instrument.profile():
+            assert [age_in_worker(), age_in_worker()] == [0, 10]
+    """)

@@ -1,0 +1,57 @@
+"""The CPU clock is read only now and then for a stage that computes, yet no sleep is missed."""
+
+import time
+
+from workloads import by_name, compute, rows
+
+from datapipes import IterableWrapper
+from instrument import profile
+
+BRIEF_S = 0.0004
+
+
+def brief(item):
+    return compute(item, BRIEF_S)
+
+
+def asleep(stage):
+    return stage.self_ns - stage.cpu_ns
+
+
+class Sleeper:
+    """Computes, but sleeps for the items that `when` picks, and keeps the time asleep."""
+
+    def __init__(self, when, seconds):
+        self.when, self.seconds, self.slept_ns = when, seconds, 0
+
+    def __call__(self, item):
+        if not self.when(item):
+            return brief(item)
+        start = time.perf_counter_ns() - time.thread_time_ns()
+        time.sleep(self.seconds)
+        self.slept_ns += time.perf_counter_ns() - time.thread_time_ns() - start
+        return item
+
+
+def run(sleeper):
+    with profile() as prof:
+        list(IterableWrapper(range(600)).map(sleeper).named("sleeper").map(brief))
+    return prof
+
+
+def test_most_spans_of_a_computing_stage_go_unmeasured():
+    prof = run(Sleeper(lambda item: False, 0))
+    measured = [row["cpu_ns"] is not None for row in rows(prof, name="sleeper", outcome="ok")]
+    assert all(measured[:8]) and 10 < sum(measured) < 400
+    assert 0 < by_name(prof)["sleeper"].cpu_coverage < 1
+
+
+def test_a_rare_sleep_is_charged_to_its_own_span():
+    prof = run(Sleeper(lambda item: item % 50 == 49, 0.003))
+    naps = [row for row in rows(prof, name="sleeper", outcome="ok") if row["item"] % 50 == 49]
+    assert len(naps) == 12 and all(row["cpu_ns"] < row["self_ns"] / 2 for row in naps)
+
+
+def test_a_stage_that_turns_to_sleeping_for_its_usual_time_is_found_out():
+    sleeper = Sleeper(lambda item: item >= 300, BRIEF_S - 0.0001)
+    assert asleep(by_name(run(sleeper))["sleeper"]) > 0.8 * sleeper.slept_ns
