@@ -1,6 +1,6 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from _native.layout cimport Counters
+from _native.layout cimport Counters, Totals
 
 
 cdef enum:
@@ -9,6 +9,7 @@ cdef enum:
     # A reading costs about 2 µs once real work has cooled the caches.
     READ_EVERY_NS = 10_000_000
     SPANS_TO_KNOW_A_SITE = 8
+    SEATS = 64  # sites share them by their numbers, which can only add readings
 
 
 cdef struct Split:
@@ -24,24 +25,28 @@ cdef struct Usage:  # one thread's clocks when they were last read
     int64_t sleeps
     int64_t run_queue
     int fd
-    int wary  # long stretches to measure before any is taken on trust again
+    uint64_t trusted  # a bit for each seat with a stretch that went unmeasured since
+    uint8_t doubt[SEATS]  # usual stretches to measure before one is taken on trust again
 
 
 cdef void begin(Usage* usage, int64_t now) noexcept
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, bint usual) noexcept
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int seat) noexcept
 cdef void end(Usage* usage) noexcept
 
 
-cdef inline bint is_usual(Counters* sums, int64_t stretch) noexcept:
-    """Is it about as long as its site computes for? Losing the CPU would have made it longer."""
+cdef inline int seat_if_usual(Totals* totals, int64_t stretch) noexcept:
+    """-1 unless the stretch is about as long as its site computes for, as a sleep seldom is."""
+    if totals == NULL or stretch >= READ_EVERY_NS:
+        return -1
+    cdef Counters* sums = &totals.sums
     cdef int64_t spans = sums.items + sums.exhausted + sums.errors
-    return (
-        spans >= SPANS_TO_KNOW_A_SITE
-        and stretch < READ_EVERY_NS
-        and 2 * (stretch - LONG_STRETCH_NS) * spans < 3 * (sums.self_ns - sums.off_cpu_ns)
-    )
+    cdef bint usual = 2 * (stretch - LONG_STRETCH_NS) * spans < 3 * (sums.self_ns - sums.off_cpu_ns)
+    return totals.site % SEATS if usual and spans >= SPANS_TO_KNOW_A_SITE else -1
 
 
-cdef inline bint is_trusting(Usage* usage, int64_t now) noexcept:
-    """May a usual stretch go unmeasured? If it did sleep, the next reading shows that."""
-    return usage.wary == 0 and now - usage.wall < READ_EVERY_NS
+cdef inline bint trust(Usage* usage, int seat, int64_t now) noexcept:
+    """Let a usual stretch go unmeasured, if it may. Had it slept, the next reading shows that."""
+    if seat < 0 or usage.doubt[seat] or now - usage.wall >= READ_EVERY_NS:
+        return False
+    usage.trusted |= <uint64_t>1 << seat
+    return True

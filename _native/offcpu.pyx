@@ -6,7 +6,7 @@ from _native cimport platform
 
 cdef enum:
     NOISE_NS = 15_000
-    WARY_STRETCHES = 8
+    STRETCHES_IN_DOUBT = 8
     # Descriptors belong to the user's program; further threads do without the run-queue clock.
     MAX_DESCRIPTORS = 64
 
@@ -31,20 +31,22 @@ cdef void begin(Usage* usage, int64_t now) noexcept:
     usage.run_queue = platform.run_queue(usage.fd)
 
 
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, bint usual) noexcept:
-    """Split the time lost since the last reading.
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int seat) noexcept:
+    """Split the time lost since the last reading. `seat` is -1 for an unusual stretch.
 
     A thread that loses the CPU makes an unusual stretch, and each of those is measured, so the
-    loss belongs to this one. A sleep that does not fit that rule ends the trust for a while.
+    loss is charged to this one. In case it was a trusted one's after all, those come into doubt.
     """
     cdef Split split = Split(0, 0, 0)
     cdef int64_t cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
     cdef int64_t lost = (now - usage.wall) - (cpu - usage.cpu), off = min(lost, stretch)
     # Interrupts add up over the stretches that were not measured.
     cdef int64_t noise = NOISE_NS + min(now - usage.wall - stretch, <int64_t>READ_EVERY_NS) // 128
-    usage.wall, usage.cpu = now, cpu
-    usage.wary -= usage.wary > 0
-    if off < noise:
+    cdef uint64_t trusted = usage.trusted
+    usage.wall, usage.cpu, usage.trusted = now, cpu, 0
+    if seat >= 0 and usage.doubt[seat]:
+        usage.doubt[seat] -= 1
+    if lost < noise:
         return split
 
     cdef int64_t sleeps = platform.sleeps()
@@ -56,17 +58,28 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, bint usual) noexc
 
     cdef int64_t run_queue = platform.run_queue(usage.fd)
     cdef int64_t others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - cpu
-    if run_queue >= 0:
-        split.no_core_ns = max(0, min(off, run_queue - usage.run_queue))
+    cdef int64_t queued = max(0, run_queue - usage.run_queue) if run_queue >= 0 else 0
+    split.no_core_ns = min(off, queued)
     off -= split.no_core_ns
     # A thread that waits for the GIL wakes once a switch interval while another one computes.
     # One that waits for I/O sleeps once.
     split.gil_ns = max(0, min(off, others_cpu - usage.others_cpu, (slept - 1) * switch_interval))
     split.blocked_ns = off - split.gil_ns
     usage.sleeps, usage.run_queue, usage.others_cpu = sleeps, run_queue, others_cpu
-    if off >= noise and (usual or lost > stretch + noise):
-        usage.wary = WARY_STRETCHES
+    if lost - queued >= noise:
+        suspect(usage, trusted, seat)
     return split
+
+
+cdef void suspect(Usage* usage, uint64_t trusted, int seat) noexcept:
+    """One look at each site that was trusted finds the sleeper, which then stays in doubt."""
+    cdef int each
+    while trusted:
+        each = platform.top_bit(trusted)
+        trusted ^= <uint64_t>1 << each
+        usage.doubt[each] = max(usage.doubt[each], 1)
+    if seat >= 0:
+        usage.doubt[seat] = STRETCHES_IN_DOUBT
 
 
 cdef void end(Usage* usage) noexcept:

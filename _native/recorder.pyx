@@ -72,10 +72,10 @@ cdef class Thread:
         if now <= self.last:  # the counters of two cores may differ a little
             return self.last
         cdef Frame* frame = &self.frames[self.depth]
-        cdef bint usual = frame.totals and offcpu.is_usual(&frame.totals.sums, now - self.last)
-        if usual and offcpu.is_trusting(&self.usage, now):
+        cdef int seat = offcpu.seat_if_usual(frame.totals, now - self.last)
+        if offcpu.trust(&self.usage, seat, now):
             return now
-        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, usual)
+        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, seat)
         cdef int64_t off = split.blocked_ns + split.gil_ns + split.no_core_ns
         cdef Counters* sums
         if frame.totals != NULL:

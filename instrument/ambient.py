@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from _native import ambient, bell, recorder
 from _native.journal import MAX_TAGS_BYTES
@@ -19,15 +20,29 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class Setting(NamedTuple):
+    """The guard and the tags, in a form that pickles."""
+
+    enabled: bool = True
+    tags_as_json: bytes | None = None
+
+    @classmethod
+    def here(cls) -> Setting:
+        return cls(ambient.get().enabled, ambient.get().tags_as_json)
+
+
+_inherited = Setting()  # in a DataLoader worker, its consumer's
+
+
 @contextmanager
 def recording(flag: bool = True) -> Iterator[None]:
     """Turn profiles and observers off, or on again, for this thread or task. Blocks nest."""
-    before = ambient.get().enabled
+    before, under = ambient.get(), _inherited
     recorder.set_ambient(ambient.get().with_guard(bool(flag)))
     try:
         yield
     finally:
-        recorder.set_ambient(ambient.get().with_guard(before))
+        recorder.set_ambient(ambient.get().with_guard(_rebased(before, under).enabled))
 
 
 @contextmanager
@@ -38,13 +53,36 @@ def tags(**values: Any) -> Iterator[None]:
     ...     current_tags()
     {'split': 'train', 'epoch': 3}
     """
-    before = ambient.get()
+    before, under = ambient.get(), _inherited
     merged = {**(before.tags or {}), **values}
-    recorder.set_ambient(before.with_tags(merged, encode_tags(merged)))
+    recorder.set_ambient(before.with_tags(merged, _encode(merged)))
     try:
         yield
     finally:
+        before = _rebased(before, under)
         recorder.set_ambient(ambient.get().with_tags(before.tags, before.tags_as_json))
+
+
+def inherit(setting: Setting) -> None:
+    """Put `setting` beneath this process's own guard and tags, in place of the last one."""
+    global _inherited
+    if setting != _inherited:
+        under, _inherited = _inherited, setting
+        recorder.set_ambient(_rebased(ambient.get(), under))
+
+
+def _rebased(state: ambient.Ambient, under: Setting) -> ambient.Ambient:
+    """`state` arose under an inherited setting, which a block in a generator can outlast."""
+    if under is _inherited:
+        return state
+    was, now = (json.loads(each.tags_as_json or "{}") for each in (under, _inherited))
+    merged = dict(now)
+    for name, value in (state.tags or {}).items():
+        is_own = name not in was or was[name] != _plain(value)
+        if is_own or (name in now and now[name] == was[name]):
+            merged[name] = value
+    enabled = _inherited.enabled if state.enabled == under.enabled else state.enabled
+    return state.with_guard(enabled).with_tags(merged, _encode(merged))
 
 
 def current_tags() -> dict[str, Any]:
@@ -132,15 +170,13 @@ class Handover:
 
 @functools.lru_cache(maxsize=1)  # it comes with every task, and seldom changes
 def _handed_over(enabled: bool, tags_as_json: bytes | None) -> Handover:
-    import json
-
     handover, tags = Handover(), json.loads(tags_as_json or "null")
     here = ambient.Ambient().with_guard(enabled).with_tags(tags, tags_as_json)
     handover.ambient = here.elsewhere(0, None, True)
     return handover
 
 
-def encode_tags(values: dict[str, Any]) -> bytes | None:
+def _encode(values: dict[str, Any]) -> bytes | None:
     plain = {name: _plain(value) for name, value in values.items()}
     while len(text := as_json(plain)) > MAX_TAGS_BYTES:
         longest = max(plain, key=lambda name: len(name) + len(str(plain[name])))

@@ -6,71 +6,42 @@ news rides on a message that torch sends anyway, and takes effect as that is unp
 
 from __future__ import annotations
 
-import json
-from typing import Any, NamedTuple
+import weakref
+from typing import Any
 
-from _native import ambient, recorder
-from instrument.ambient import encode_tags
+from instrument import ambient
+from instrument.ambient import Setting
 from instrument.notices import describe, warn_once
 from instrument.writing import switchboard
 
 
-class Setting(NamedTuple):
-    """The guard and the tags under which a pass began, in a form that pickles."""
-
-    enabled: bool = True
-    tags_as_json: bytes | None = None
-
-    @classmethod
-    def here(cls) -> Setting:
-        return cls(ambient.get().enabled, ambient.get().tags_as_json)
-
-
-_parents_guard = True
-_parents_tags: set[str] = set()
-
-
 def follow(setting: Setting) -> None:
-    """In a worker: take on the parent's profiles, guard and tags. Tags of its own stay."""
-    global _parents_guard
+    """In a worker: take on the parent's profiles, guard and tags."""
     try:
         switchboard.catch_up()
-        if setting.enabled != _parents_guard:
-            _parents_guard = setting.enabled
-            recorder.set_ambient(ambient.get().with_guard(setting.enabled))
-        if setting.tags_as_json or _parents_tags:
-            here, given = ambient.get(), json.loads(setting.tags_as_json or "{}")
-            own = {
-                name: tag for name, tag in (here.tags or {}).items() if name not in _parents_tags
-            }
-            _parents_tags.update(given)
-            merged = {**given, **own}
-            recorder.set_ambient(here.with_tags(merged, encode_tags(merged)))
+        ambient.inherit(setting)
     except Exception as error:
         warn_once("briefing", f"a DataLoader worker does not follow its parent: {describe(error)}")
 
 
 def brief(iterator: Any, setting: Setting) -> None:
-    """Have each of the iterator's workers `follow(setting)` at its next messages."""
+    """Have each of the iterator's workers `follow(setting)` at its next message."""
     queues = getattr(iterator, "_index_queues", [])
     for number, queue in enumerate(queues):
-        queues[number] = _Courier(
-            queues, number, queue.queue if type(queue) is _Courier else queue, setting
-        )
+        real = queue.queue if type(queue) is _Courier else queue
+        queues[number] = _Courier(iterator, number, real, setting)
 
 
 class _Courier:
-    """Stands in for a worker's queue, and then puts it back."""
+    """Stands in for a worker's queue for one message."""
 
-    def __init__(self, queues: list[Any], number: int, queue: Any, setting: Setting) -> None:
-        self.queues, self.number, self.queue, self.setting = queues, number, queue, setting
-        # A new epoch's first message closes the old generator, which may restore the old tags.
-        self.left = 2
+    def __init__(self, iterator: Any, number: int, queue: Any, setting: Setting) -> None:
+        self.iterator, self.number = weakref.ref(iterator), number
+        self.queue, self.setting = queue, setting
 
     def put(self, message: object) -> None:
-        self.left -= 1
-        if self.left <= 0 or message is None:
-            self.queues[self.number] = self.queue
+        if (iterator := self.iterator()) is not None:
+            iterator._index_queues[self.number] = self.queue
         # The last message, None, may be sent at exit, when nothing of ours pickles any more.
         self.queue.put(None if message is None else _Note(self.setting, message))
 

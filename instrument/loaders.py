@@ -15,6 +15,7 @@ from typing import Any
 
 from _native import bell
 from instrument import briefing, place
+from instrument.ambient import Setting
 from instrument.importing import when_imported
 from instrument.notices import describe, warn_once
 from instrument.stage import Stage
@@ -37,14 +38,14 @@ class Launch:
         self.stage = stage
         self.earlier = earlier  # sets of workers that the dataset has had before
         self.epoch = 0  # in the parent; a worker has `worker_epoch`
-        self.setting = briefing.Setting.here()
+        self.setting = Setting.here()
         self.rings = bell.count()  # the workers know of all that it had rung for by then
         self._first_ticket = int.from_bytes(os.urandom(8), "little") >> 3
 
     def resume(self, iterator: object) -> None:
         """Persistent workers are about to begin another epoch."""
         self.epoch, self.rings = self.epoch + 1, bell.count()
-        if (setting := briefing.Setting.here()) != self.setting:
+        if (setting := Setting.here()) != self.setting:
             self.setting = setting
             briefing.brief(iterator, setting)
 
@@ -81,7 +82,7 @@ def _warn(error: Exception) -> None:
     warn_once("launch", f"a DataLoader's epochs are not counted: {describe(error)}")
 
 
-def stage_of(loader: Any) -> Stage:
+def _stage_of(loader: Any) -> Stage:
     """Made before any worker starts, so that one which is recorded later can name it."""
     workers = int(loader.num_workers)
     stage = _stages.get(id(loader))
@@ -102,11 +103,11 @@ def stage_of(loader: Any) -> Stage:
 
 def _start_workers(iterate: Callable[[Any], Any], loader: Any, launch: Launch) -> Any:
     _tell(before_launch, loader)
-    place.starting.launch = launch
+    outer, place.starting.launch = place.starting.launch, launch  # a sampler may run a loader
     try:
         iterator = iterate(loader)
     finally:
-        place.starting.launch = None
+        place.starting.launch = outer
     _tell(after_launch, loader)
     return iterator
 
@@ -121,7 +122,7 @@ def _watch(data: ModuleType) -> None:
             resumed.resume(loader._iterator)
             return iterate(loader)
         try:
-            launch = Launch(stage_of(loader), _count_launch(loader) if loader.num_workers else 0)
+            launch = Launch(_stage_of(loader), _count_launch(loader) if loader.num_workers else 0)
         except Exception as error:
             _warn(error)
             return iterate(loader)

@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from workloads import by_name, compute, rows
 
 from datapipes import IterableWrapper
@@ -55,3 +56,23 @@ def test_a_rare_sleep_is_charged_to_its_own_span():
 def test_a_stage_that_turns_to_sleeping_for_its_usual_time_is_found_out():
     sleeper = Sleeper(lambda item: item >= 300, BRIEF_S - 0.0001)
     assert asleep(by_name(run(sleeper))["sleeper"]) > 0.8 * sleeper.slept_ns
+
+
+@pytest.mark.parametrize("computes", [[0.05], [0.002] * 60], ids=["sets up", "changes its ways"])
+def test_a_sleep_does_not_hide_in_the_loops_own_time(computes):
+    def read(item):
+        return compute(item, computes[item]) if item < len(computes) else time.sleep(0.002)
+
+    with profile() as prof:
+        for item in IterableWrapper(range(300)).map(read):
+            compute(item, 0.003)
+    assert prof.diagnose().bound == "blocked"
+
+
+def test_a_stage_that_sleeps_once_a_batch_is_found_among_many_that_compute():
+    def send(batch):
+        return time.sleep(0.001) if batch[0] else compute(batch, 0.1)
+
+    with profile() as prof:
+        list(IterableWrapper(range(1200)).map(brief).batch(20).map(send).named("send"))
+    assert asleep(by_name(prof)["send"]) > 45e6

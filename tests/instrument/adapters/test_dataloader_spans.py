@@ -24,6 +24,7 @@ from loading import (
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
+import export
 import instrument
 from datapipes import IterableWrapper
 from datapipes.map import SequenceWrapper
@@ -90,6 +91,7 @@ def test_out_of_order_links_hold_when_a_worker_finishes_early():
     by_id = {event.id: event for event in prof.function_events}
     made = [by_id[wait.link_id].cpu_children[0].sample_key for wait in waits(prof)]
     assert made == items and len(items) == 9
+    assert min(row["occupancy"] or 0 for row in export.to_arrow(prof).to_pylist()) == 0
 
 
 class Uneven(IterableDataset):
@@ -235,6 +237,38 @@ def test_each_pass_has_its_consumers_tags_and_guard(start, persistent):
         assert list(loader) == [{"shard": 7}] * 8
     recorded = [(event.tags or {}).get("epoch") for event in spans(prof, "Labelled")]
     assert recorded[-16:] == [1] * 8 + [None] * 8 and set(recorded[:-16]) <= {0}
+
+
+def test_a_worker_keeps_what_is_its_own_as_its_consumer_changes():
+    class Lasting(IterableDataset):
+        """One stream for all passes, whose blocks outlast them."""
+
+        stream = None
+
+        def __iter__(self):
+            self.stream = self.stream or self.endless()
+            return (next(self.stream) for _ in range(2))
+
+        def endless(self):
+            while True:
+                with instrument.tags(split="own"), instrument.recording(instrument.is_enabled()):
+                    yield from (instrument.current_tags() for _ in range(3))
+
+    loader = DataLoader(Lasting(), None, num_workers=1, persistent_workers=True, collate_fn=quick)
+    with instrument.tags(size=(2, 2), split="parent"), instrument.profile() as prof:
+        for epoch in range(4):
+            with instrument.tags(epoch=epoch), instrument.recording(epoch > 0):
+                assert list(loader) == [{"size": (2, 2), "split": "own", "epoch": epoch}] * 2
+    assert counts(prof)["Lasting"] == 6
+
+
+def test_a_sampler_may_run_a_loader_of_its_own():
+    class Scored:
+        def __iter__(self):
+            return iter(list(DataLoader([[0], [1]], None, num_workers=1)))
+
+    prof, batches = profiled(DataLoader(Numbers(2), batch_sampler=Scored(), num_workers=1))
+    assert batches == [[0], [1]] and counts(prof)["Numbers"] == 2
 
 
 def test_loaders_that_start_at_once_keep_their_own_workers():
