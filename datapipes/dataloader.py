@@ -35,6 +35,17 @@ def _shards(pipe: Pipe) -> bool:
     )
 
 
+def _unsharded_part(dataset: Pipe) -> str | None:
+    sharded: set[int] = set()
+    for pipe, inputs in sources_first([dataset]):
+        enough = all if pipe._merges else any  # another pipe may only look its other inputs up
+        if _shards(pipe) or (inputs and enough(id(each) in sharded for each in inputs)):
+            sharded.add(id(pipe))
+    if id(dataset) in sharded:
+        return None
+    return "a source of this pipeline" if sharded else "this pipeline"
+
+
 def _before_launch(loader: Any) -> None:
     for root in _roots(loader):
         seated(root)  # here, so that every worker has the same stages
@@ -48,10 +59,10 @@ def _before_launch(loader: Any) -> None:
         return
     if "_checked_sharding" not in vars(dataset):
         vars(dataset)["_checked_sharding"] = True
-        if not any(_shards(pipe) for pipe, _ in sources_first([dataset])):
+        if part := _unsharded_part(dataset):
             warnings.warn(
-                f"this pipeline has no sharding stage, so each of the {loader.num_workers} workers "
-                "yields every sample. Add .sharding_filter() before the costly stages.",
+                f"{part} has no sharding stage, so each of the {loader.num_workers} workers yields "
+                "every sample of it. Add .sharding_filter() before the costly stages.",
                 stacklevel=6,
             )
 

@@ -35,8 +35,15 @@ def seated(pipe: Pipe) -> Stage:
     if stage.key is None:
         alike: Counter[tuple[str, ...]] = Counter()
         names: Counter[str] = Counter()
-        for each, inputs in sources_first([pipe], lambda each: stage_of(each).key is None):
+        kinds: Counter[str] = Counter()
+        new = list(sources_first([pipe], lambda each: stage_of(each).key is None))
+        for each, inputs in new:
+            kind = type(each).__name__
+            stage_of(each).position = kind, kinds[kind]
+            kinds[kind] += 1
             _seat(each, inputs, alike, names)
+        for each, _ in new:
+            stage_of(each).pipeline = stage.shape
     return stage
 
 

@@ -17,6 +17,10 @@ class Pipe:
     _keeps_keys: ClassVar[bool] = False
     # The attribute that holds the user's function, which then shows in the stage's name.
     _function_attribute: ClassVar[str | None] = None
+    # Set by a pipe that shares one pass over its source with others.
+    _is_branch: ClassVar[bool] = False
+    # Set by a pipe that yields each of its inputs' items as they are.
+    _merges: ClassVar[bool] = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         pipe = super().__new__(cls)
@@ -43,6 +47,10 @@ class Pipe:
 
     def _stage_inputs(self) -> Iterator[Pipe]:
         return pipes_in(self)
+
+    def _has_one_order(self) -> bool:
+        """Would every worker and rank yield its items in the same order?"""
+        return True
 
     def _stage_traits(self) -> dict[str, Any]:
         """More arguments for `Stage.seat`."""

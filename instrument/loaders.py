@@ -21,12 +21,12 @@ from instrument.notices import describe, warn_once
 from instrument.stage import Stage
 from instrument.writing import switchboard
 
-# Each gets the DataLoader, just before or after it starts its workers.
+# Each gets the DataLoader: just before it starts workers, and once they have begun any epoch.
 before_launch: list[Callable[[Any], None]] = []
 after_launch: list[Callable[[Any], None]] = []
 worker_epoch = -1  # within this worker's life
 
-_launches: dict[int, int] = {}
+_epochs: dict[int, int] = {}
 _stages: dict[int, Stage] = {}
 _ATTRIBUTE = "_pipespan_launch"
 
@@ -36,7 +36,7 @@ class Launch:
 
     def __init__(self, stage: Stage, earlier: int) -> None:
         self.stage = stage
-        self.earlier = earlier  # sets of workers that the dataset has had before
+        self.earlier = earlier  # epochs that other workers have run on the dataset
         self.epoch = 0  # in the parent; a worker has `worker_epoch`
         self.setting = Setting.here()
         self.rings = bell.count()  # the workers know of all that it had rung for by then
@@ -59,13 +59,13 @@ def launch_of(iterator: object) -> Launch | None:
     return launch
 
 
-def _count_launch(loader: Any) -> int:
-    """How often workers were started for this dataset before."""
+def _count_epoch(loader: Any) -> int:
+    """How many epochs workers have begun on this dataset before."""
     owner = loader.dataset if type(loader.dataset).__weakrefoffset__ else loader
-    if id(owner) not in _launches:
-        weakref.finalize(owner, _launches.pop, id(owner), None)
-    _launches[id(owner)] = _launches.get(id(owner), -1) + 1
-    return _launches[id(owner)]
+    if id(owner) not in _epochs:
+        weakref.finalize(owner, _epochs.pop, id(owner), None)
+    _epochs[id(owner)] = _epochs.get(id(owner), -1) + 1
+    return _epochs[id(owner)]
 
 
 def _tell(callbacks: list[Callable[[Any], None]], loader: Any) -> None:
@@ -120,9 +120,11 @@ def _watch(data: ModuleType) -> None:
         resumed = launch_of(getattr(loader, "_iterator", None))
         if resumed is not None and loader.persistent_workers:
             resumed.resume(loader._iterator)
+            _count_epoch(loader)
+            _tell(after_launch, loader)
             return iterate(loader)
         try:
-            launch = Launch(_stage_of(loader), _count_launch(loader) if loader.num_workers else 0)
+            launch = Launch(_stage_of(loader), _count_epoch(loader) if loader.num_workers else 0)
         except Exception as error:
             _warn(error)
             return iterate(loader)

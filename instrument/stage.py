@@ -71,6 +71,9 @@ class Stage(native.Stage):
 
     key: str | None = None
     shape = ""  # the stage and all before it, whichever lines of code made them
+    # For seeds: its class and its number among that class, and the shape of the whole pipeline.
+    position: tuple[str, int] = ("", 0)
+    pipeline = ""
     given_name: str | None = None
     work: Stage | None = None
     functions: tuple[Callable[..., Any], ...] = ()  # for `with_lines`

@@ -80,6 +80,8 @@ def _overflow(method: str, limit: int, shared: Pass, reader: int) -> None:
 
 
 class _ChildDataPipe(IterDataPipe[T]):
+    _is_branch = True
+
     def __init__(self, main_datapipe: Junction, instance_id: int) -> None:
         self.main_datapipe, self.instance_id = main_datapipe, instance_id
 

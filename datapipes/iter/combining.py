@@ -21,7 +21,7 @@ class Concater(IterDataPipe[T]):
     ['a', 'b', 'c']
     """
 
-    _keeps_keys = True
+    _keeps_keys = _merges = True
 
     def __init__(self, *datapipes: IterDataPipe[T]) -> None:
         self.datapipes = arguments.pipes("datapipes", datapipes, IterDataPipe)
@@ -41,6 +41,8 @@ class Multiplexer(IterDataPipe[T]):
     >>> list(IterableWrapper("abc").mux(IterableWrapper("XY")))
     ['a', 'X', 'b', 'Y']
     """
+
+    _merges = True
 
     def __init__(self, *datapipes: Iterable[T]) -> None:
         self.datapipes = tuple(arguments.iterable("datapipes", pipe) for pipe in datapipes)

@@ -29,7 +29,7 @@ class MultiplexerLongest(IterDataPipe[T]):
     ['a', 'X', 'b', 'c']
     """
 
-    _keeps_keys = True
+    _keeps_keys = _merges = True
 
     def __init__(self, *datapipes: Iterable[T]) -> None:
         self.datapipes = tuple(arguments.iterable("datapipes", pipe) for pipe in datapipes)
@@ -54,7 +54,7 @@ class SampleMultiplexer(IterDataPipe[T]):
     to the end, `cycle` the pipes.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _merges = True
 
     def __init__(self, pipes_to_weights_dict: Mapping[Any, float], seed: int | None = None) -> None:
         name, given = "pipes_to_weights_dict", pipes_to_weights_dict

@@ -36,7 +36,7 @@ class Prefetcher(IterDataPipe[T]):
     def __iter__(self) -> Iterator[T]:
         from datapipes.pools.prefetching import prefetch
 
-        return prefetch(self.source_datapipe, self.buffer_size)
+        return prefetch(self, self.source_datapipe, self.buffer_size)
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_datapipe, self)
@@ -95,10 +95,13 @@ class ParallelMapper(IterDataPipe[T]):
         stage = seated(self)
         work = Work(self._function(), stage.seat_work(origins.name_of(self.fn)), stage.name)
         make_pool = functools.partial(self._pool, work)
-        return parallel_map(self.datapipe, make_pool, self.buffer_size, self.ordered)
+        return parallel_map(self, self.datapipe, make_pool, self.buffer_size, self.ordered)
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)
+
+    def _has_one_order(self) -> bool:
+        return self.ordered or self.workers == 1
 
     def _function(self) -> Callable[[Any], Any]:
         return self.fn
@@ -135,7 +138,7 @@ class ThreadPoolMapper(ParallelMapper[T]):
     >>> list(IterableWrapper([("a", -1)]).threadpool_map(abs, input_col=1))
     [('a', 1)]
 
-    Other keywords go to `ThreadPoolExecutor`.
+    `thread_name_prefix`, `initializer` and `initargs` are as for `ThreadPoolExecutor`.
     """
 
     def __init__(
@@ -151,6 +154,8 @@ class ThreadPoolMapper(ParallelMapper[T]):
         self.input_col, self.output_col = input_col, columns.check("fn", fn, input_col, output_col)
         if unknown := threadpool_kwargs.keys() - {"thread_name_prefix", "initializer", "initargs"}:
             raise TypeError(f"ThreadPoolExecutor has no argument {', '.join(sorted(unknown))}")
+        if threadpool_kwargs.get("initializer") is not None:
+            arguments.function("initializer", threadpool_kwargs["initializer"])
         self.threadpool_kwargs = threadpool_kwargs
         super().__init__(
             arguments.iterable("source_datapipe", source_datapipe),
@@ -164,11 +169,6 @@ class ThreadPoolMapper(ParallelMapper[T]):
         return columns.rewriting(self.fn, self.input_col, self.output_col)
 
     def _pool(self, work: Work) -> Pool:
-        if not self.threadpool_kwargs:
-            return super()._pool(work)
-        from concurrent.futures import ThreadPoolExecutor
+        from datapipes.pools.mapping import ThreadPool
 
-        from datapipes.pools.mapping import ExecutorPool
-
-        executor = ThreadPoolExecutor(self.workers, **self.threadpool_kwargs)
-        return ExecutorPool(work, executor, owned=True)
+        return ThreadPool(work, self.workers, **self.threadpool_kwargs)

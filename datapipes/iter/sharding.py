@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from itertools import islice
@@ -70,6 +71,8 @@ class ShardingFilter(IterDataPipe[T]):
 
     def __iter__(self) -> Iterator[T]:
         number, total = self._share()
+        if total > 1 and (fault := self._fault()):
+            warnings.warn(f"sharding_filter() will lose samples: {fault}", stacklevel=3)
         return combinators.Wrap(lambda: islice(self.source_datapipe, number, None, total))
 
     def __len__(self) -> int:
@@ -84,6 +87,20 @@ class ShardingFilter(IterDataPipe[T]):
 
     def _stage_traits(self) -> dict[str, Any]:
         return {"shards": self._shards_workers}
+
+    def _fault(self) -> str | None:
+        """Every worker and rank must see the same items in the same order, to divide them."""
+        for pipe, _ in sources_first(self._stage_inputs()):
+            if not pipe._has_one_order():
+                return "with ordered=False before it, each worker has another order. Shard first."
+            if isinstance(pipe, ShardingFilter) and self._levels() & pipe._levels():
+                return "only some of its inputs are sharded already. Shard each of them, once."
+        return None
+
+    def _levels(self) -> set[SHARDING_PRIORITIES]:
+        """Those at which it divides the items by itself."""
+        found = {RANKS: place.rank(), WORKERS: place.loader_worker()}
+        return {level for level in found if self._at(level, None, found[level]) != _WHOLE}
 
     def _handles(self, level: SHARDING_PRIORITIES) -> bool:
         return self.sharding_group_filter in (None, DEFAULT, level)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from _native import running
 from _native.proxies import call
 from _native.stage import add_note
-from datapipes.pipe import is_pipe
-from datapipes.pools.prefetching import join_threads, start_thread
+from datapipes.pipe import Pipe, is_pipe
+from datapipes.pools.threads import Ended, Unwanted, join_threads, start_thread, stoppable
 from instrument.ambient import Handover
 from instrument.portable import portable
 from instrument.stage import Stage
@@ -113,6 +113,8 @@ class _Window:
             item = next(self.items)
         except StopIteration:
             self.items = None
+        except Unwanted:
+            raise
         except (Exception, SystemExit) as error:  # its place is after the items in flight
             self.items, self.source_error = None, error
         else:
@@ -128,7 +130,10 @@ class _Window:
             ready = self.given in self.done if self.ordered else bool(self.done)
             if self.pool.results.empty() and (ready or not wait):
                 return ready
-            result = self.pool.unpack(self.pool.results.get())
+            entry = self.pool.results.get()
+            if type(entry) is Ended and entry.error is not None:
+                raise entry.error
+            result = self.pool.unpack(entry)
             self.done[result[0]] = result
 
     def take_next(self) -> Result:
@@ -138,27 +143,28 @@ class _Window:
 
 
 def parallel_map(
-    source: Iterable[Any], make_pool: Callable[[], Pool], size: int, ordered: bool
+    pipe: Pipe, source: Iterable[Any], make_pool: Callable[[], Pool], size: int, ordered: bool
 ) -> Generator[Any, None, None]:
     """The source is read on the consumer's thread, so it need not be thread-safe or picklable."""
     pool = make_pool()
     try:
-        window = _Window(source, pool, size, ordered)
-        while True:
-            # A result that is ready waits for two reads at most, however slow the source.
-            while window.add() and not window.has_next():
-                pass
-            if window.taken == window.given:
-                break
-            occupancy, start = len(window.done) + pool.results.qsize(), perf_counter_ns()
-            _, value, origin = window.take_next()
-            waited = perf_counter_ns() - start
-            if type(value) is not Failure:
-                window.add()  # so that the window is full while the consumer is away
-            running.delivered(origin, waited, occupancy)
-            if type(value) is Failure:
-                raise value.error
-            yield value
+        with stoppable(pipe, pool.results):
+            window = _Window(source, pool, size, ordered)
+            while True:
+                # A result that is ready waits for two reads at most, however slow the source.
+                while window.add() and not window.has_next():
+                    pass
+                if window.taken == window.given:
+                    break
+                occupancy, start = len(window.done) + pool.results.qsize(), perf_counter_ns()
+                _, value, origin = window.take_next()
+                waited = perf_counter_ns() - start
+                if type(value) is not Failure:
+                    window.add()  # so that the window is full while the consumer is away
+                running.delivered(origin, waited, occupancy)
+                if type(value) is Failure:
+                    raise value.error
+                yield value
         start = perf_counter_ns()
         pool.close()
         running.waited(perf_counter_ns() - start)  # no part of an item's cost
@@ -170,17 +176,29 @@ def parallel_map(
 
 
 class ThreadPool:
-    def __init__(self, work: Work, workers: int) -> None:
-        self.results: SimpleQueue[Result] = SimpleQueue()
+    """Takes `ThreadPoolExecutor`'s keywords. That class waits at exit for every call to end."""
+
+    def __init__(
+        self,
+        work: Work,
+        workers: int,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+    ) -> None:
+        self.results: SimpleQueue[Result | Ended] = SimpleQueue()
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._work, self._workers = work, workers
+        self._name = f"{thread_name_prefix}_" if thread_name_prefix else "parallel_map "
+        self._initializer, self._initargs = initializer, initargs
         self._threads: list[threading.Thread] = []
-        self._closed = False
+        self._stopped = False
         self._backlog = running.Backlog(work.stage, workers)
 
     def submit(self, task: Task) -> None:
-        if len(self._threads) < self._workers:
-            self._threads.append(start_thread(f"parallel_map {len(self._threads)}", self._serve))
+        if len(self._threads) < self._workers and not self._stopped:
+            name = f"{self._name}{len(self._threads)}"
+            self._threads.append(start_thread(name, self._serve, self._stop))
         self._backlog.submitted()
         self._tasks.put(task)
 
@@ -188,13 +206,19 @@ class ThreadPool:
         return entry
 
     def close(self) -> None:
-        self._closed = True
-        for _ in range(self._workers):
-            self._tasks.put(None)
+        self._stop(Unwanted())
         join_threads(self._threads)
 
+    def _stop(self, error: BaseException) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self.results.put(Ended(error))
+            for _ in range(self._workers):
+                self._tasks.put(None)
+
     def _serve(self) -> None:
-        while (task := self._tasks.get()) is not None and not self._closed:
+        self._initialize()
+        while (task := self._tasks.get()) is not None and not self._stopped:
             self._backlog.started()
             task[3].install()
             result = self._work(task[0], task[1], task[2])
@@ -202,13 +226,24 @@ class ThreadPool:
             self.results.put(result)
             del task, result
 
+    def _initialize(self) -> None:
+        try:
+            if self._initializer is not None:
+                self._initializer(*self._initargs)
+        except BaseException as error:
+            from concurrent.futures.thread import BrokenThreadPool
+
+            broken = BrokenThreadPool(f"a thread's initializer raised {type(error).__name__}")
+            broken.__cause__ = error
+            self._stop(broken)
+
 
 class ExecutorPool:
-    """The executor stays open, unless it was made for this pass."""
+    """The executor stays open."""
 
-    def __init__(self, work: Work, executor: Executor, owned: bool = False) -> None:
+    def __init__(self, work: Work, executor: Executor) -> None:
         self.results: SimpleQueue[tuple[int, Future[Result]]] = SimpleQueue()
-        self._work, self._executor, self._owned = work, executor, owned
+        self._work, self._executor = work, executor
         self._pending: dict[int, Future[Result]] = {}
 
     def submit(self, task: Task) -> None:
@@ -234,9 +269,6 @@ class ExecutorPool:
     def close(self) -> None:
         for future in self._pending.values():
             future.cancel()
-        if self._owned:
-            self._executor.shutdown(wait=False)
-            join_threads(list(getattr(self._executor, "_threads", ())))
 
 
 def _report(results: SimpleQueue[Any], index: int, future: Future[Result]) -> None:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
-import sys
-import threading
-import time
 from collections.abc import Generator, Iterable
 from queue import SimpleQueue
 from time import perf_counter_ns
@@ -13,79 +9,71 @@ from typing import Any, TypeVar
 
 from _native import running
 from datapipes.pipe import Pipe, stage_of
+from datapipes.pools.threads import Ended, Reading, Unwanted, join_threads, start_thread, stoppable
 from instrument.ambient import Handover
 
 T = TypeVar("T")
 
-# A thread cannot be stopped from outside: one blocked in the user's code ends when that returns.
-CLOSE_TIMEOUT_S = 0.5
 
-
-def start_thread(name: str, target: Any, *args: Any) -> threading.Thread:
-    context = contextvars.copy_context()
-    thread = threading.Thread(target=context.run, args=(target, *args), name=name, daemon=True)
-    thread.start()
-    return thread
-
-
-def join_threads(threads: Iterable[threading.Thread]) -> None:
-    if sys.is_finalizing():  # daemon threads no longer run
-        return
-    deadline = time.monotonic() + CLOSE_TIMEOUT_S
-    for thread in threads:
-        if thread.ident != threading.get_ident():  # the collector may close from any thread
-            thread.join(max(0, deadline - time.monotonic()))
-
-
-class _Ended:
-    """Travels apart from data, so that an exception that is an item stays one."""
-
-    def __init__(self, error: BaseException | None) -> None:
-        self.error = error
-
-
-def prefetch(source: Iterable[T], size: int) -> Generator[T, None, None]:
-    # A credit lets the producer take one more item, and says how and when the consumer gave it.
-    credits: SimpleQueue[tuple[Handover, int]] = SimpleQueue()
-    ready: SimpleQueue[Any] = SimpleQueue()
-    closed, handover = threading.Event(), Handover()
-    thread = start_thread("prefetch", _produce, source, size, handover, credits, ready, closed)
+def prefetch(pipe: Pipe, source: Iterable[T], size: int) -> Generator[T, None, None]:
+    handover = Handover()
+    producer = _Producer(source, size, handover)
+    ready, credits = producer.ready, producer.credits
+    thread = start_thread("prefetch", producer.run, producer.stop)
     try:
-        while True:
-            occupancy, start = ready.qsize(), perf_counter_ns()
-            entry = ready.get()
-            if type(entry) is _Ended:
-                running.waited(perf_counter_ns() - start)
-                if entry.error is not None:
-                    raise entry.error
-                return
-            running.delivered(entry[1], perf_counter_ns() - start, occupancy, entry[2])
-            if not handover.is_current():
-                handover = Handover()
-            credits.put((handover, perf_counter_ns()))
-            yield entry[0]
+        with stoppable(pipe, ready):
+            while True:
+                occupancy, start = ready.qsize(), perf_counter_ns()
+                entry = ready.get()
+                if type(entry) is Ended:
+                    running.waited(perf_counter_ns() - start)
+                    if entry.error is not None:
+                        raise entry.error
+                    return
+                running.delivered(entry[1], perf_counter_ns() - start, occupancy, entry[2])
+                if not handover.is_current():
+                    handover = Handover()
+                credits.put((handover, perf_counter_ns()))
+                yield entry[0]
     finally:
         entry = None  # an error's traceback leads back to this frame
-        closed.set()
-        credits.put((handover, perf_counter_ns()))
+        producer.stop(Unwanted())
         join_threads([thread])
         while not ready.empty():
             ready.get()
 
 
-def _produce(
-    source: Iterable[Any],
-    size: int,
-    handover: Handover,
-    credits: SimpleQueue[tuple[Handover, int]],
-    ready: SimpleQueue[Any],
-    closed: threading.Event,
-) -> None:
-    stage = stage_of(source) if isinstance(source, Pipe) else None
-    full_ns = held_up = 0
-    try:
+class _Producer:
+    def __init__(self, source: Iterable[Any], size: int, handover: Handover) -> None:
+        self.source, self.size, self.handover = source, size, handover
+        # A credit allows one more item, and says how and when the consumer gave it.
+        self.credits: SimpleQueue[tuple[Handover, int]] = SimpleQueue()
+        self.ready: SimpleQueue[Any] = SimpleQueue()
+        self.reading, self.stopped = Reading(source), False
+
+    def stop(self, error: BaseException) -> None:
+        self.stopped = True
+        self.ready.put(Ended(error))
+        self.credits.put((self.handover, perf_counter_ns()))
+        self.reading.stop()
+
+    def run(self) -> None:
+        try:
+            self.reading.begin()
+            self._fill()
+        except Unwanted as error:
+            self.ready.put(Ended(error.with_traceback(None)))  # its frames hold the source open
+        except BaseException as error:
+            self.ready.put(Ended(error))
+        else:
+            self.ready.put(Ended(None))
+
+    def _fill(self) -> None:
+        size, handover, credits, ready = self.size, self.handover, self.credits, self.ready
+        stage = stage_of(self.source) if isinstance(self.source, Pipe) else None
+        full_ns = held_up = 0
         handover.install()
-        for item in source:
+        for item in self.source:
             ready.put((item, running.take_origin() if stage else None, full_ns))
             del item
             if held_up and stage:
@@ -99,9 +87,5 @@ def _produce(
                 if latest is not handover:
                     handover = latest
                     handover.install()
-            if closed.is_set():
+            if self.stopped:
                 return
-    except BaseException as error:
-        ready.put(_Ended(error))
-    else:
-        ready.put(_Ended(None))

@@ -7,6 +7,7 @@ one worker dies, and leaves its workers behind if the parent is killed.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import multiprocessing
 import os
 import pickle
@@ -21,7 +22,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from datapipes.pools.mapping import Failure, Result, Task, Work
-from datapipes.pools.prefetching import join_threads
+from datapipes.pools.threads import forked, join_threads
 from instrument import place
 
 GRACE_S = 0.2  # for an idle worker to exit by itself
@@ -45,10 +46,10 @@ class _Worker:
         self.connection, theirs = context.Pipe()
         self.tasks: list[int] = []  # sent and not answered, oldest first
         self.death: WorkerDied | None = None
-        forked = context.get_start_method() == "fork"
+        is_copy = context.get_start_method() == "fork"
         self.process = context.Process(
             target=_serve,
-            args=(theirs, self.connection if forked else None, number, work if forked else None),
+            args=(theirs, self.connection if is_copy else None, number, work if is_copy else None),
             name=f"parallel_map {number}",
             daemon=True,
         )
@@ -95,6 +96,7 @@ class ProcessPool:
             raise
 
     def submit(self, task: Task) -> None:
+        self._check_owner()
         try:
             self._backlog.append((task[0], _dumps(task)))
         except Exception as error:
@@ -102,12 +104,17 @@ class ProcessPool:
         self._dispatch()
 
     def unpack(self, entry: tuple[int, bytes | Failure]) -> Result:
+        self._check_owner()
         index, data = entry
         try:
             value, origin = pickle.loads(data) if isinstance(data, bytes) else (data, None)
         except Exception as error:
             value, origin = Failure(error), None
         return index, value, origin
+
+    def _check_owner(self) -> None:
+        if os.getpid() != self._pid:
+            raise forked()
 
     def _dispatch(self) -> None:
         """In order, tasks queue up in the workers. Otherwise none may wait behind a slow one."""
@@ -182,7 +189,8 @@ class ProcessPool:
 
 
 def _serve(connection: Connection, parents_end: Connection | None, number: int, work: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    _leave_signals_to_the_parent()
+    _die_with_the_parent()
     if parents_end is not None:
         parents_end.close()
     place.pool_worker = number
@@ -198,6 +206,23 @@ def _serve(connection: Connection, parents_end: Connection | None, number: int, 
         except Exception as error:
             data = _dumps((Failure(error), None))
         connection.send_bytes(data)
+
+
+def _leave_signals_to_the_parent() -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, lambda *_: None)  # SIG_IGN would pass to the work's subprocesses
+    signal.siginterrupt(signal.SIGINT, False)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # how multiprocessing ends a worker at exit
+
+
+def _die_with_the_parent() -> None:
+    """On Linux, even in work that holds the GIL: the kernel signals when this pipe closes."""
+    parent = multiprocessing.parent_process()
+    if parent is not None and hasattr(fcntl, "F_SETSIG"):
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _receive(connection: Connection, tasks: SimpleQueue[bytes]) -> None:

@@ -145,6 +145,62 @@ def test_rank_and_worker_stages_compose(monkeypatch, second):
     assert sorted(got) == EVERY
 
 
+@pytest.mark.parametrize(
+    "only_on_rank_0",
+    [
+        lambda pipe: pipe.progress(disable=True),
+        lambda pipe: pipe.named("mine"),
+        lambda pipe: (next(iter(pipe)), pipe)[1],
+    ],
+)
+def test_ranks_agree_on_a_shuffle_though_their_pipelines_differ(monkeypatch, only_on_rank_0):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    got = []
+    for rank, change in enumerate([only_on_rank_0, identity]):
+        monkeypatch.setenv("RANK", str(rank))
+        both = IterableWrapper(EVERY[:20]).concat(change(IterableWrapper(EVERY[20:])))
+        got += both.shuffle().sharding_filter()
+    assert sorted(got) == EVERY
+    pairs = IterableWrapper(EVERY).shuffle().zip(IterableWrapper(EVERY).shuffle())
+    assert any(left != right for left, right in pairs)
+
+
+def test_workers_agree_on_shards_however_many_inner_shuffles_each_runs():
+    class TwoSets(IterableDataset):
+        def __iter__(self):
+            for shards in (range(5), range(5, 10)):
+                mine = IterableWrapper(shards).shuffle().sharding_filter()
+                yield from mine.flatmap(
+                    lambda n: IterableWrapper(EVERY[4 * n : 4 * n + 4]).shuffle()
+                )
+
+    torch.manual_seed(0)
+    assert_whole_and_fresh(epochs(DataLoader(TwoSets(), None, num_workers=2), 5))
+
+
+def test_a_second_loader_goes_on_from_the_first_ones_last_epoch():
+    pipe, got = build(5), []
+    for _ in range(2):
+        got += epochs(DataLoader(pipe, None, num_workers=2, persistent_workers=True))
+    assert got == epochs(build(5), 6)
+
+
+def test_sharding_that_loses_or_repeats_samples_is_a_warning(monkeypatch):
+    source = IterableWrapper(EVERY)
+    partly = source.sharding_filter().concat(source)
+    with pytest.warns(UserWarning, match="a source of this pipeline has no sharding stage"):
+        list(DataLoader(partly, num_workers=2))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    with pytest.warns(UserWarning, match="only some of its inputs are sharded"):
+        list(partly.sharding_filter())
+    with pytest.warns(UserWarning, match="ordered=False before it"):
+        list(source.parallel_map(identity, 2, ordered=False).sharding_filter())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        list(source.sharding_filter().parallel_map(identity, 2, ordered=False).sharding_filter())
+
+
 def test_torch_may_be_imported_second(python):
     python("""
         import sys

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 from workloads import by_name, eventually, identity, is_running, nap, rows, with_pid
@@ -185,12 +185,141 @@ def test_close_does_not_wait_for_a_blocked_source():
 
 
 def test_close_stops_busy_processes():
-    forever = functools.partial(nap, seconds=999)
-    pipe = IterableWrapper(range(9)).parallel_map(lambda n: n and forever(n), 2, "process")
+    pipe = IterableWrapper(range(9)).parallel_map(first_only, 2, "process")
     iterator = iter(pipe)
     next(iterator)
     iterator.close()
     assert not multiprocessing.active_children()
+
+
+def first_only(item):
+    return item and nap(item, 999)
+
+
+@pytest.mark.parametrize("prefetches", [1, 2])
+def test_close_reaches_a_pool_that_a_prefetch_waits_for(prefetches):
+    threads = set(threading.enumerate())
+    pipe = IterableWrapper(range(9)).parallel_map(first_only, 2, "process").map(identity)
+    for _ in range(prefetches):
+        pipe = pipe.prefetch(2)
+    iterator = iter(pipe)
+    next(iterator)
+    iterator.close()
+    eventually(lambda: set(threading.enumerate()) <= threads)
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("shared_by", ["fork", "the user"])
+def test_close_spares_a_pool_that_another_reader_goes_on_with(shared_by):
+    class Lasting(IterDataPipe):
+        def __init__(self, source):
+            self.source, self.stream = source, None
+
+        def __iter__(self):
+            self.stream = self.stream or iter(self.source)
+            yield from iter(lambda: next(self.stream, None), None)
+
+    threads = set(threading.enumerate())
+    pool = IterableWrapper(range(6)).parallel_map(functools.partial(nap, seconds=0.05), 1)
+    first, second = pool.fork(2) if shared_by == "fork" else [Lasting(pool)] * 2
+    iterator = iter(first.prefetch(2))
+    next(iterator)
+    iterator.close()
+    eventually(lambda: "prefetch" not in {each.name for each in {*threading.enumerate()} - threads})
+    assert list(second)[-1:] == [5]
+
+
+def test_a_forked_child_gets_an_error_and_the_parent_goes_on(python):
+    python("""
+        import os
+        from datapipes import IterableWrapper
+
+        source = IterableWrapper(range(50))
+        for pipe in (
+            source.prefetch(2), source.parallel_map(abs, 2), source.parallel_map(abs, 2, "process")
+        ):
+            iterator = iter(pipe)
+            next(iterator)
+            if os.fork() == 0:
+                try:
+                    list(iterator)
+                except RuntimeError as error:
+                    os._exit(0 if "forked child" in str(error) else 1)
+                os._exit(2)
+            assert os.wait()[1] == 0
+            assert list(iterator) == list(range(1, 50))
+    """)
+
+
+@pytest.mark.parametrize("stage", ["map(work).prefetch(99)", "threadpool_map(work)"])
+def test_threads_finish_their_item_before_python_exits(python, stage):
+    result = python(f"""
+        import os, time
+        from datapipes import IterableWrapper
+
+        def work(item):
+            os.write(1, b"(")
+            time.sleep(0.2)
+            os.write(1, b")")
+
+        iterator = iter(IterableWrapper(range(999)).{stage})
+        next(iterator)
+        time.sleep(0.1)
+    """)
+    assert 1 < result.stdout.count("(") == result.stdout.count(")") < 99 and not result.stderr
+
+
+def test_a_programs_sigterm_handler_does_not_hold_up_its_exit(python):
+    source = """
+        import signal
+        from datapipes import IterableWrapper
+
+        signal.signal(signal.SIGTERM, lambda *_: print("checkpoint"))
+        iterator = iter(IterableWrapper(range(9)).parallel_map(abs, 2, "process"))
+        [next(iterator) for _ in range(8)]
+    """
+    assert python(source, timeout=30).stdout == ""
+
+
+def test_a_workers_subprocess_still_hears_ctrl_c():
+    def interrupt(_):
+        return subprocess.run(["sh", "-c", "kill -INT $$; exit 0"], check=False).returncode
+
+    assert list(IterableWrapper([0]).parallel_map(interrupt, 1, "process")) == [-signal.SIGINT]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs F_SETSIG")
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_worker_that_holds_the_gil_dies_with_its_parent(method):
+    source = f"""if True:
+        import os
+        from datapipes import IterableWrapper
+
+        def work(item):
+            print(os.getpid(), flush=True)
+            return sum(range(10**11))
+
+        list(IterableWrapper([0]).parallel_map(work, 2, "process", start_method={method!r}))
+    """
+    with subprocess.Popen([sys.executable, "-c", source], stdout=subprocess.PIPE) as run:
+        worker = int(run.stdout.readline())
+        run.kill()
+    eventually(lambda: not is_running(worker))
+
+
+def test_threadpool_map_takes_the_executors_keywords():
+    local, source = threading.local(), IterableWrapper(range(3))
+    pipe = source.threadpool_map(
+        lambda _: (threading.current_thread().name, local.value),
+        max_workers=1,
+        thread_name_prefix="decode",
+        initializer=setattr,
+        initargs=(local, "value", 7),
+    )
+    assert list(pipe) == [("decode_0", 7)] * 3
+    with pytest.raises(BrokenExecutor) as caught:
+        list(source.threadpool_map(identity, initializer=lambda: 1 / 0))
+    assert type(caught.value.__cause__) is ZeroDivisionError
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])

@@ -1,0 +1,131 @@
+"""The threads of parallel stages, and how they are stopped."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import contextvars
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from queue import SimpleQueue
+from typing import Any
+
+from datapipes.graph import own_methods, sources_first
+from datapipes.pipe import Pipe, is_pipe
+
+# A thread cannot be stopped from outside: one blocked in the user's code ends when that returns.
+CLOSE_TIMEOUT_S = 0.5
+EXIT_TIMEOUT_S = 2.0
+
+
+class Ended:
+    """On a queue, the end of its items. It travels apart from data, as an error may be an item."""
+
+    def __init__(self, error: BaseException | None) -> None:
+        self.error = error
+
+
+class Unwanted(SystemExit):
+    """Unwinds a thread whose items nobody will take."""
+
+
+# Makes a thread end, and its consumer raise the error if it asks for more. It must take no lock.
+Stop = Callable[[BaseException], None]
+_running: dict[threading.Thread, Stop] = {}
+
+
+def start_thread(name: str, target: Callable[[], None], stop: Stop) -> threading.Thread:
+    def run() -> None:
+        try:
+            context.run(target)
+        finally:
+            _running.pop(threading.current_thread(), None)
+
+    context = contextvars.copy_context()
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    _running[thread] = stop
+    thread.start()
+    return thread
+
+
+def join_threads(threads: Iterable[threading.Thread], timeout: float = CLOSE_TIMEOUT_S) -> None:
+    if sys.is_finalizing():  # daemon threads no longer run
+        return
+    deadline = time.monotonic() + timeout
+    for thread in threads:
+        # The collector may close from any thread.
+        if thread.ident != threading.get_ident() and thread.is_alive():
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def _at_exit() -> None:
+    """A daemon thread that comes back from C++ code during finalization aborts the process."""
+    threads = dict(_running)
+    for stop in threads.values():
+        stop(Unwanted())
+    join_threads(threads, EXIT_TIMEOUT_S)
+
+
+def _after_fork() -> None:
+    _here.reading = None
+    while _running:
+        _running.popitem()[1](forked())
+
+
+def forked() -> RuntimeError:
+    return RuntimeError(
+        "a parallel stage cannot go on in a forked child, as its workers stay with the parent: "
+        "call iter() on the pipe again"
+    )
+
+
+class Reading:
+    """A thread's pass over `source`. Stopping it wakes the parallel stages that it waits for."""
+
+    def __init__(self, source: object) -> None:
+        self._source, self._stopped = source, False
+        self._queues: list[SimpleQueue[Any]] = []
+
+    def begin(self) -> None:
+        _here.reading = self
+
+    def stop(self) -> None:
+        self._stopped = True
+        for queue in list(self._queues):
+            queue.put(Ended(Unwanted()))
+
+    def _owns(self, pipe: Pipe) -> bool:
+        """Past a fork, or a pipe of the user's, another reader may go on with the same pass."""
+        roots: list[Any] = [self._source] if is_pipe(self._source) else []
+        alone = sources_first(roots, lambda each: not (each._is_branch or own_methods(each)))
+        return any(each is pipe for each, _ in alone)
+
+
+class _Here(threading.local):
+    reading: Reading | None = None
+
+
+_here = _Here()
+
+
+@contextlib.contextmanager
+def stoppable(pipe: Pipe, queue: SimpleQueue[Any]) -> Iterator[None]:
+    """Put `Ended` on the queue that `pipe` waits on, if the thread that reads it is stopped."""
+    reading = _here.reading
+    if reading is None or not reading._owns(pipe):
+        yield
+        return
+    reading._queues.append(queue)
+    try:
+        if reading._stopped:
+            raise Unwanted
+        yield
+    finally:
+        reading._queues.remove(queue)
+
+
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_after_fork)
