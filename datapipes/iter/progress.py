@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from time import perf_counter
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from instrument.notices import describe, warn_once
 T = TypeVar("T")
 
 REFRESH_S = 0.5
-WINDOW_S = 30.0  # "present" means since the last restart, which is at most this long ago
+WINDOW_S = 30.0  # "present" means in this window, which began at most this long ago
 
 
 @functional_datapipe("progress")
@@ -61,34 +62,47 @@ class ProgressBar(IterDataPipe[T]):
                     asked = perf_counter()
                 bar.set_postfix_str(gauge.read(), refresh=False)
             finally:
-                gauge.profile.disable()
+                gauge.close()
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)
 
 
+# A new profile for each window or epoch would leave one more journal in any profile around it.
+_spare_profiles: list[instrument.Profile] = []
+os.register_at_fork(after_in_child=_spare_profiles.clear)
+
+
 class _Gauge:
     def __init__(self, label: str) -> None:
         self.label, self.blamed = label, ""
-        self._restart()
+        try:
+            self.profile = _spare_profiles.pop()
+        except IndexError:
+            self.profile = instrument.profile(mode="summary")
+        self._begin_window()
+        self.profile.enable()
 
-    def _restart(self) -> None:
-        self.profile = instrument.profile(mode="summary").enable()
+    def _begin_window(self) -> None:
+        self.before = self.profile.capture()
         self.since, self.waited = perf_counter(), 0.0
 
     def read(self) -> str:
+        from instrument.analysis.diagnosis import Diagnosis
         from instrument.analysis.text import printable
 
         elapsed = perf_counter() - self.since
         share = self.waited / elapsed
         try:
-            for loop in reversed(self.profile.diagnose().loops):
+            for loop in reversed(Diagnosis(self.profile.capture().totals_since(self.before)).loops):
                 if loop.enough_data and any(s.definition.label == self.label for s in loop.costs):
                     self.blamed = f", bottleneck {loop.culprit.name}" if loop.culprit else ""
                     share = loop.wait_fraction or 0.0
+            if elapsed > WINDOW_S:
+                self._begin_window()
         except Exception as error:
             warn_once("progress", f"the progress bar has no diagnosis: {describe(error)}")
-        if elapsed > WINDOW_S:
-            self.profile.disable()
-            self._restart()
         return printable(f"waiting {share:.0%}{self.blamed}")
+
+    def close(self) -> None:
+        _spare_profiles.append(self.profile.disable())

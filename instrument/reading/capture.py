@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from instrument.reading.catalog import Catalog
-from instrument.reading.totals import Process
+from instrument.reading.totals import Process, Totals
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,6 +47,24 @@ class Capture:
         traced = [process for process in self.processes if process.mode == "trace"]
         return sum(site.totals.spans for each in traced for site in each.sites) - self.dropped
 
+    def totals_since(self, earlier: Capture) -> Capture:
+        """What the totals have gained since an `earlier` capture of this profile, with no spans."""
+        before = {(p.id, site.key): site.totals for p in earlier.processes for site in p.sites}
+        processes = []
+        for process in self.processes:
+            gains = (
+                dataclasses.replace(
+                    site, totals=site.totals.less(before.get((process.id, site.key), Totals()))
+                )
+                for site in process.sites
+            )
+            sites = [site for site in gains if site.totals.sums]
+            if sites:
+                processes.append(
+                    dataclasses.replace(process, mode="summary", dropped=0, sites=sites)
+                )
+        return Capture([_Packed(processes, b"")])
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         for source in self.sources:
             yield from source.batches(self.catalog)
@@ -77,7 +96,8 @@ class _Packed:
     def batches(self, catalog: Catalog) -> Iterator[pa.RecordBatch]:
         import pyarrow as pa
 
-        return (rename_stages(batch, catalog) for batch in pa.ipc.open_stream(self._spans))
+        stream = pa.ipc.open_stream(self._spans) if self._spans else ()
+        return (rename_stages(batch, catalog) for batch in stream)
 
 
 def rename_stages(batch: pa.RecordBatch, catalog: Catalog) -> pa.RecordBatch:

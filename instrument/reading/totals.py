@@ -116,6 +116,10 @@ class Totals:
         whole.slowest = sorted(whole.slowest, key=lambda slow: -slow.duration_ns)[:20]
         return whole
 
+    def less(self, earlier: Totals) -> Totals:
+        slowest = [slow for slow in self.slowest if slow not in earlier.slowest]
+        return Totals(self.sums - earlier.sums, self.histogram - earlier.histogram, slowest)
+
     @property
     def spans(self) -> int:
         return sum(self.sums[name] for name in ("items", "exhausted", "errors", "cancelled"))

@@ -13,6 +13,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Sequence
 
@@ -64,6 +65,8 @@ def open_journal(sessions: Sequence[Session], steps: dict[str, StepCount]) -> tu
             home.warn_of_disk(error)
             continue
         for session in sessions:
+            if len(sessions) > 1 and place.worker() is not None and not session.knows_all_rings:
+                _inherit_rings(session)
             _share(home, session, name)
         return name, journal
     return f"{stem}-{os.urandom(4).hex()}", make(-1, -1)
@@ -179,6 +182,18 @@ def _trim(session: Session, name: str) -> None:
             excess -= session.rings.pop(oldest)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(oldest)
+
+
+def _inherit_rings(session: Session) -> None:
+    """Let `_trim` count what the workers before this one left, or each would add its own."""
+    session.knows_all_rings = True
+    ours = re.compile(rf"{re.escape(session.id)}-\w+-{_role()}-\d+{re.escape(SPANS)}")
+    with contextlib.suppress(OSError):
+        found = [e for e in os.scandir(session.directory or "") if ours.fullmatch(e.name)]
+        for entry in sorted(found, key=lambda entry: entry.stat().st_mtime_ns):
+            with open(entry.path.removesuffix(SPANS) + TOTALS, "rb") as totals:
+                if _lock(totals.fileno(), resumed=True):
+                    session.rings[entry.path] = entry.stat().st_size
 
 
 def _role() -> str:

@@ -29,6 +29,7 @@ class Session:
         # This process's journals by name: the open ones, and those whose files are incomplete.
         self.journals: dict[str, Journal] = {}
         self.rings: dict[str, int] = {}  # sizes of this process's `.spans` files, oldest first
+        self.knows_all_rings = False  # those of earlier workers in its place are among them
         self._warned: set[str] = set()
 
     @classmethod

@@ -11,6 +11,7 @@ from workloads import by_name, identity, nap, rows, with_pid
 import export
 import instrument
 from datapipes import SHARDING_PRIORITIES, IterableWrapper, SequenceWrapper
+from datapipes.iter import progress
 
 EVERY = list(range(40))
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -95,6 +96,30 @@ def test_short_lived_workers_share_a_few_files():
     assert by_name(prof)["Mapper(identity)"].items == 4000
     spans = sum(row.count + row.exhausted for row in prof.key_averages())
     assert 0 < prof.dropped == spans - len(prof.function_events)
+
+
+def test_a_progress_bar_adds_no_files_after_its_first_epoch(monkeypatch):
+    monkeypatch.setattr(progress, "REFRESH_S", 0)
+    monkeypatch.setattr(progress, "WINDOW_S", 0)
+    loader = DataLoader(build(), batch_size=10, num_workers=2, collate_fn=identity)
+    with instrument.profile() as prof:
+        epochs(IterableWrapper(loader, deepcopy=False).progress(), 1)
+        early = set(os.listdir(prof.directory))
+        epochs(IterableWrapper(loader, deepcopy=False).progress(), 5)
+        assert set(os.listdir(prof.directory)) == early
+    assert by_name(prof)["Mapper(identity)"].items == 6 * 40
+
+
+def test_a_profile_for_each_epoch_does_not_grow_the_outer_ones_rings():
+    pipe = IterableWrapper(range(4000)).sharding_filter().batch(2000)
+    with instrument.profile(max_bytes=200_000) as outer:
+        for _ in range(12):
+            with instrument.profile(max_bytes=200_000):
+                list(DataLoader(pipe, None, num_workers=2, collate_fn=len))
+    rings = [entry for entry in os.scandir(outer.directory) if entry.name.endswith(".spans")]
+    assert 0 < sum(entry.stat().st_size for entry in rings) <= 2 * 2 * 200_000
+    spans = sum(row.count + row.exhausted for row in outer.key_averages())
+    assert outer.dropped + len(outer.function_events) == spans > 12 * 12_000
 
 
 def test_no_sharding_stage_is_one_warning():

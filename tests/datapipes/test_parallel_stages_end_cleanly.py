@@ -346,3 +346,19 @@ def test_the_progress_bar_names_the_bottleneck(capsys):
     assert list(pipe) == list(range(30))
     last = capsys.readouterr().err.split("\r")[-1]
     assert "30/30" in last and "waiting" in last and "bottleneck Mapper(nap)" in last
+
+
+def test_the_progress_bar_forgets_an_earlier_epochs_bottleneck(capsys):
+    slow = {"first": 0.02}
+
+    def first(item):
+        return nap(item, slow.get("first", 0))
+
+    def second(item):
+        return nap(item, slow.get("second", 0))
+
+    pipe = IterableWrapper(range(30)).map(first).map(second).progress(ncols=200)
+    list(pipe)
+    slow = {"second": 0.008}
+    list(pipe)
+    assert "bottleneck Mapper(second)" in capsys.readouterr().err.split("\r")[-1]
