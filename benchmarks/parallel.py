@@ -38,10 +38,13 @@ def jpeg(data: bytes) -> bytes:
 
 
 def rate(build: Callable[[], Iterable[Any]]) -> Trial:
-    """Time from the first item to the last: torchdata takes a while to start and stop."""
+    """Leaves out the start and the stop, which take torchdata a while, and the first tenth of the
+    items, of which some were made during the start.
+    """
 
     def trial() -> float:
         times = [time.perf_counter_ns() for _ in build()]
+        del times[: len(times) // 10]
         return (times[-1] - times[0]) / (len(times) - 1)
 
     return trial
@@ -76,7 +79,7 @@ def stages(folder: Path) -> None:
     for work, items in ((trivial, [0] * 3000), (sleeping, [0] * 250), (jpeg, pictures[:500])):
         for name, (ours, theirs) in pairs(work, items).items():
             results, label = (
-                Results({"ours": ours, "theirs": theirs}, 7),
+                Results({"ours": ours, "theirs": theirs}, 25),
                 f"{name}, {work.__name__}",
             )
             ratios[label] = results.ratio("theirs", "ours")
