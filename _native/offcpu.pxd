@@ -9,7 +9,7 @@ cdef enum:
     # A reading costs about 2 µs once real work has cooled the caches.
     READ_EVERY_NS = 10_000_000
     SPANS_TO_KNOW_A_SITE = 8
-    SEATS = 64  # sites share them by their numbers, which can only add readings
+    SEATS = 64  # for what a thread knows of a site; beyond this, sites share them
 
 
 cdef struct Split:

@@ -15,7 +15,7 @@ from _native import running
 from _native.proxies import call
 from _native.stage import add_note
 from datapipes.pipe import Pipe, is_pipe
-from datapipes.pools.threads import Ended, Unwanted, join_threads, start_thread, stoppable
+from datapipes.pools.threads import Ended, Stoppable, Unwanted, join_threads, start_thread
 from instrument.ambient import Handover
 from instrument.portable import portable
 from instrument.stage import Stage
@@ -148,7 +148,7 @@ def parallel_map(
     """The source is read on the consumer's thread, so it need not be thread-safe or picklable."""
     pool = make_pool()
     try:
-        with stoppable(pipe, pool.results):
+        with Stoppable(pipe, pool.results):
             window = _Window(source, pool, size, ordered)
             while True:
                 # A result that is ready waits for two reads at most, however slow the source.

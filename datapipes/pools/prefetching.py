@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from _native import running
 from datapipes.pipe import Pipe, stage_of
-from datapipes.pools.threads import Ended, Reading, Unwanted, join_threads, start_thread, stoppable
+from datapipes.pools.threads import Ended, Reading, Stoppable, Unwanted, join_threads, start_thread
 from instrument.ambient import Handover
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ def prefetch(pipe: Pipe, source: Iterable[T], size: int) -> Generator[T, None, N
     ready, credits = producer.ready, producer.credits
     thread = start_thread("prefetch", producer.run, producer.stop)
     try:
-        with stoppable(pipe, ready):
+        with Stoppable(pipe, ready):
             while True:
                 occupancy, start = ready.qsize(), perf_counter_ns()
                 entry = ready.get()

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import contextvars
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any
 
@@ -86,18 +85,18 @@ class Reading:
     """A thread's pass over `source`. Stopping it wakes the parallel stages that it waits for."""
 
     def __init__(self, source: object) -> None:
-        self._source, self._stopped = source, False
-        self._queues: list[SimpleQueue[Any]] = []
+        self._source, self.stopped = source, False
+        self.queues: list[SimpleQueue[Any]] = []
 
     def begin(self) -> None:
         _here.reading = self
 
     def stop(self) -> None:
-        self._stopped = True
-        for queue in list(self._queues):
+        self.stopped = True
+        for queue in list(self.queues):
             queue.put(Ended(Unwanted()))
 
-    def _owns(self, pipe: Pipe) -> bool:
+    def owns(self, pipe: Pipe) -> bool:
         """Past a fork, or a pipe of the user's, another reader may go on with the same pass."""
         roots: list[Any] = [self._source] if is_pipe(self._source) else []
         alone = sources_first(roots, lambda each: not (each._is_branch or own_methods(each)))
@@ -111,20 +110,25 @@ class _Here(threading.local):
 _here = _Here()
 
 
-@contextlib.contextmanager
-def stoppable(pipe: Pipe, queue: SimpleQueue[Any]) -> Iterator[None]:
-    """Put `Ended` on the queue that `pipe` waits on, if the thread that reads it is stopped."""
-    reading = _here.reading
-    if reading is None or not reading._owns(pipe):
-        yield
-        return
-    reading._queues.append(queue)
-    try:
-        if reading._stopped:
-            raise Unwanted
-        yield
-    finally:
-        reading._queues.remove(queue)
+class Stoppable:
+    """A block in which `pipe` waits on `queue`, which gets `Ended` if its reader is stopped.
+
+    Not `contextmanager`, which assigns to an exception that passes, and so fails on a frozen one.
+    """
+
+    def __init__(self, pipe: Pipe, queue: SimpleQueue[Any]) -> None:
+        reading, self._queue = _here.reading, queue
+        self._reading = reading if reading is not None and reading.owns(pipe) else None
+
+    def __enter__(self) -> None:
+        if self._reading is not None:
+            self._reading.queues.append(self._queue)
+            if self._reading.stopped:
+                self._reading.stop()
+
+    def __exit__(self, *error: object) -> None:
+        if self._reading is not None:
+            self._reading.queues.remove(self._queue)
 
 
 atexit.register(_at_exit)

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import multiprocessing
 import os
@@ -70,6 +71,23 @@ def test_an_error_comes_at_its_items_place_with_its_traceback(parallel, error, i
     assert got == list(range(7))
     assert caught.value.args == error.args
     assert "in explode" in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("method", ["prefetch", "threadpool_map"])
+def test_a_frozen_exception_arrives_as_it_is(method):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    def explode(item):
+        raise Frozen(item)
+
+    source = IterableWrapper([3])
+    pipe = (
+        source.map(explode).prefetch() if method == "prefetch" else source.threadpool_map(explode)
+    )
+    with pytest.raises(Frozen):
+        list(pipe)
 
 
 def test_an_exception_as_data_stays_data(parallel):
