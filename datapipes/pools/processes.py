@@ -96,7 +96,8 @@ class ProcessPool:
             raise
 
     def submit(self, task: Task) -> None:
-        self._check_owner()
+        if os.getpid() != self._pid:
+            raise forked()
         try:
             self._backlog.append((task[0], _dumps(task)))
         except Exception as error:
@@ -104,17 +105,12 @@ class ProcessPool:
         self._dispatch()
 
     def unpack(self, entry: tuple[int, bytes | Failure]) -> Result:
-        self._check_owner()
         index, data = entry
         try:
             value, origin = pickle.loads(data) if isinstance(data, bytes) else (data, None)
         except Exception as error:
             value, origin = Failure(error), None
         return index, value, origin
-
-    def _check_owner(self) -> None:
-        if os.getpid() != self._pid:
-            raise forked()
 
     def _dispatch(self) -> None:
         """In order, tasks queue up in the workers. Otherwise none may wait behind a slow one."""

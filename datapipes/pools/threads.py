@@ -31,9 +31,10 @@ class Unwanted(SystemExit):
     """Unwinds a thread whose items nobody will take."""
 
 
-# Makes a thread end, and its consumer raise the error if it asks for more. It must take no lock.
+# Makes a thread end, and its consumer raise the error if it asks for more.
 Stop = Callable[[BaseException], None]
 _running: dict[threading.Thread, Stop] = {}
+_awaited: set[SimpleQueue[Any]] = set()
 
 
 def start_thread(name: str, target: Callable[[], None], stop: Stop) -> threading.Thread:
@@ -70,8 +71,9 @@ def _at_exit() -> None:
 
 def _after_fork() -> None:
     _here.reading = None
-    while _running:
-        _running.popitem()[1](forked())
+    _running.clear()
+    while _awaited:
+        _awaited.pop().put(Ended(forked()))
 
 
 def forked() -> RuntimeError:
@@ -111,22 +113,26 @@ _here = _Here()
 
 
 class Stoppable:
-    """A block in which `pipe` waits on `queue`, which gets `Ended` if its reader is stopped.
+    """A block in which `pipe` waits on `queue`, which gets `Ended` if its reader stops or forks.
 
     Not `contextmanager`, which assigns to an exception that passes, and so fails on a frozen one.
     """
+
+    _forget = _awaited.discard  # a block may end at exit, when this module's names are gone
 
     def __init__(self, pipe: Pipe, queue: SimpleQueue[Any]) -> None:
         reading, self._queue = _here.reading, queue
         self._reading = reading if reading is not None and reading.owns(pipe) else None
 
     def __enter__(self) -> None:
+        _awaited.add(self._queue)
         if self._reading is not None:
             self._reading.queues.append(self._queue)
             if self._reading.stopped:
                 self._reading.stop()
 
     def __exit__(self, *error: object) -> None:
+        self._forget(self._queue)
         if self._reading is not None:
             self._reading.queues.remove(self._queue)
 

@@ -249,12 +249,20 @@ def test_close_spares_a_pool_that_another_reader_goes_on_with(shared_by):
 
 def test_a_forked_child_gets_an_error_and_the_parent_goes_on(python):
     python("""
-        import os
+        import os, time
+        from concurrent.futures import ThreadPoolExecutor
         from datapipes import IterableWrapper
+
+        def work(item):
+            time.sleep(0.3 * (item == 1))  # so that the child has to wait
+            return item
 
         source = IterableWrapper(range(50))
         for pipe in (
-            source.prefetch(2), source.parallel_map(abs, 2), source.parallel_map(abs, 2, "process")
+            source.map(work).prefetch(2),
+            source.parallel_map(work, 2),
+            source.parallel_map(work, 2, "process"),
+            source.parallel_map(work, executor=ThreadPoolExecutor(2)),
         ):
             iterator = iter(pipe)
             next(iterator)
