@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import os
 import platform
 import statistics
@@ -11,6 +12,20 @@ from collections.abc import Callable, Mapping, Sequence
 
 # Does the work once and returns its cost, in any unit.
 Trial = Callable[[], float]
+Estimate = tuple[float, float]  # and the half width of its 95% interval
+
+
+def mean(values: Sequence[float]) -> Estimate:
+    return statistics.mean(values), 2 * statistics.stdev(values) / math.sqrt(len(values))
+
+
+def median(values: Sequence[float]) -> Estimate:
+    ranked, middle, reach = sorted(values), len(values) // 2, math.isqrt(len(values))
+    return ranked[middle], (ranked[middle + reach] - ranked[middle - reach]) / 2
+
+
+def show(estimate: Estimate) -> str:
+    return "{:.2f} ± {:.2f}".format(*estimate)
 
 
 def timed(work: Callable[[], object], count: int = 1) -> float:

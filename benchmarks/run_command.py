@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import argparse
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from harness import Results, Trial, heading, table, target
+from harness import Results, Trial, heading, mean, show, table, target
 from PIL import Image
 
 from instrument import launcher
@@ -81,48 +84,65 @@ def epoch_of(process: subprocess.Popen[str]) -> Trial:
     return trial
 
 
-def measure(root: Path, images: int, rounds: int) -> None:
+class Outcome(NamedTuple):
+    added_percent: float
+    epoch_ns: float
+    output_bytes: int
+    exit_ns: int
+
+
+def match(root: Path, tools: dict[str, list[str]], rounds: int) -> dict[str, Outcome]:
+    """A new process for each tool, and their epochs in turn."""
+    processes = {name: start(arguments, root / name) for name, arguments in tools.items()}
+    for process in processes.values():
+        process.stdout.readline()
+    results = Results({name: epoch_of(each) for name, each in processes.items()}, rounds)
+    outcomes = {}
+    for name, process in processes.items():
+        began = time.perf_counter_ns()
+        process.communicate()
+        ending = time.perf_counter_ns() - began
+        if process.returncode:
+            raise RuntimeError(f"{name} has failed:\n{(root / f'{name}.log').read_text()}")
+        outputs = [path for path in (root / name).iterdir() if path.is_file()]
+        output = sum(path.stat().st_size for path in outputs) // (rounds + 1)
+        shutil.rmtree(root / name)
+        added = 100 * (results.ratio(name, "plain") - 1)
+        outcomes[name] = Outcome(added, results.median(name), output, ending)
+    return outcomes
+
+
+def measure(root: Path, images: int, rounds: int, matches: int) -> None:
     make_photos(root / "photos", images)
     (root / "train.py").write_text(PROGRAM)
     program = [str(root / "train.py"), str(root / "photos")]
-    pipespan = [launcher.PATH, "run"]
     viztracer = ["-m", "viztracer", "--quiet", "-o", "trace.json"]
+    ours = {"plain, again": program, "pipespan run": [launcher.PATH, "run", *program]}
+    peers = {"torch.profiler": [*program, "trace.json"], "viztracer": [*viztracer, *program]}
+    outcomes: dict[str, list[Outcome]] = defaultdict(list)
+    # Two processes of one program differ by a few percent for life, so there are several matches.
     # viztracer takes seconds to save each worker's trace, so the peers get one round.
-    matches = [
-        (rounds, {"plain, again": program, "pipespan run": [*pipespan, *program]}),
-        (1, {"torch.profiler": [*program, "trace.json"], "viztracer": [*viztracer, *program]}),
-    ]
+    for tools, count in [(ours, rounds)] * matches + [(peers, 1)]:
+        for name, outcome in match(root, {"plain": program, **tools}, count).items():
+            outcomes[name].append(outcome)
     rows, added = [], {}
-    for count, tools in matches:
-        tools = {"plain": program, **tools}
-        processes = {name: start(arguments, root / name) for name, arguments in tools.items()}
-        for process in processes.values():
-            process.stdout.readline()
-        results = Results({name: epoch_of(each) for name, each in processes.items()}, count)
-        for name, process in processes.items():
-            began = time.perf_counter_ns()
-            process.communicate()
-            ending = time.perf_counter_ns() - began
-            if process.returncode:
-                raise RuntimeError(f"{name} has failed:\n{(root / f'{name}.log').read_text()}")
-            outputs = [path for path in (root / name).iterdir() if path.is_file()]
-            output = sum(path.stat().st_size for path in outputs) // (count + 1)
-            shutil.rmtree(root / name)
-            if name not in added:
-                added[name] = 100 * (results.ratio(name, "plain") - 1)
-                epoch = duration(results.median(name))
-                rows.append([name, epoch, f"{added[name]:+.1f}%", size(output), duration(ending)])
+    for name, each in outcomes.items():
+        added[name], *others = zip(*each, strict=True)
+        epoch, output, ending = map(statistics.median_low, others)
+        percent = show(mean(added[name])) if name in ours else f"{added[name][0]:.0f}"
+        rows.append([name, duration(epoch), percent, size(output), duration(ending)])
 
     heading(f"An epoch of {images:,} JPEGs, a plain Dataset, two workers")
-    table(["tool", "epoch", "added", "output an epoch", "time to exit"], rows)
+    table(["tool", "epoch", "added, %", "output an epoch", "time to exit"], rows)
     print("'plain, again' shows the noise. torch.profiler does not see the workers.\n")
-    target("percent that `pipespan run` adds to an epoch", added["pipespan run"], at_most=2)
+    target("percent that `pipespan run` adds", mean(added["pipespan run"])[0], at_most=2)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=512)
-    parser.add_argument("--rounds", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--matches", type=int, default=4)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        measure(Path(scratch), options.images, options.rounds)
+        measure(Path(scratch), options.images, options.rounds, options.matches)

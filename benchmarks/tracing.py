@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import functools
 import gc
 import itertools
-import math
 import random
 import statistics
 import sys
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from harness import Results, heading, table, target, timed
+from harness import Estimate, Results, heading, mean, median, show, table, target, timed
 from more_itertools import consume
 from torch.utils.data import DataLoader
 from turns import Program, in_turns
@@ -28,16 +28,6 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import image_loader
 
 ROLES = ("plain", "traced", "plain again")
-Estimate = tuple[float, float]  # and the half width of its 95% interval
-
-
-def mean(values: Sequence[float]) -> Estimate:
-    return statistics.mean(values), 2 * statistics.stdev(values) / math.sqrt(len(values))
-
-
-def median(values: Sequence[float]) -> Estimate:
-    ranked, middle, reach = sorted(values), len(values) // 2, math.isqrt(len(values))
-    return ranked[middle], (ranked[middle + reach] - ranked[middle - reach]) / 2
 
 
 def lost(rounds: Sequence[dict[str, float]], role: str) -> list[float]:
@@ -79,8 +69,8 @@ def load_with_workers(folder: Path, steps: int = 128) -> Program:
     return program
 
 
-def with_workers(folder: Path) -> list[Estimate]:
-    rounds = list(in_turns(functools.partial(load_with_workers, folder), ROLES, rounds=12))
+def with_workers(folder: Path, count: int) -> list[Estimate]:
+    rounds = list(in_turns(functools.partial(load_with_workers, folder), ROLES, count))
     return [mean(lost(rounds, role)) for role in ROLES[1:]]
 
 
@@ -121,17 +111,16 @@ def new_workers(folder: Path) -> Estimate:
     return median([a - b for a, b in zip(costs["traced"], costs["plain"], strict=True)])
 
 
-def show(estimate: Estimate) -> str:
-    return "{:.2f} ± {:.2f}".format(*estimate)
-
-
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=12, help="with workers, 25 s each")
+    count = parser.parse_args().rounds
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         shards = Path(scratch, "shards")
         image_loader.write_shards(shards)
         gc.collect()  # one that is due would run in every worker
-        losses = {"two workers": with_workers(shards), "one process": in_one_process(shards)}
+        losses = {"two workers": with_workers(shards, count), "one process": in_one_process(shards)}
         start = new_workers(Path(scratch, "few"))
     heading("Throughput that the image loader loses, in percent")
     table(["", *ROLES[1:]], [(name, *map(show, each)) for name, each in losses.items()])
