@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -20,11 +21,13 @@ def pin(data: Any, device: Any = None) -> Any:
     {'names': ('a', 'b')}
     """
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(data, torch.Tensor):
+    if hasattr(data, "pin_memory"):
+        if not (torch and isinstance(data, torch.Tensor)) and _takes_a_device(data.pin_memory):
+            return data.pin_memory(device)
+        if torch is None or device is None:
+            return data.pin_memory()
         with torch.cuda.device(device):  # a new thread would open a context on GPU 0
             return data.pin_memory()
-    if hasattr(data, "pin_memory"):
-        return data.pin_memory(device)
     pinned: Any
     if isinstance(data, Mapping):
         pinned = {key: pin(value, device) for key, value in data.items()}
@@ -37,6 +40,14 @@ def pin(data: Any, device: Any = None) -> Any:
         return getattr(kind, "_make", kind)(pinned)
     except TypeError:
         return pinned
+
+
+def _takes_a_device(method: Callable[..., Any]) -> bool:
+    """A batch written for torchdata does. One written for the DataLoader does not."""
+    try:
+        return bool(inspect.signature(method).parameters)
+    except ValueError:  # written in C
+        return True
 
 
 @functional_datapipe("pin_memory")

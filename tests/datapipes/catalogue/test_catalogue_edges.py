@@ -267,6 +267,14 @@ def test_pinning_reaches_into_containers_on_another_thread():
     assert (pinned.inputs, pinned.name) == ({"x": [(3, False)]}, "text")
 
 
+def test_a_batch_written_for_the_dataloader_is_pinned_too():
+    class Batch:
+        def pin_memory(self):
+            return "pinned"
+
+    assert pin([Batch()]) == ["pinned"]
+
+
 @pytest.mark.parametrize(
     ("batch", "message"), [([], "empty"), ([[1], [1, 2]], r"\[1, 2\]"), ([None], "NoneType")]
 )
