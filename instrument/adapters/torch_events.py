@@ -17,7 +17,7 @@ from _native import ambient
 from _native.clock import now_ns
 from _native.observation import Observation
 from instrument import adapters
-from instrument.adapters import torch_nesting
+from instrument.adapters import torch_device, torch_nesting
 from instrument.adapters.patches import Patches, require_known_torch
 from instrument.adapters.torch_operators import Operator, Tap
 from instrument.notices import describe, warn_once
@@ -52,6 +52,8 @@ def install(profiler: ModuleType, patches: Patches) -> None:
     patches.wrap(profiler, "_prepare_profiler", _give_way)
     patches.wrap(profiler, "_enable_profiler", _give_way)
     patches.wrap(legacy, "_enable_profiler_legacy", _give_way)
+    torch_device.install(patches)
+    patches.on_undo(torch_device.release)
     adapters.subscribe(patches, adapters.after_start, _begin)
     adapters.subscribe(patches, adapters.before_stop, _finish)
     adapters.subscribe(patches, listener.probe_makers, _probe_for)
@@ -76,8 +78,13 @@ def _finish(session: Session) -> None:
         )
     _stop_tap()
     try:
-        torch_nesting.write(session, list(section.operators))
+        operators = list(section.operators)
+        if session.options.use_cuda:
+            operators = torch_device.timed(operators)
+        torch_nesting.write(session, operators)
     finally:
+        if not any(each.session.options.use_cuda for each in list(_sections.values())):
+            torch_device.release()
         _start_tap()
 
 
@@ -172,6 +179,7 @@ def _after_fork() -> None:
     _sections.clear()
     _here.audience, _here.in_span = [], False
     _here.tap.discard()
+    torch_device.abandon()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -10,10 +10,10 @@ from __future__ import annotations
 import threading
 from typing import Any, NamedTuple
 
-import torch
 from torch._C import _autograd, _profiler
 
 from _native.clock import now_ns
+from instrument.adapters import torch_device
 
 _CLOCK_MARK = "pipespan::clock"
 _TORCHS_OWN = ("profiler::_record_function", _CLOCK_MARK)
@@ -27,7 +27,8 @@ class Operator(NamedTuple):
     thread_name: str
     nests: bool  # False if it ended on another thread
     shapes: list[list[int]]
-    device_ns: int
+    cuda_records: tuple[Any, Any] | None  # those of its start and end
+    device_ns: int = 0
 
 
 class Tap:
@@ -58,8 +59,6 @@ class Tap:
 
     def stop(self) -> list[Operator]:
         """The operators that have ended since `start`."""
-        if self.running and self._cuda:
-            torch.cuda.synchronize()
         records = self.discard()
         marks = [e for e in records if e.name() == _CLOCK_MARK and e.kind() == "push"]
         if not marks:
@@ -81,11 +80,10 @@ class Tap:
             first, start = self._begun.pop(last.handle())
             thread = first.thread_id()
             tid, name = ours if thread == anchor.thread_id() else (thread, f"torch {thread}")
-            timed = first.has_cuda() and last.has_cuda()
-            device_ns = round(first.cuda_elapsed_us(last) * 1000) if timed else 0
+            on_device = (first, last) if first.has_cuda() and last.has_cuda() else None
             nests = thread == last.thread_id()
             operators.append(
-                Operator(first.name(), start, end, tid, name, nests, first.shapes(), device_ns)
+                Operator(first.name(), start, end, tid, name, nests, first.shapes(), on_device)
             )
         return operators
 
@@ -96,7 +94,10 @@ class Tap:
         if not was_running or not has_legacy_profiler():
             return []
         threads = _autograd._disable_profiler_legacy()
-        return [record for thread in threads for record in thread if not record.is_remote()]
+        records = [record for thread in threads for record in thread if not record.is_remote()]
+        if self._cuda:
+            torch_device.hold(records)
+        return records
 
 
 def has_legacy_profiler() -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from instrument.analysis import text
+from instrument.analysis.device import self_device_ns
 from instrument.reading.capture import Capture
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ class Average:
     device_time_total: float = 0.0
     input_shapes: list[list[int]] = field(default_factory=list)
     stack: list[str] = field(default_factory=list)
+    self_device_time_total: float = 0.0
 
     @property
     def cpu_time(self) -> float:
@@ -43,8 +46,9 @@ class Average:
     def cuda_time_total(self) -> float:
         return self.device_time_total
 
-    # Device time is stored on the operator that launched the kernel.
-    self_device_time_total = self_cuda_time_total = cuda_time_total
+    @property
+    def self_cuda_time_total(self) -> float:
+        return self.self_device_time_total
 
 
 class Averages(list[Average]):
@@ -84,6 +88,7 @@ class Averages(list[Average]):
             "Calls": [f"{row.count}" for row in rows],
         }
         if any(row.device_time_total for row in rows):
+            columns["Self device"] = times("self_device_time_total")
             columns["Device"] = times("device_time_total")
         if any(row.cpu_memory_usage for row in rows):
             columns["Memory"] = [text.size(row.cpu_memory_usage) for row in rows]
@@ -116,14 +121,19 @@ def key_averages(capture: Capture, by_shape: bool, stack_frames: int) -> Average
             row.cpu_memory_usage += sums["memory_bytes"]
             row.self_cpu_memory_usage += sums["self_memory_bytes"]
             row.device_time_total += sums["device_ns"] / 1000
+    if capture.span_count and any(row.device_time_total for row in rows.values()):
+        for each in _from_spans(capture, False, 0):
+            if (name := (each.key, each.scope)) in rows:
+                rows[name].self_device_time_total = each.self_device_time_total
     return Averages(rows.values())
 
 
 def _from_spans(capture: Capture, by_shape: bool, stack_frames: int) -> Averages:
     """Totals know no shapes or stacks, so these rows cover the spans still in the journal."""
     rows: dict[tuple[str, ...], Average] = {}
+    on_device = self_device_ns(capture)
     for batch in capture.batches():
-        for group in _groups(batch, by_shape, stack_frames):
+        for group in _groups(batch, by_shape, stack_frames, on_device):
             identity = (group["name"], group["scope"], group["shapes"], group["frames"])
             first = group["row_min"]
             if identity not in rows:
@@ -139,10 +149,13 @@ def _from_spans(capture: Capture, by_shape: bool, stack_frames: int) -> Averages
             row.self_cpu_time_total += (group["self_ns_sum"] or 0) / 1000
             row.cpu_memory_usage += group["memory_bytes_sum"] or 0
             row.device_time_total += (group["device_ns_sum"] or 0) / 1000
+            row.self_device_time_total += (group["self_device_ns_sum"] or 0) / 1000
     return Averages(rows.values())
 
 
-def _groups(batch: pa.RecordBatch, by_shape: bool, stack_frames: int) -> Iterator[dict[str, Any]]:
+def _groups(
+    batch: pa.RecordBatch, by_shape: bool, stack_frames: int, on_device: Counter[int]
+) -> Iterator[dict[str, Any]]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -153,16 +166,20 @@ def _groups(batch: pa.RecordBatch, by_shape: bool, stack_frames: int) -> Iterato
         shapes = pc.binary_join(pa.ListArray.from_arrays(nested.offsets, each), "")
     if stack_frames:
         frames = pc.binary_join(pc.list_slice(batch["stack"], 0, stack_frames), "\n")
+    self_device = pa.nulls(batch.num_rows, pa.int64())
+    if on_device:
+        self_device = pa.array([on_device[span] for span in batch["span_id"].to_pylist()])
     summed = ["duration_ns", "self_ns", "memory_bytes", "device_ns"]
     table = pa.table(
         {
             **{name: batch[name] for name in ("name", "scope", *summed)},
+            "self_device_ns": self_device,
             "shapes": shapes,
             "frames": frames,
             "row": pa.array(range(batch.num_rows), pa.int64()),
         }
     ).filter(pc.invert(pc.is_in(batch["outcome"], pa.array(["exhausted", "open"]))))
     grouped = table.group_by(["name", "scope", "shapes", "frames"], use_threads=False)
-    sums = [(name, "sum") for name in summed]
+    sums = [(name, "sum") for name in (*summed, "self_device_ns")]
     groups = grouped.aggregate([("row", "min"), ("row", "count"), *sums])
     yield from groups.sort_by("row_min").to_pylist()

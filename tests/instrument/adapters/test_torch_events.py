@@ -13,6 +13,7 @@ import export
 import instrument
 from datapipes import IterableWrapper
 from instrument import ProfilingWarning, notices, record_function
+from instrument.adapters.torch_operators import Tap
 from instrument.writing import listener
 
 X = torch.ones(2, 3)
@@ -325,3 +326,28 @@ def test_torch_is_loaded_only_on_request(python):
         instrument.enable(with_torch=True)  # and it may be left on at exit
         sys.modules["torch"].ones(2)
     """)
+
+
+@pytest.mark.parametrize("by_shape", [False, True])
+def test_self_device_time_leaves_out_the_operators_inside(by_shape, monkeypatch):
+    made_up = {"block": 9000, "aten::matmul": 7000, "aten::mm": 6000}
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(
+        "instrument.adapters.torch_device.timed",
+        lambda operators: [
+            each._replace(device_ns=made_up.get(each.name, 0)) for each in operators
+        ],
+    )
+    start = Tap.start
+    monkeypatch.setattr(Tap, "start", lambda tap, shapes, cuda: start(tap, shapes, False))
+    with instrument.profile(use_cuda=True, record_shapes=True) as prof:
+        for _ in range(2):
+            with torch.profiler.record_function("block"), record_function("ours"):
+                time.sleep(0.001)
+                torch.matmul(X, X.T)
+    rows = {row.key: row for row in prof.key_averages(by_shape) if row.device_time_total}
+    assert {key: (row.self_cuda_time_total, row.cuda_time_total) for key, row in rows.items()} == {
+        "block": (4, 18),
+        "aten::matmul": (2, 14),
+        "aten::mm": (12, 12),
+    }
