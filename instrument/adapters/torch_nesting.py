@@ -28,6 +28,7 @@ class _Node:
     operator: Operator | None = None
     parent: _Node | None = None
     children_ns: int = 0
+    children: int = 0
 
 
 def write(session: Session, operators: list[Operator]) -> None:
@@ -43,7 +44,7 @@ def write(session: Session, operators: list[Operator]) -> None:
             threads[span["tid"]].append(node)
     for nodes in threads.values():
         _nest(nodes)
-        _record(session, nodes)
+        _record(session, _without_overloads(nodes))
 
 
 def _our_spans(session: Session, since: int, tids: list[int]) -> Iterator[dict[str, Any]]:
@@ -77,7 +78,27 @@ def _nest(nodes: list[_Node]) -> None:
         if node.operator is None or node.operator.nests:
             if node.parent is not None:
                 node.parent.children_ns += node.end - node.start
+                node.parent.children += 1
             stack.append(node)
+
+
+def _without_overloads(nodes: list[_Node]) -> list[_Node]:
+    """An operator that only calls its namesake is one call, as `sum()` and its overload are."""
+    kept: list[_Node] = []
+    merged: dict[int, _Node] = {}
+    for node in nodes:
+        parent = node.parent = merged.get(id(node.parent), node.parent)
+        if parent is not None and parent.children == 1 and _are_namesakes(parent, node):
+            parent.children, parent.children_ns = node.children, node.children_ns
+            merged[id(node)] = parent
+        else:
+            kept.append(node)
+    return kept
+
+
+def _are_namesakes(parent: _Node, child: _Node) -> bool:
+    outer, inner = parent.operator, child.operator
+    return outer is not None and inner is not None and inner.nests and outer.name == inner.name
 
 
 def _record(session: Session, nodes: list[_Node]) -> None:

@@ -69,6 +69,23 @@ def test_operators_are_on_our_clock_and_nest():
     assert set(operators(prof)) == {"theirs", "aten::ones", "aten::empty", "aten::fill_"}
 
 
+def test_operators_are_counted_as_torch_counts_them():
+    def work():
+        with torch.profiler.record_function("twice"), torch.profiler.record_function("twice"):
+            torch.nn.functional.linear(X, X).mean().sum().softmax(0)
+
+    with torch.profiler.profile() as theirs:
+        work()
+    with instrument.profile(with_torch=True) as prof:
+        work()
+    calls = [(event.name, event.cpu_parent and event.cpu_parent.name) for event in theirs.events()]
+    assert Counter(calls) == Counter(
+        (name, parent) for name in operators(prof) for parent in parents(prof, name)
+    )
+    for event in prof.events():
+        assert event.self_ns == event.duration_ns - sum(c.duration_ns for c in event.cpu_children)
+
+
 def test_a_span_from_begin_adopts_no_operator():
     with instrument.profile(with_torch=True) as prof, record_function("outer"):
         span = instrument.begin("loose")
