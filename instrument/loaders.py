@@ -84,20 +84,24 @@ def _warn(error: Exception) -> None:
 
 def _stage_of(loader: Any) -> Stage:
     """Made before any worker starts, so that one which is recorded later can name it."""
-    workers = int(loader.num_workers)
+    workers, pins = int(loader.num_workers), bool(loader.pin_memory)
     stage = _stages.get(id(loader))
-    if stage is None or stage.definition["workers"] != workers:
+    if stage is None or (stage.definition["workers"], bool(stage.inputs)) != (workers, pins):
         weakref.finalize(loader, _stages.pop, id(loader), None)
+        variant = type(loader.dataset).__name__
+        inputs = [Stage().seat("pin_memory", variant=variant, relay=True)] if pins else []
         stage = _stages[id(loader)] = Stage().seat(
             "DataLoader",
-            variant=type(loader.dataset).__name__,
+            inputs,
+            variant=variant,
             queue="loader",
             processes=True,
             shards=not loader._dataset_kind,  # a map-style dataset's indices are dealt out
             workers=workers,
             buffer=workers * int(loader.prefetch_factor or 0),
         )
-        stage.quiet = True
+        for each in (stage, *inputs):
+            each.quiet = True
     return stage
 
 

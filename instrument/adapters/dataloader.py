@@ -12,7 +12,7 @@ from _native import bell, running
 from _native.clock import now_ns
 from _native.proxies import call_next
 from instrument import briefing, loaders
-from instrument.adapters import subscribe
+from instrument.adapters import pinning, subscribe
 from instrument.adapters.fetching import Watcher
 from instrument.adapters.patches import Method, Patches, require_known_torch
 
@@ -25,6 +25,7 @@ def install(data: ModuleType, patches: Patches) -> None:
     watcher = Watcher(data, patches)
     patches.wrap(fetchers._MapDatasetFetcher, "fetch", watcher.fetch)
     patches.wrap(fetchers._IterableDatasetFetcher, "fetch", watcher.fetch)
+    pinning.install(data, patches)
     subscribe(patches, loaders.before_launch, _collect_before_forking)
 
 
@@ -56,6 +57,7 @@ def _next_from_workers(original: Method, launch: loaders.Launch, iterator: Any) 
     if launch.rings != bell.count():  # a profile may have opened since the epoch began
         launch.rings = bell.count()
         briefing.brief(iterator, launch.setting)
+        pinning.brief(iterator, launch.stage, iterator._num_yielded)
     if running.running_stage() is not launch.stage:
         return original(iterator)
     tasks = iterator._task_info

@@ -172,10 +172,8 @@ def _mark_contenders(costs: list[Cost], step_ns: float) -> None:
 
 
 def _sets_the_pace(lane: Lane, consumers: int, step_ns: float) -> bool:
-    return lane.waited > 0.03 * step_ns * consumers and any(
-        sum(cost.measured for cost in each.costs) / threads > SATURATED * step_ns
-        for each, threads in lane.walk(consumers)
-    )
+    waits = lane.waited > 0.03 * step_ns * consumers
+    return waits and _busiest(lane, consumers) > SATURATED * step_ns
 
 
 def _fill(lane: Lane, sites: list[Site], scale: float, seen: set[Site], depth: int) -> None:
@@ -195,7 +193,7 @@ def _fill(lane: Lane, sites: list[Site], scale: float, seen: set[Site], depth: i
         feeder = Lane(site, definition.workers, definition.processes, definition.buffer, cost.items)
         feeder.waited = site.totals.sums["queue_wait_ns"] * scale
         lane.feeders.append(feeder)
-        behind = list(site.inputs)
+        behind = [each for each in site.inputs if not each.definition.relay]
         if definition.queue == "pool":  # its consumer's thread reads the source
             pending += behind[::-1]
             behind = []
@@ -211,6 +209,22 @@ def _fill(lane: Lane, sites: list[Site], scale: float, seen: set[Site], depth: i
             computing = sum(each.cpu for each in feeder.costs) or 1
             for each in feeder.costs:
                 each.gil += held_up * each.cpu / computing
+        lane.feeders += [_relay(each, feeder) for each in site.inputs if each.definition.relay]
+
+
+def _relay(site: Site, workers: Lane) -> Lane:
+    """The consumer waits for the workers and this thread at once: the busier takes more of it."""
+    lane = Lane(site, buffer=workers.buffer, demand=workers.demand)
+    _fill(lane, [site], workers.demand / max(1, site.totals.steady_items), set(), 0)
+    own, theirs = _busiest(lane), _busiest(workers)
+    lane.waited = workers.waited * own / (own + theirs or 1)
+    workers.waited -= lane.waited
+    return lane
+
+
+def _busiest(lane: Lane, consumers: int = 1) -> float:
+    """A step's work for each thread, in this lane or whichever has most among its feeders."""
+    return max(sum(c.measured for c in each.costs) / n for each, n in lane.walk(consumers))
 
 
 def _cores(root: Site) -> float:

@@ -118,11 +118,14 @@ def _set_loader_workers(flow: Flow, loader: Site, workers: int) -> None:
     lane, cost = locate(flow, loader)
     behind = _upstream(loader) | {loader}
     moved = Lane(loader, workers, True, 2 * workers, cost.items)
-    moved.costs = [each for each in lane.costs if each.site in behind]
+    relays = [each for each in loader.inputs if each.definition.relay]
+    relayed = [each for each in lane.costs if each.site in relays]
+    moved.costs = [each for each in lane.costs if each.site in behind and each not in relayed]
     moved.feeders = [each for each in lane.feeders if each.queue in behind]
     lane.costs = [each for each in lane.costs if each.site not in behind]
     lane.costs.append(Cost(None, cost.items * 4 * PROCESS_ITEM_NS))
     lane.feeders = [each for each in lane.feeders if each.queue not in behind] + [moved]
+    lane.feeders += [Lane(c.site, 1, False, moved.buffer, c.items, costs=[c]) for c in relayed]
 
 
 def _prefetch(flow: Flow, amount: int) -> None:
@@ -235,7 +238,9 @@ def best_remedy(flow: Flow, site: Site, bound: str, gain: Callable[[Flow], float
     if most >= WORTHWHILE:
         return next(remedy for remedy in found if remedy.speedup >= max(0.9 * most, WORTHWHILE))
     advice = "More workers would not help. Make it cheaper or cache it"
-    if site.definition.function is None and _loader_of(flow, site) is None:
+    if site.definition.relay:
+        advice = "One thread pins every batch. Send it fewer or smaller tensors"
+    elif site.definition.function is None and _loader_of(flow, site) is None:
         advice = "Shard it over DataLoader workers, cache it, or make it cheaper"
     faster = _Option(
         "faster",

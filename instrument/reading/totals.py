@@ -66,6 +66,7 @@ class Definition:
     flattens: bool = False  # that function's results are then flattened
     chained: bool = False  # it has pipespan's chained methods
     shards: bool = False  # it gives each of a DataLoader's workers its own samples
+    relay: bool = False  # one thread runs it on each item that a DataLoader's workers send
     work_of: str | None = None
     queue: str | None = None  # "prefetch", "pool" or "loader"
     processes: bool = False
@@ -93,7 +94,7 @@ class Definition:
             buffer=expect(value.get("buffer", 0), int, "buffer"),
             **{
                 name: expect(value.get(name, False), bool, name)
-                for name in ("flattens", "chained", "shards", "processes")
+                for name in ("flattens", "chained", "shards", "relay", "processes")
             },
         )
 

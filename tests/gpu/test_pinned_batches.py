@@ -68,7 +68,7 @@ def test_a_loader_that_pins_is_recorded_like_any_other(options):
     with instrument.profile() as prof:
         batches = [batch for _ in range(2) for batch in loader]
     assert all(batch.is_pinned() for batch in batches)
-    assert (counts(prof)["DataLoader"], counts(prof)["slow"]) == (32, 128)
+    assert [counts(prof)[name] for name in ("DataLoader", "pin_memory", "slow")] == [32, 32, 128]
     assert_blames(prof, "slow", slow)
     by_id = {event.id: event for event in prof.events()}
     waits = [event for event in spans(prof, "DataLoader") if event.worker is None]
