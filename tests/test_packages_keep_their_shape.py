@@ -53,6 +53,15 @@ def test_recording_needs_nothing_heavy_and_works_beside_a_users_export(python, t
     """)
 
 
+def test_importing_datapipes_leaves_out_what_is_slow_to_import(python):
+    python("""
+        import sys
+        before = set(sys.modules)
+        import datapipes
+        assert not {"inspect", "asyncio"} & (set(sys.modules) - before)
+    """)
+
+
 def test_chained_methods_are_typed(tmp_path):
     (tmp_path / "user.py").write_text(
         "from datapipes import IterableWrapper\n"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -44,6 +43,8 @@ def pin(data: Any, device: Any = None) -> Any:
 
 def _takes_a_device(method: Callable[..., Any]) -> bool:
     """A batch written for torchdata does. One written for the DataLoader does not."""
+    import inspect  # a tenth of the time that importing datapipes would take
+
     try:
         return bool(inspect.signature(method).parameters)
     except ValueError:  # written in C
