@@ -120,6 +120,7 @@ class JournalFile:
         size, fd = self.raw["block_size"], self._open_ring() if flushed else None
         found: dict[int, tuple[int, int, int]] = {}
         if fd is not None:
+            wrapped = self.raw["wrapped"]
             try:
                 end, damaged = os.fstat(fd).st_size, False
                 for offset in range(0, end - size + 1, size):
@@ -127,9 +128,11 @@ class JournalFile:
                     damaged |= state is None
                     if state is not None and state[0] < flushed:
                         found[state[0]] = (state[0], offset, state[1])
+                    elif state is not None and offset < flushed * size:
+                        wrapped = True  # since the totals were read
             finally:
                 os.close(fd)
-            cut = len(found) < flushed and self._writer is None and not self.raw["wrapped"]
+            cut = len(found) < flushed and self._writer is None and not wrapped
             if damaged or cut:
                 self.warn_of_damage("part of it is cut off or overwritten")
         self._ring = sorted(found.values())
