@@ -64,6 +64,13 @@ def nothing_left_recording():
 
 
 @pytest.fixture
+def no_profiling_warning(recwarn):
+    """An "error" filter would not do: under one, our warnings are printed and never raised."""
+    yield
+    assert not [str(w.message) for w in recwarn if w.category is instrument.ProfilingWarning]
+
+
+@pytest.fixture
 def python(tmp_path):
     """Runs source text as a script in `tmp_path`, and returns the finished process."""
 

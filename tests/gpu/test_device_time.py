@@ -11,7 +11,7 @@ from datapipes import IterableWrapper
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-    pytest.mark.filterwarnings("error::instrument.ProfilingWarning"),
+    pytest.mark.usefixtures("no_profiling_warning"),
 ]
 
 

@@ -199,7 +199,8 @@ def test_a_live_run_reads_whole_and_so_does_one_killed_at_any_moment(tmp_path):
         assert kept == list(range(kept[0], kept[-1] + 1)) and kept[-1] + 1 >= delivered()
 
 
-def test_a_ring_that_first_wraps_while_it_is_read_is_not_called_damaged(tmp_path, recwarn):
+@pytest.mark.usefixtures("no_profiling_warning")
+def test_a_ring_that_first_wraps_while_it_is_read_is_not_called_damaged(tmp_path):
     with profile(directory=tmp_path, max_bytes=1_000_000):
         list(IterableWrapper(range(5_000)))
         (totals,) = tmp_path.glob("*.totals")
@@ -208,7 +209,6 @@ def test_a_ring_that_first_wraps_while_it_is_read_is_not_called_damaged(tmp_path
     totals.write_bytes(as_the_reader_saw_them)
     prof = instrument.load(tmp_path)
     assert 0 < prof.dropped == 5_001 - len(prof.function_events)
-    assert not [each for each in recwarn if each.category is ProfilingWarning]
 
 
 def test_torn_and_foreign_files_are_named_and_the_rest_loads(tmp_path):

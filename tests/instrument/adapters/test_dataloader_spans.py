@@ -29,7 +29,7 @@ import instrument
 from datapipes import IterableWrapper
 from datapipes.map import SequenceWrapper
 
-pytestmark = pytest.mark.filterwarnings("error::instrument.ProfilingWarning")
+pytestmark = pytest.mark.usefixtures("no_profiling_warning")
 COLLATE = "Collate(default_collate)"
 
 

@@ -40,7 +40,7 @@ from torch.utils.data import (
 
 import instrument
 
-pytestmark = pytest.mark.filterwarnings("error::instrument.ProfilingWarning")
+pytestmark = pytest.mark.usefixtures("no_profiling_warning")
 
 
 def load(dataset, **options):

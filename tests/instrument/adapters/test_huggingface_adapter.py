@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 
 import instrument
 
-pytestmark = pytest.mark.filterwarnings("error::instrument.ProfilingWarning")
+pytestmark = pytest.mark.usefixtures("no_profiling_warning")
 AUGMENT = Compose([Add(1), slow])
 
 

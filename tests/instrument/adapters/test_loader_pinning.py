@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 import export
 import instrument
 
-pytestmark = pytest.mark.filterwarnings("error::instrument.ProfilingWarning")
+pytestmark = pytest.mark.usefixtures("no_profiling_warning")
 
 
 @pytest.fixture(autouse=True)

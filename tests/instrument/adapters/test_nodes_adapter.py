@@ -19,7 +19,7 @@ from torchdata import nodes
 
 import instrument
 
-pytestmark = pytest.mark.filterwarnings("error::instrument.ProfilingWarning")
+pytestmark = pytest.mark.usefixtures("no_profiling_warning")
 
 
 def numbers(size):

@@ -22,7 +22,7 @@ from torch.utils.data.datapipes.map import SequenceWrapper
 
 import instrument
 
-pytestmark = pytest.mark.filterwarnings("error::instrument.ProfilingWarning")
+pytestmark = pytest.mark.usefixtures("no_profiling_warning")
 
 
 def test_each_pipe_is_a_stage_and_the_slow_one_is_named():
