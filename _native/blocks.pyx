@@ -100,6 +100,17 @@ def last_time(bytes data not None):
     return last
 
 
+def span_ids(bytes data not None):
+    """A writer stores a span and then frees its slot, so one that died may show it in both."""
+    cdef Cursor cursor
+    ids = set()
+    open_cursor(&cursor, data)
+    while cursor.at < cursor.end:
+        if read_record(&cursor) == WIDE:
+            ids.add(cursor.span.id)
+    return ids
+
+
 cdef struct Pair:
     int64_t key
     int64_t value

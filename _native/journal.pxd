@@ -89,7 +89,7 @@ cdef class Journal:
 
     cdef int create(self, bytes info, int64_t first_id) except -1
     cdef int resume(self, int64_t size) except -1
-    cdef void close_abandoned(self, Author author) noexcept
+    cdef int close_abandoned(self, Author author) except -1
     cdef int bind(self, Site site) except -1
     cdef Totals* add_site(self, str key, bytes definition) except NULL
     cdef int64_t number_of(self, Totals* totals) noexcept

@@ -20,6 +20,8 @@ from _native.layout cimport (
     Entry, Mark, ThreadName, padded,
 )
 
+from _native.blocks import span_ids
+
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(str text)
@@ -223,20 +225,24 @@ cdef class Journal:
         self.close_abandoned(author)
         return 0
 
-    cdef void close_abandoned(self, Author author) noexcept:
+    cdef int close_abandoned(self, Author author) except -1:
         """Keep the spans that the last writer died in, as records with the outcome `open`."""
         cdef Wide span
         cdef Slot* slot
         memset(&span, 0, sizeof(span))
         span.flags, span.step = OPEN, -1
+        stored = None
         for i in range(self.free_count):
             slot = self.free_slots[i]
-            if slot.id and self.tracing:
+            if slot.id and stored is None:
+                stored = span_ids((<char*>self.block)[:self.header.block_size])
+            if slot.id and self.tracing and slot.id not in stored:
                 span.id, span.parent, span.start = slot.id, slot.parent, slot.start
                 span.site, span.item = slot.site, slot.item
                 author.tid, self.author = slot.tid, None
                 self.write(&span, author, None, None, None)
             slot.id = 0
+        return 0
 
     cdef int bind(self, Site site) except -1:
         cdef str key = site.key

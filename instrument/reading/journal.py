@@ -148,7 +148,9 @@ class JournalFile:
 
     def _open_blocks(self, alive: bool) -> list[bytes]:
         """A dead process's open spans last until the last thing that it is known to have done."""
-        slots = sorted(self.raw["open"], key=lambda slot: slot["id"])
+        stored = blocks.span_ids(self._tail) if self.raw["open"] else set()
+        slots = [slot for slot in self.raw["open"] if slot["id"] not in stored]
+        slots.sort(key=lambda slot: slot["id"])
         until = max([blocks.last_time(self._tail), *(slot["start"] for slot in slots)])
         until = max(until, now_ns()) if alive else until
         names = self.raw["thread_names"]

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 import warnings
@@ -197,6 +198,36 @@ def test_a_live_run_reads_whole_and_so_does_one_killed_at_any_moment(tmp_path):
             r["item"] for r in rows(instrument.load(directory), name="Mapper(abs)", outcome="ok")
         ]
         assert kept == list(range(kept[0], kept[-1] + 1)) and kept[-1] + 1 >= delivered()
+
+
+@pytest.mark.parametrize("successors", [0, 1])
+def test_a_death_between_storing_a_span_and_freeing_its_slot_gives_it_once(tmp_path, successors):
+    def in_a_child(target):
+        child = multiprocessing.get_context("fork").Process(target=target)
+        child.start(), child.join()
+        return child.exitcode
+
+    def die_in_between():
+        # No signal can be timed to those nanoseconds, so the slot is put back as it was.
+        with record_function("outer"):
+            with record_function("stored"):
+                (path,) = set(tmp_path.glob("*.totals")) - parents
+                before = path.read_bytes()
+                ids = {row["name"]: row["span_id"] for row in rows(instrument.load(tmp_path))}
+            slot = struct.pack("qq", ids["stored"], ids["outer"])
+            with path.open("r+b") as file:
+                file.seek(before.index(slot))
+                file.write(slot)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with profile(directory=tmp_path) as prof:
+        parents = set(tmp_path.glob("*.totals"))
+        assert in_a_child(die_in_between) == -signal.SIGKILL
+        for _ in range(successors):  # one takes the journal over
+            assert in_a_child(lambda: list(IterableWrapper([1]))) == 0
+    assert len(list(tmp_path.glob("*.totals"))) == 2
+    assert [row["outcome"] for row in rows(prof, name="stored")] == ["ok"]
+    assert [row["outcome"] for row in rows(prof, name="outer")] == ["open"]
 
 
 @pytest.mark.usefixtures("no_profiling_warning")
