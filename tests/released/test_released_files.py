@@ -1,0 +1,71 @@
+"""What a release stored opens whole."""
+
+import pickle
+import shutil
+
+import pytest
+from released import pipelines, stored
+from released.changes import assert_kept
+
+import export
+import instrument
+
+PROFILES = {
+    "run": (instrument.load, "trace"),
+    "trace.parquet": (export.read_parquet, "trace"),
+    "summary.parquet": (export.read_parquet, "summary"),
+    "profile.pickle": (lambda path: pickle.loads(path.read_bytes()), "trace"),
+}
+PICKLES = [
+    pytest.param(release, data, behaviours[name], id=f"{release.name}-{name}")
+    for release in stored.RELEASES
+    for behaviours in [stored.expected(release, "pipelines")]
+    for name, data in stored.pickles(release).items()
+]
+
+each_release = pytest.mark.parametrize("release", stored.RELEASES, ids=lambda path: path.name)
+
+
+@pytest.fixture
+def copy_here(tmp_path, monkeypatch):
+    """The stored paths are relative, and a faulty reader must not alter the originals."""
+    monkeypatch.chdir(tmp_path)
+    return lambda folder: shutil.copytree(folder, folder.name)
+
+
+@each_release
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_profile_has_all_its_spans_and_totals(release, name, tmp_path):
+    read, contents = PROFILES[name]
+    prof, expected = read(release / name), stored.expected(release, contents)
+    assert_kept(expected, stored.contents(prof))
+    assert "Mapper(decode)" in prof.report()
+    again = export.read_parquet(export.to_parquet(prof, tmp_path / "again.parquet"))
+    assert_kept(expected, stored.contents(again))
+
+
+@each_release
+def test_a_cache_is_read_and_not_made_again(release, copy_here):
+    def make(name):
+        pytest.fail(f"{name} was made again")
+
+    copy_here(release / "cache")
+    copy_here(release / "extracted")
+    assert_kept(stored.expected(release, "cache"), stored.files_from(pipelines.cached(make)))
+
+
+@pytest.mark.parametrize(("release", "data", "behaviour"), PICKLES)
+def test_a_pickled_pipeline_yields_the_same(release, data, behaviour, copy_here):
+    copy_here(release / "files")
+    assert_kept(behaviour, pipelines.behaviour(pickle.loads(data)))
+
+
+@each_release
+def test_the_same_code_builds_pipelines_that_yield_the_same(release, copy_here):
+    copy_here(release / "files")
+    built = {
+        f"{name}, {state}": pipelines.behaviour(pipe)
+        for name, pipe in pipelines.catalogue().items()
+        for state in ("new", "used")
+    }
+    assert_kept(stored.expected(release, "pipelines"), built)
