@@ -2,27 +2,49 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+# Most of the peers' modules are never imported, so each is compiled and cached at its first use.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 # torchdata 0.9 is the oracle for the catalogue. It has its own folder, as 0.11 is a peer too.
 ORACLE := $(VENV)/peers/torchdata-0.9
 
-.PHONY: demo test lint bench package test-python sanitize fuzz build dev browser clean
+# One more than the cores, as many tests wait. A file's tests stay together, to share fixtures.
+JOBS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))")
+PARALLEL = --numprocesses $(JOBS) --dist loadfile
+PYTEST = $(BIN)/python -m pytest $(PARALLEL)
+
+.PHONY: demo test test-quick lint bench package test-python test-versions sanitize fuzz mutate
+.PHONY: compile build dev browser versions clean
 
 demo: build
 	$(BIN)/python examples/text_loader.py $(if $(FOLDER),"$(FOLDER)")
 
-test: dev browser
-	$(BIN)/python -m pytest $(ARGS)
+test:
+	$(MAKE) --jobs 3 dev browser
+	$(PYTEST) $(ARGS)
+
+test-quick: build $(VENV)/installed-test
+	$(PYTEST) --without-peers --clock-free $(ARGS)
+
+# Rows of tests/on_versions.sh, by their release of torch.
+TORCH ?= 2.4 2.7 2.10 2.14
+test-versions: build
+	tests/on_versions.sh $(BIN)/python test $(TORCH) -- $(PARALLEL) $(ARGS)
+
+versions:
+	tests/on_versions.sh $(PYTHON) install $(TORCH)
 
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint _native/*.pyx _native/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint _native/*.pyx _native/*.pxd _native/*.pxi
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 BENCHMARKS := overhead parallel tracing diagnosis reading views catalogue readers storage \
-	run_command endurance
-bench: dev
+	run_command endurance importing transfer inside in_the_field resuming watching self_sizing \
+	tuning headline
+bench: dev $(VENV)/installed-field
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do $(BIN)/python benchmarks/$$name.py; done
 
 package: dev
@@ -30,6 +52,9 @@ package: dev
 
 fuzz: dev
 	$(BIN)/python tests/fuzz.py $(or $(SECONDS),120)
+
+mutate: build $(VENV)/installed-test
+	$(BIN)/python tests/mutate.py $(ARGS)
 
 # These two build a copy of the sources, so that the checkout's own build stays as it is.
 COPY = build/$@
@@ -48,7 +73,7 @@ sanitize:
 		$(MAKE) VENV=.venv .venv/installed-test build && \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:handle_segv=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
-		$(WITHOUT_PEERS) --ignore tests/export/test_html_in_a_browser.py -k "not greenlets"
+		$(WITHOUT_PEERS) --ignore-glob "*_in_a_browser.py" -k "not greenlets"
 
 # The HTML report is tested in a real browser. Only root on Debian gets it installed unasked.
 browser:
@@ -57,25 +82,36 @@ browser:
 	echo "Chromium is not on the path: the tests of the HTML report will fail without it." >&2
 
 # setuptools compares times itself, so this is quick unless a source has changed.
-build: $(VENV)/installed
+compile: $(VENV)/installed-tools
 	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(BIN)/python -m compileall -q datapipes instrument export
+	$(BIN)/python -m compileall -q _native datapipes instrument export
 
-dev: build $(VENV)/installed-dev
+build: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml
+# The core compiles while pip installs. Two pips never run at once.
+dev: compile $(VENV)/installed-dev
+	$(MAKE) --assume-old=compile $(VENV)/installed
+
+$(VENV)/installed-tools:
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) "setuptools>=77" "Cython>=3.3"
+	touch $@
+
+$(VENV)/installed: pyproject.toml | compile
 	$(PIP) --no-build-isolation --editable . --config-settings editable_mode=compat
 	touch $@
 
-$(VENV)/installed-test: requirements-test.txt $(VENV)/installed
+$(VENV)/installed-test: requirements-test.txt $(VENV)/installed-tools
 	$(PIP) --requirement requirements-test.txt
 	touch $@
 
 $(VENV)/installed-dev: requirements-dev.txt $(VENV)/installed-test
 	$(PIP) --requirement requirements-dev.txt
 	$(PIP) --no-deps --upgrade --target $(ORACLE) torchdata==0.9.0
+	touch $@
+
+$(VENV)/installed-field: benchmarks/field/requirements.txt | dev
+	$(PIP) --requirement $<
 	touch $@
 
 clean:

@@ -1,14 +1,19 @@
 """Compiles the core and installs the start-up hook. Everything else is in pyproject.toml."""
 
 import os
+import sys
+import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 NATIVE = Path("_native")
-HEADERS = [str(path) for pattern in ("*.h", "*.pxd") for path in sorted(NATIVE.glob(pattern))]
+HEADERS = [
+    str(path) for pattern in ("*.h", "*.pxd", "*.pxi") for path in sorted(NATIVE.glob(pattern))
+]
 HOOK = "export/cli/startup/pipespan.pth"
 
 
@@ -21,6 +26,15 @@ class BuildWithHook(build_py):
         editable = self.editable_mode
         top = self.get_finalized_command("install").install_lib if editable else self.build_lib
         self.copy_file(HOOK, os.path.join(top, os.path.basename(HOOK)))
+
+
+class BuildOnce(build_ext):
+    """An editable install would compile in a temporary folder, and so again after `make build`."""
+
+    def run(self):
+        if self.editable_mode:
+            self.build_lib = f"build/lib.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+        super().run()
 
 
 extensions = [
@@ -49,6 +63,6 @@ setup(
             "cdivision": True,
         },
     ),
-    cmdclass={"build_py": BuildWithHook},
+    cmdclass={"build_ext": BuildOnce, "build_py": BuildWithHook},
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

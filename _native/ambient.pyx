@@ -1,4 +1,4 @@
-"""What a thread or task hands to the spans begun in it: the guard, tags and a parent."""
+"""What a thread or task hands to the spans begun in it: the recording switch, tags and a parent."""
 
 cimport cython
 from cpython.contextvars cimport get_value
@@ -23,7 +23,7 @@ cdef class Ambient:
         new.parent, new.context = self.parent, self.context
         return new
 
-    def with_guard(self, bint enabled):
+    def with_enabled(self, bint enabled):
         cdef Ambient new = self.copy()
         new.enabled = enabled
         return new

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t
 
+from _native.descriptors cimport Descriptor
 from _native.layout cimport Entry, Header
 
 
@@ -14,7 +15,7 @@ cdef class Arena:
     cdef int count
     cdef int64_t used  # of the last extent
     cdef int64_t size
-    cdef int fd
+    cdef Descriptor file
     cdef readonly int error
 
     cdef bint extend(self, int64_t needed) noexcept

@@ -5,7 +5,6 @@ from libc.errno cimport errno
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 from posix cimport mman
-from posix.unistd cimport close
 
 from _native cimport platform
 from _native.layout cimport PADDING, padded
@@ -18,30 +17,30 @@ cdef int PRIVATE = mman.MAP_PRIVATE | mman.MAP_ANON
 
 
 cdef class Arena:
-    """Owns `fd`. With -1, or once the disk fails, it goes on in private memory."""
+    """With no `file`, or once the disk fails, it goes on in private memory."""
 
-    def __cinit__(self, int fd):
-        self.fd = fd
+    def __cinit__(self, Descriptor file):
+        self.file = file
 
     def __dealloc__(self):
         for i in range(self.count):
             mman.munmap(self.extents[i].start, self.extents[i].size)
         free(self.extents)
-        if self.fd >= 0:
-            close(self.fd)
 
     cdef bint extend(self, int64_t needed) noexcept:
         cdef int64_t size = padded(max(needed, min(self.size // 4, 1 << 22), 8192), PAGE)
         cdef void* start = mman.MAP_FAILED
         cdef Entry* rest
+        cdef int fd
         cdef Extent* extents = <Extent*>realloc(self.extents, (self.count + 1) * sizeof(Extent))
         if extents == NULL:
             return False
         self.extents = extents
-        if self.fd >= 0 and not self.error:
-            self.error = platform.reserve(self.fd, self.size, size)
+        if self.file is not None and not self.error:
+            fd = self.file.get()
+            self.error = platform.reserve(fd, self.size, size)
             if not self.error:
-                start = mman.mmap(NULL, size, READ_WRITE, mman.MAP_SHARED, self.fd, self.size)
+                start = mman.mmap(NULL, size, READ_WRITE, mman.MAP_SHARED, fd, self.size)
                 self.error = errno if start == mman.MAP_FAILED else 0
         if start == mman.MAP_FAILED:
             start = mman.mmap(NULL, size, READ_WRITE, PRIVATE, -1, 0)
@@ -78,7 +77,7 @@ cdef class Arena:
         self.extents = <Extent*>realloc(NULL, sizeof(Extent))
         if self.extents == NULL:
             raise MemoryError()
-        cdef void* start = mman.mmap(NULL, size, READ_WRITE, mman.MAP_SHARED, self.fd, 0)
+        cdef void* start = mman.mmap(NULL, size, READ_WRITE, mman.MAP_SHARED, self.file.get(), 0)
         if start == mman.MAP_FAILED:
             raise OSError(errno, "the journal cannot be mapped")
         self.extents[0] = Extent(<char*>start, size)
@@ -92,9 +91,9 @@ cdef class Arena:
                 self.extents[i].start, self.extents[i].size, READ_WRITE,
                 PRIVATE | mman.MAP_FIXED, -1, 0,
             )
-        if self.fd >= 0:
-            close(self.fd)
-        self.fd = -1
+        if self.file is not None:
+            self.file.drop()
+        self.file = None
 
     cdef bytes copy(self):
         cdef bytes whole = PyBytes_FromStringAndSize(NULL, self.size)

@@ -5,10 +5,12 @@ from cpython.pythread cimport (
     NOWAIT_LOCK, PyThread_allocate_lock, PyThread_free_lock, PyThread_get_thread_ident,
     PyThread_release_lock, PyThread_type_lock,
 )
+from libc.stdint cimport int64_t
 from posix.unistd cimport getpid
 
 from _native cimport clock, platform
 from _native.combinators cimport Combinator
+from _native.landmarks cimport Landmarks, add
 from _native.platform cimport owned
 from _native.proxies cimport open_source
 from _native.stage cimport END, Produce, StageIterator, advance
@@ -26,6 +28,27 @@ cdef extern from "Python.h":
 
 
 @cython.final
+cdef class Progress:
+    """How far a shared pass has come. It outlives the pass's buffers.
+
+    A branch's marks say which item of the source each of its own is. Their `given` counts what was
+    sent to the branch, and `taken` what it has read.
+    """
+
+    cdef readonly list marks, starts, opened, left
+    cdef readonly int64_t taken
+    cdef readonly int64_t reached  # before it was resumed; up to there, buffers have no limit
+
+    def __cinit__(self, list starts not None, int64_t taken=0, int64_t reached=0):
+        """A start is `(given, taken)`, or None for a branch that needs nothing more."""
+        self.starts, self.taken, self.reached = starts, taken, reached
+        self.left, self.opened = [[start is None for start in starts] for _ in range(2)]
+        self.marks = [Landmarks(*(start or ())) for start in starts]
+        for marks in self.marks:
+            marks.taken = marks.given
+
+
+@cython.final
 cdef class Pass:
     """Sends each item to every branch, or where `route(item)` says.
 
@@ -34,7 +57,9 @@ cdef class Pass:
     raises, or returns once it is worth trying again.
     """
 
-    cdef object source, route, overflow, failure
+    cdef readonly object source
+    cdef object route, overflow, failure
+    cdef Progress progress
     cdef StageIterator upstream
     cdef readonly list queues  # None for a branch that was closed
     cdef readonly list readers  # the thread that last read each branch; 0 for none yet
@@ -49,10 +74,10 @@ cdef class Pass:
     cdef object successor  # weak
     cdef object __weakref__
 
-    def __cinit__(self, source, Py_ssize_t count, Py_ssize_t limit, route, overflow):
+    def __cinit__(self, source, Progress progress not None, Py_ssize_t limit, route, overflow):
         self.source, self.limit, self.route, self.overflow = source, limit, route, overflow
-        self.queues = [deque() for _ in range(count)]
-        self.readers, self.opened = [0] * count, [False] * count
+        self.queues = [None if left else deque() for left in progress.left]
+        self.progress, self.readers, self.opened = progress, [0] * len(self.queues), progress.opened
         self.shared_items = route is None
         self.opener, self.pid = PyThread_get_thread_ident(), getpid()
         self.lock = PyThread_allocate_lock()
@@ -66,7 +91,7 @@ cdef class Pass:
     cdef bint over_limit(self, Py_ssize_t reader) except -1:
         """Would the other branches be left with more than `limit` items?"""
         cdef Py_ssize_t held = 0
-        if self.limit < 0:
+        if self.limit < 0 or self.progress.taken <= self.progress.reached:
             return False
         for branch, queue in enumerate(self.queues):
             if queue is not None and branch != reader:
@@ -106,17 +131,30 @@ cdef class Pass:
         return 0
 
     cdef int distribute(self, item) except -1:
+        cdef Py_ssize_t branch
         if item is END:
             self.drained, self.upstream = True, None
             return 0
         target = None if self.route is None else self.route(item)
         if self.route is None or type(target) is list:
             self.shared_items = True
-            for branch, queue in enumerate(self.queues):
-                if queue is not None:
-                    queue.append(item if target is None else target[branch])
-        elif target is not None and self.queues[target] is not None:
-            self.queues[target].append(item)
+            for branch in range(len(self.queues)):
+                self.send(item if target is None else target[branch], branch)
+        elif target is not None:
+            self.send(item, target)
+        self.progress.taken += 1
+        return 0
+
+    cdef inline int send(self, item, Py_ssize_t branch) except -1:
+        cdef Landmarks marks = self.progress.marks[branch]
+        if self.progress.taken < self.progress.reached:
+            start = self.progress.starts[branch]
+            if start is None or self.progress.taken < start[1]:
+                return 0
+        add(marks, marks.given, self.progress.taken)
+        marks.given += 1
+        if (queue := self.queues[branch]) is not None:
+            queue.append(item)
         return 0
 
     cdef object take(self, Py_ssize_t branch):
@@ -130,10 +168,11 @@ cdef class Pass:
             self.fetch(queue)
             while self.over_limit(branch):
                 self.overflow(self, branch)
+        (<Landmarks>self.progress.marks[branch]).taken += 1
         return queue.popleft()
 
-    cdef int leave(self, Py_ssize_t branch) except -1:
-        self.queues[branch] = None
+    cpdef int leave(self, Py_ssize_t branch) except -1:
+        self.queues[branch], self.opened[branch], self.progress.left[branch] = None, True, True
         if self.queues.count(None) == len(self.queues):
             self.upstream = self.failure = None
         return 0
@@ -143,10 +182,11 @@ cdef class Pass:
 cdef class Passes:
     """Which pass a branch joins when it is opened. No other thread can cut in here."""
 
-    cdef Pass pending  # until every branch has joined; then the buffers go with the iterators
+    cdef public Pass pending  # until all branches have joined; then the iterators keep the buffers
     cdef object latest  # weak
 
-    def open(self, Pass fresh not None, Py_ssize_t branch, copy):
+    def open(self, Pass fresh not None, Py_ssize_t branch, copy, joined):
+        """`joined` gets the pass, now and if the branch moves on to a newer one."""
         cdef Pass shared = self.pending, earlier
         if shared is None or shared.opened[branch] or shared.abandoned or shared.pid != fresh.pid:
             shared = self.pending = fresh
@@ -157,24 +197,26 @@ cdef class Passes:
         shared.opened[branch] = True
         if False not in shared.opened:
             self.pending = None
-        return Branch(shared, branch, copy)
+        joined(shared)
+        return Branch(shared, branch, copy, joined)
 
 
 @cython.final
 cdef class Branch(Combinator):
     cdef Py_ssize_t branch
-    cdef object copy
+    cdef object copy, joined
     cdef bint overflowed, resumable
 
-    def __cinit__(self, Pass shared not None, Py_ssize_t branch, copy):
-        self.branch, self.copy, self.produce = branch, copy, <Produce>next_branch
+    def __cinit__(self, Pass shared not None, Py_ssize_t branch, copy, joined):
+        self.branch, self.copy, self.joined = branch, copy, joined
+        self.produce = <Produce>next_branch
 
     def __del__(self):
         self.resumable = False
         self.release()
 
     cdef int release(self) except -1:
-        cdef Pass shared = self.source
+        cdef Pass shared = self.source if type(self.source) is Pass else None  # not once resumed
         if self.resumable:  # it may go on once the others have caught up
             self.resumable = False
             return 0
@@ -196,6 +238,7 @@ cdef class Branch(Combinator):
         newer.opened[self.branch] = True
         if shared.readers[self.branch] == 0:
             self.source = newer
+            self.joined(newer)
             return shared.leave(self.branch)
         newer.leave(self.branch)
         warnings.warn(

@@ -1,6 +1,7 @@
 from cpython.object cimport PyObject
 
-from _native.stage cimport StageIterator
+from _native.platform cimport unlikely
+from _native.stage cimport StageIterator, advance
 
 
 cdef class Combinator(StageIterator):
@@ -8,3 +9,12 @@ cdef class Combinator(StageIterator):
     cdef StageIterator upstream
 
     cdef int open(self) except -1
+
+
+cdef inline PyObject* pull(Combinator self) except? NULL:
+    """The source's next item, for `owned`."""
+    if unlikely(self.upstream is None):
+        self.open()
+    cdef PyObject* fresh = self.fresh
+    self.fresh = NULL
+    return advance(self.upstream, fresh)

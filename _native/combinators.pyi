@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any, TypeAlias, final
 
+from _native.landmarks import Landmarks
 from _native.stage import StageIterator
 
 _Source: TypeAlias = Iterable[Any]
@@ -9,6 +10,8 @@ _Function: TypeAlias = Callable[[Any], Any]
 
 class Combinator(StageIterator):
     def close(self) -> None: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
     def send(self, value: object) -> Any: ...
     def throw(
         self, error: Any, value: Any = None, traceback: TracebackType | None = None
@@ -25,7 +28,12 @@ class Map(Combinator):
 @final
 class Filter(Combinator):
     def __init__(
-        self, source: _Source, predicate: _Function, judge: _Function, discard: _Function
+        self,
+        source: _Source,
+        predicate: _Function,
+        judge: _Function,
+        discard: _Function,
+        marks: Landmarks,
     ) -> None: ...
 
 @final
@@ -34,11 +42,18 @@ class Batch(Combinator):
 
 @final
 class Unbatch(Combinator):
-    def __init__(self, source: _Source, levels: int) -> None: ...
+    def __init__(self, source: _Source, levels: int, marks: Landmarks) -> None: ...
 
 @final
 class Expand(Combinator):
-    def __init__(self, source: _Source, expand: _Function, numbered: bool) -> None: ...
+    def __init__(
+        self,
+        source: _Source,
+        expand: _Function,
+        marks: Landmarks | None = None,
+        numbered: bool = False,
+        enter: _Function | None = None,
+    ) -> None: ...
 
 @final
 class Concat(Combinator):
@@ -53,7 +68,3 @@ class Zip(Lockstep):
 @final
 class Mux(Lockstep):
     def __init__(self, sources: Sequence[_Source]) -> None: ...
-
-@final
-class Shuffle(Combinator):
-    def __init__(self, source: _Source, size: int, getrandbits: Callable[[int], int]) -> None: ...

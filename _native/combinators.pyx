@@ -8,10 +8,14 @@ cimport cython
 from cpython.list cimport PyList_GET_SIZE
 
 from _native cimport platform
-from _native.journal cimport Key, encoded
-from _native.platform cimport call_one, owned, unlikely
+from _native.journal cimport Key
+from _native.landmarks cimport Landmarks, add
+from _native.platform cimport call_one, owned
 from _native.proxies cimport open_source
+from _native.recorder cimport storable
 from _native.stage cimport END, Produce, advance, free_later, set_own_key
+
+from types import GeneratorType
 
 from _native.journal import MAX_KEY_BYTES
 
@@ -27,7 +31,17 @@ cdef class Combinator(StageIterator):
     def close(self):
         if self.running:
             raise ValueError("iterator already executing")
+        self.over = True
         self.release()
+
+    def state_dict(self):
+        return self.pipe._state_of(self.place, self.item)
+
+    def load_state_dict(self, state):
+        place, source = self.pipe._resume(self.place, state)
+        self.close()
+        self.source, self.produce, self.key = source, <Produce>next_passed_on, None
+        self.place, self.item, self.over = place, 0, False
 
     def send(self, value):
         return next(self)
@@ -51,13 +65,8 @@ cdef object finished(Combinator self):
     return END
 
 
-cdef inline PyObject* pull(Combinator self) except? NULL:
-    """The source's next item, for `owned`."""
-    if unlikely(self.upstream is None):
-        self.open()
-    cdef PyObject* fresh = self.fresh
-    self.fresh = NULL
-    return advance(self.upstream, fresh)
+cdef object next_passed_on(Combinator self):
+    return owned(pull(self))
 
 
 @cython.final
@@ -106,16 +115,20 @@ cdef class Filter(Combinator):
     """`judge` turns a verdict that is not a bool into one; `discard` gets dropped items."""
 
     cdef object predicate, judge, discard
+    cdef Landmarks marks
 
-    def __cinit__(self, source, predicate, judge, discard):
-        self.predicate, self.judge, self.discard = predicate, judge, discard
+    def __cinit__(self, source, predicate, judge, discard, Landmarks marks not None):
+        self.predicate, self.judge, self.discard, self.marks = predicate, judge, discard, marks
         self.produce = <Produce>next_filter
 
 
 cdef object next_filter(Filter self):
     while (item := owned(pull(self))) is not END:
+        self.marks.taken += 1
         verdict = call_one(self.predicate, item)
         if verdict is True or (verdict is not False and self.judge(verdict)):
+            self.marks.given += 1
+            add(self.marks, self.marks.given, self.marks.taken)
             break
         if type(item) is not int and type(item) is not str:
             self.discard(item)
@@ -153,9 +166,11 @@ cdef class Unbatch(Combinator):
 
     cdef Py_ssize_t levels
     cdef list opened
+    cdef Landmarks marks
 
-    def __cinit__(self, source, Py_ssize_t levels):
-        self.levels, self.opened, self.produce = levels, [], <Produce>next_unbatch
+    def __cinit__(self, source, Py_ssize_t levels, Landmarks marks not None):
+        self.levels, self.opened, self.marks = levels, [], marks
+        self.produce = <Produce>next_unbatch
 
     cdef int release(self) except -1:
         Combinator.release(self)
@@ -172,13 +187,15 @@ cdef object next_unbatch(Unbatch self):
                 continue
         elif (item := owned(pull(self))) is END:
             return END
-        if len(self.opened) == self.levels:
+        else:
+            add(self.marks, self.marks.given, self.marks.taken)
+            self.marks.taken += 1
+        if len(self.opened) == self.levels or (self.levels == -1 and not isinstance(item, list)):
+            self.marks.given += 1
             return item
         if isinstance(item, list):
             self.opened.append(iter(item))
             platform.check_signals()
-        elif self.levels == -1:
-            return item
         else:
             raise IndexError(
                 f"unbatch_level {self.levels} is deeper than the data: "
@@ -191,13 +208,16 @@ cdef class Expand(Combinator):
     """Yields all of `expand(item)` for each item.
 
     If `numbered`, `expand` returns `(name, items)`, whose keys are `name:1`, `name:2` and so on.
+    `enter` opens a result that is no list, tuple or generator, and notes the landmark for it.
     """
 
-    cdef object expand, items
-    cdef bint numbered
+    cdef object expand, items, enter
+    cdef bint numbered, begun
+    cdef Landmarks marks
 
-    def __cinit__(self, source, expand, bint numbered):
+    def __cinit__(self, source, expand, Landmarks marks=None, bint numbered=False, enter=None):
         self.expand, self.numbered, self.produce = expand, numbered, <Produce>next_expand
+        self.marks, self.enter = Landmarks() if marks is None else marks, enter
 
     cdef int release(self) except -1:
         Combinator.release(self)
@@ -212,14 +232,23 @@ cdef object next_expand(Expand self):
             self.items, self.fresh = None, NULL
             platform.check_signals()
         if (item := owned(pull(self))) is END:
-            break
+            return END
+        self.marks.taken += 1
         items = self.expand(item)
         if self.numbered:
             name, items = items
             key = Key()
-            key.text, key.number = encoded(name, MAX_KEY_BYTES) + b":", 1
+            key.text, key.number = storable(name, MAX_KEY_BYTES) + b":", 1
             set_own_key(self, key, True)
-        self.items = iter(items)
+        kind = type(items)
+        if self.enter is None or kind is list or kind is tuple or kind is GeneratorType:
+            if self.begun:  # a resumed pass may begin in the middle of its first input
+                add(self.marks, self.marks.given, self.marks.taken - 1)
+            self.items = iter(items)
+        else:
+            self.items = self.enter(items)
+        self.begun = True
+    self.marks.given += 1
     return item
 
 
@@ -290,44 +319,3 @@ cdef object next_mux(Mux self):
         self.round, self.position = items, 0
     self.position += 1
     return self.round[self.position - 1]
-
-
-@cython.final
-cdef class Shuffle(Combinator):
-    """Draws from `getrandbits` as `random.randrange` does, so a seed gives torch's order."""
-
-    cdef list buffer
-    cdef Py_ssize_t size
-    cdef object getrandbits
-    cdef bint drained
-
-    def __cinit__(self, source, Py_ssize_t size, getrandbits):
-        self.buffer, self.size, self.getrandbits = [], size, getrandbits
-        self.produce = <Produce>next_shuffle
-
-    cdef int release(self) except -1:
-        Combinator.release(self)
-        self.buffer = None
-        return 0
-
-    cdef Py_ssize_t pick(self) except -1:
-        cdef Py_ssize_t count = len(self.buffer), index = count
-        bits = platform.top_bit(count) + 1
-        while index >= count:
-            index = self.getrandbits(bits)
-        return index
-
-
-cdef object next_shuffle(Shuffle self):
-    cdef Py_ssize_t index
-    while not self.drained:
-        item = owned(pull(self))
-        if item is END:
-            self.drained = True
-        elif len(self.buffer) < self.size:
-            self.buffer.append(item)
-        else:
-            index = self.pick()
-            item, self.buffer[index] = self.buffer[index], item
-            return item
-    return self.buffer.pop(self.pick()) if self.buffer else END

@@ -4,6 +4,8 @@ from libc.stdint cimport int64_t, uint64_t
 
 from _native cimport platform
 from _native.arena cimport Arena
+from _native.descriptors cimport Descriptor
+from _native.history cimport History
 from _native.layout cimport (
     BACKGROUND, NARROW, TINY, Block, Header, Narrow, Slot, Tiny, Totals, Wide,
 )
@@ -34,6 +36,9 @@ cdef class Site:
     cdef uint64_t bound_to
     cdef Totals* totals
     cdef StepCount steps
+    cdef int64_t bound_at
+    cdef int64_t countdown  # calls until one may have its lines timed
+    cdef int64_t credit_needed  # for that, after a sample that ran out of it
 
 
 @cython.final
@@ -77,7 +82,11 @@ cdef class Journal:
 
     cdef Listed listed
     cdef Arena arena
-    cdef readonly int spans_fd
+    cdef History history
+    cdef readonly Descriptor spans
+    cdef public bint samples_lines
+    cdef dict tallies
+    cdef int64_t room_for_tallies
     cdef int spans_error
     cdef int64_t max_bytes
     cdef dict sites

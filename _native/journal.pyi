@@ -1,5 +1,7 @@
 from typing import final
 
+from _native.descriptors import Descriptor
+
 MAX_NAMES: int
 MAX_SITES: int
 MAX_DEFINITION_BYTES: int
@@ -22,12 +24,13 @@ class Site:
 @final
 class Journal:
     tracing: bool
-    spans_fd: int
+    spans: Descriptor | None
+    samples_lines: bool
     overflowed: bool
     def __init__(
         self,
-        totals_fd: int,
-        spans_fd: int,
+        totals: Descriptor | None,
+        spans: Descriptor | None,
         *,
         tracing: bool,
         max_bytes: int,

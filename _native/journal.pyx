@@ -3,21 +3,23 @@
 Spans fill a block inside the mapped `.totals` file, so they survive SIGKILL. A full block is
 copied to the `.spans` ring with one `pwrite`, which keeps the ring out of this process's memory.
 
-The GIL is the lock: nothing here runs Python code or releases it. Trouble only rings the bell,
-and is reported when the recorder next asks what to record.
+The GIL is the lock: nothing here runs Python code or releases it. Trouble only raises the change
+counter, and is reported when the recorder next asks what to record.
 """
 
 cimport cython
 from libc.errno cimport EINTR, ENOSPC, errno
+from libc.stdio cimport snprintf
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcmp, memcpy, memset
-from posix.unistd cimport close, getpid, pwrite
+from posix.unistd cimport getpid, pwrite
 
-from _native.bell cimport ring
+from _native cimport clock
+from _native.changes cimport announce
 from _native.layout cimport (
-    BLOCK_MAGIC, INFO, KEY_MARK, KEY_NUMBER_MARK, KEYED, MEASURED, OPEN, SITE, SLOTS,
-    SLOTS_PER_ENTRY, TAGS_MARK, TAIL, THREAD_MARK, THREAD_NAMES, VERSION, WIDE,
-    Entry, Mark, ThreadName, padded,
+    BLOCK_MAGIC, COLUMN, HISTORY, INFO, KEY_MARK, KEY_NUMBER_MARK, KEYED, MEASURED, OPEN, SITE,
+    SLOTS, SLOTS_PER_ENTRY, TAGS_MARK, TAIL, TALLY, THREAD_MARK, THREAD_NAMES, VERSION, WIDE,
+    Column, Entry, Mark, Moments, Tally, ThreadName, is_whole, padded,
 )
 
 from _native.blocks import span_ids
@@ -40,6 +42,8 @@ OVERFLOW_KEY = "user:(other)"
 cdef enum:
     SMALLEST_BLOCK = 16384
     LARGEST_BLOCK = 65536
+    MOST_HISTORY_BYTES = 1 << 20
+    MOST_TALLY_BYTES = 1 << 20
 
 cdef uint64_t serials = 0
 
@@ -58,9 +62,9 @@ cdef void disown_all() noexcept:
     cdef Listed* each = journals.older
     while each.journal != NULL:
         (<Journal>each.journal).arena.disown()
-        if (<Journal>each.journal).spans_fd >= 0:
-            close((<Journal>each.journal).spans_fd)
-        (<Journal>each.journal).spans_fd, (<Journal>each.journal).tracing = -1, False
+        if (<Journal>each.journal).spans is not None:
+            (<Journal>each.journal).spans.drop()
+        (<Journal>each.journal).tracing = False
         each = each.older
 
 
@@ -100,7 +104,8 @@ cdef class Key:
     cdef bytes spelled(self):
         if self.number < 0:
             return self.text
-        return self.text + str(self.number).encode()
+        cdef char digits[24]  # str() would run a pending signal's handler
+        return self.text + digits[:snprintf(digits, sizeof(digits), "%lld", <long long>self.number)]
 
     def __str__(self):
         return self.spelled().decode()
@@ -117,14 +122,16 @@ cdef class Author:
 @cython.final
 @cython.no_gc
 cdef class Journal:
-    """Takes over both descriptors, which may be -1. A `.totals` file with a `size` is resumed."""
+    """Either file may be None. A `.totals` file with a `size` is resumed."""
 
     def __cinit__(
-        self, int totals_fd, int spans_fd, *, bint tracing, int64_t max_bytes,
+        self, Descriptor totals, Descriptor spans, *, bint tracing, int64_t max_bytes,
         bytes info not None, int64_t first_id, dict steps not None, int64_t size=0,
     ):
-        self.spans_fd = spans_fd
-        self.arena = Arena(totals_fd)
+        self.spans = spans
+        self.arena = Arena(totals)
+        self.tallies, self.room_for_tallies = {}, min(max_bytes // 8, <int64_t>MOST_TALLY_BYTES)
+        self.history = History(self.arena, min(max_bytes // 8, <int64_t>MOST_HISTORY_BYTES))
         self.serial = next_serial()
         self.tracing, self.max_bytes, self.steps = tracing, max_bytes, steps
         self.sites, self.last_flags = {}, -1
@@ -141,8 +148,6 @@ cdef class Journal:
         if self.listed.journal != NULL:
             self.listed.newer.older, self.listed.older.newer = self.listed.older, self.listed.newer
         free(self.free_slots)
-        if self.arena is not None and self.spans_fd >= 0:
-            close(self.spans_fd)
 
     cdef int create(self, bytes info, int64_t first_id) except -1:
         cdef int64_t block_size = LARGEST_BLOCK if self.tracing else 64
@@ -174,6 +179,7 @@ cdef class Journal:
         cdef int64_t offset = padded(sizeof(Header), 16)
         cdef Entry* entry
         cdef Totals* totals
+        cdef Tally* tally
         if size < offset or size % 16:
             raise ValueError("the journal is cut off")
         self.arena.adopt(size)
@@ -202,6 +208,19 @@ cdef class Journal:
                 self.sites[(<char*>(totals + 1))[:totals.key_size].decode()] = <size_t>totals
                 self.name_count += entry.size == <int64_t>sizeof(Totals) + totals.key_size
                 self.definition_bytes += entry.size - sizeof(Totals)
+                if entry.size > <int64_t>sizeof(Totals) + totals.key_size:
+                    self.history.track(totals)
+            elif entry.kind == HISTORY and entry.size == sizeof(Moments):
+                self.history.adopt(<Moments*>(entry + 1))
+            elif entry.kind == COLUMN and entry.size == sizeof(Column):
+                self.history.adopt_column(<Column*>(entry + 1))
+            elif entry.kind == TALLY:
+                tally = <Tally*>(entry + 1)
+                if not is_whole(tally, entry.size):
+                    raise ValueError("the journal is damaged")
+                name = (<char*>(tally + 1) + 8 * tally.count)[:tally.name_size]
+                self.tallies[tally.site, name] = <size_t>tally
+                self.room_for_tallies -= entry.size
             offset += sizeof(Entry) + padded(entry.size, 16)
         if self.block == NULL or self.tracing and self.header.block_size < SMALLEST_BLOCK:
             raise ValueError("the journal is damaged")
@@ -255,14 +274,14 @@ cdef class Journal:
             key, definition = OVERFLOW_KEY, b""
             if not self.overflowed:
                 self.overflowed = True
-                ring()
+                announce()
         steps = self.steps.setdefault(key, StepCount()) if site.is_stage else None
         address = self.sites.get(key)
         if address is None:
             address = <size_t>self.add_site(key, definition)
         site.totals = <Totals*><size_t>address
-        site.steps = steps
-        site.bound_to = self.serial
+        site.steps, site.countdown = steps, 0
+        site.bound_to, site.bound_at = self.serial, clock.now()
         return 0
 
     cdef Totals* add_site(self, str key, bytes definition) except NULL:
@@ -277,8 +296,10 @@ cdef class Journal:
         self.sites[key] = <size_t>totals
         self.name_count += not definition
         self.definition_bytes += len(text) + len(definition)
+        if definition:
+            self.history.track(totals)
         if self.arena.error != error:
-            ring()
+            announce()
         return totals
 
     cdef int64_t number_of(self, Totals* totals) noexcept:
@@ -316,16 +337,15 @@ cdef class Journal:
 
     cdef bint store(self, int64_t position) noexcept:
         cdef int64_t size = self.header.block_size, done = 0, written
+        cdef int fd = self.spans.get()
         while done < size:
-            written = pwrite(
-                self.spans_fd, <char*>self.block + done, size - done, position * size + done
-            )
+            written = pwrite(fd, <char*>self.block + done, size - done, position * size + done)
             if written > 0:
                 done += written
             elif written == 0 or errno != EINTR:
                 if not self.spans_error:
                     self.spans_error = errno if written else ENOSPC
-                    ring()
+                    announce()
                 return False
         self.header.ring_position = position + 1
         return True
@@ -333,9 +353,10 @@ cdef class Journal:
     cdef void flush(self) noexcept:
         cdef Header* header = self.header
         cdef int64_t position = header.ring_position
-        if self.spans_fd >= 0:
+        cdef int64_t for_totals = self.arena.size + self.history.room
+        if self.spans is not None:
             if header.ring_blocks == 0 and position > 0:
-                if (position + 1) * header.block_size + self.arena.size > self.max_bytes:
+                if (position + 1) * header.block_size + for_totals > self.max_bytes:
                     header.ring_blocks = position
             if header.ring_blocks and position >= header.ring_blocks:
                 position = 0

@@ -7,13 +7,16 @@ from _native cimport platform
 
 
 cdef enum:
-    VERSION = 1
+    VERSION = 2
     BLOCK_MAGIC = 0x4B4C4250
     THREAD_NAMES = 32
     SLOTS_PER_ENTRY = 32
     SLOWEST = 5
     SLOWEST_KEY_BYTES = 160
     BUCKETS = 172
+    MOMENTS = 128
+    COUNTERS_IN_VERSION_1 = 32
+    COUNTERS_IN_HISTORY = 43  # those before the samples
 
 cdef enum Outcome:
     OK, EXHAUSTED, ERROR, CANCELLED, OPEN
@@ -26,6 +29,9 @@ cdef enum EntryKind:
     TAIL = 3  # the Block being filled
     SITE = 4  # Totals, then the key and the JSON definition
     SLOTS = 5
+    HISTORY = 6  # Moments
+    COLUMN = 7
+    TALLY = 8
 
 cdef struct ThreadName:
     int64_t tid
@@ -58,7 +64,7 @@ cdef struct Slot:  # an open span
     int64_t site
 
 cdef struct Slow:
-    int64_t self_ns
+    int64_t self_ns  # with the user spans inside
     int64_t start
     int64_t step  # in the background: the id of the outermost span
     int64_t item
@@ -101,6 +107,49 @@ cdef struct Counters:
     int64_t queue_wait_ns
     int64_t queue_full_ns
     int64_t occupancy
+    # A DataLoader's wait for each worker's first batch, where that is not in `first_wait_ns`:
+    int64_t early_wait_ns
+    int64_t early_calls
+    # An outermost stage: the CPU time of its whole process, during this much time:
+    int64_t process_cpu_ns
+    int64_t process_wall_ns
+    # A stage that a thread reads for the main thread:
+    int64_t taker_ns  # from one of the main thread's takes to the next
+    int64_t taker_wait_ns  # the part of that spent waiting for the item
+    int64_t held_back_ns  # the reading thread's wait for room
+    # A DataLoader's start-up:
+    int64_t worker_starts
+    int64_t init_ns  # in `worker_init_fn`, summed over the workers
+    int64_t open_ns  # the same for an iterable dataset's `__iter__`
+    int64_t gc_ns  # garbage collection within a stage, after the first batch
+    # The rest are samples, which stand for the whole run.
+    int64_t full_gcs
+    int64_t full_gc_ns
+    int64_t overhead_ns  # of what pipespan does for this stage besides spans
+    # The calls whose lines were timed:
+    int64_t traced_calls
+    int64_t traced_ns
+    int64_t slowed_ns  # the part of that which tracing is estimated to have added
+    int64_t tracing_ns  # what the samples that began in this stage have cost
+    int64_t loaders  # DataLoader objects that were built
+    # Looks at a loop:
+    int64_t looks
+    int64_t looks_while_main_ran  # at a loop on another thread
+    int64_t looks_with_cuda
+    int64_t gpu_checked_ns  # of the wait
+    int64_t gpu_idle_ns  # within that
+    # What a DataLoader's batches are made of:
+    int64_t weighed
+    int64_t tensors
+    int64_t tensor_bytes
+    int64_t pickled_bytes
+    int64_t objects
+    # Code around a loader, in the gaps between the loader's calls:
+    int64_t gaps
+    int64_t gaps_ns
+    int64_t wrapper_ns
+    int64_t gaps_with_training
+    int64_t gaps_with_a_module
 
 cdef struct Totals:
     int64_t site
@@ -110,6 +159,26 @@ cdef struct Totals:
     int64_t key_size
     int64_t histogram[BUCKETS]  # of self time
     Slow slowest[SLOWEST]
+    int64_t ended  # its last call as an outermost stage
+
+cdef struct Moment:
+    int64_t at  # 0 when free
+    int64_t ended  # the last outermost call before it
+    int64_t begins  # the site whose pass begins here; -1 for none
+
+cdef struct Moments:
+    int64_t incomplete  # some counters have no column for lack of room
+    Moment moments[MOMENTS]  # in no order
+
+cdef struct Column:  # one counter at each of the moments
+    int64_t site
+    int64_t counter
+    int64_t values[MOMENTS]
+
+cdef struct Tally:  # followed by `count` numbers, the name and a note
+    int64_t site  # -1 for the whole process
+    int64_t count
+    int64_t name_size
 
 # The `.spans` file: a ring of blocks, each a Block and then records.
 
@@ -193,6 +262,13 @@ cdef struct Mark:  # followed by `size` bytes of text
 
 cdef inline int64_t padded(int64_t size, int64_t unit) noexcept:
     return (size + unit - 1) & -unit
+
+
+cdef inline bint is_whole(Tally* tally, int64_t size) noexcept:
+    size -= sizeof(Tally)
+    return size >= 0 and 0 <= tally.count <= size // 8 and (
+        0 <= tally.name_size <= size - 8 * tally.count
+    )
 
 
 cdef inline int bucket(int64_t ns) noexcept:

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
+from _native.errors cimport pass_on_interrupt
 from _native.layout cimport CANCELLED, ERROR, MEMORY
 from _native.recorder cimport call_hook, this_thread
 
@@ -62,8 +63,9 @@ cdef int outcome_of(kind) noexcept:
 
 
 cdef int report(error) except -1:
+    pass_on_interrupt(error)
     try:
         call_hook("failed", (error,))
-    except Exception:  # near the recursion limit even this fails, and must not replace a result
-        pass
+    except Exception as failure:  # near the recursion limit even this fails
+        pass_on_interrupt(failure)
     return 0

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
+from _native.descriptors cimport Held
 from _native.layout cimport Counters, Totals
 
 
@@ -9,7 +10,7 @@ cdef enum:
     # A reading costs about 2 µs once real work has cooled the caches.
     READ_EVERY_NS = 10_000_000
     SPANS_TO_KNOW_A_SITE = 8
-    SEATS = 64  # for what a thread knows of a site; beyond this, sites share them
+    SITE_BITS = 64  # for what a thread knows of a site; beyond this, sites share them
 
 
 cdef struct Split:
@@ -24,29 +25,29 @@ cdef struct Usage:  # one thread's clocks when they were last read
     int64_t others_cpu
     int64_t sleeps
     int64_t run_queue
-    int fd
-    uint64_t trusted  # a bit for each seat with a stretch that went unmeasured since
-    uint8_t doubt[SEATS]  # usual stretches to measure before one is taken on trust again
+    Held file  # of the run-queue clock
+    uint64_t trusted  # set for each site with a stretch that went unmeasured since
+    uint8_t doubt[SITE_BITS]  # usual stretches to measure before one is taken on trust again
 
 
 cdef void begin(Usage* usage, int64_t now) noexcept
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int seat) noexcept
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noexcept
 cdef void end(Usage* usage) noexcept
 
 
-cdef inline int seat_if_usual(Totals* totals, int64_t stretch) noexcept:
+cdef inline int bit_if_usual(Totals* totals, int64_t stretch) noexcept:
     """-1 unless the stretch is about as long as its site computes for, as a sleep seldom is."""
     if totals == NULL or stretch >= READ_EVERY_NS:
         return -1
     cdef Counters* sums = &totals.sums
     cdef int64_t spans = sums.items + sums.exhausted + sums.errors
     cdef bint usual = 2 * (stretch - LONG_STRETCH_NS) * spans < 3 * (sums.self_ns - sums.off_cpu_ns)
-    return totals.site % SEATS if usual and spans >= SPANS_TO_KNOW_A_SITE else -1
+    return totals.site % SITE_BITS if usual and spans >= SPANS_TO_KNOW_A_SITE else -1
 
 
-cdef inline bint trust(Usage* usage, int seat, int64_t now) noexcept:
+cdef inline bint trust(Usage* usage, int site_bit, int64_t now) noexcept:
     """Let a usual stretch go unmeasured, if it may. Had it slept, the next reading shows that."""
-    if seat < 0 or usage.doubt[seat] or now - usage.wall >= READ_EVERY_NS:
+    if site_bit < 0 or usage.doubt[site_bit] or now - usage.wall >= READ_EVERY_NS:
         return False
-    usage.trusted |= <uint64_t>1 << seat
+    usage.trusted |= <uint64_t>1 << site_bit
     return True

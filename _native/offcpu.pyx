@@ -1,8 +1,7 @@
 """Why a thread was off the CPU during a long stretch: blocked, short of the GIL or of a core."""
 
-from posix.unistd cimport close
-
 from _native cimport platform
+from _native.descriptors cimport checked, hold, release
 
 cdef enum:
     NOISE_NS = 15_000
@@ -21,18 +20,26 @@ def set_switch_interval(double seconds):
 
 cdef void begin(Usage* usage, int64_t now) noexcept:
     global descriptors
-    if usage.fd < 0 and descriptors < MAX_DESCRIPTORS:
-        usage.fd = platform.open_run_queue()
-        descriptors += usage.fd >= 0
+    if usage.file.fd < 0 and descriptors < MAX_DESCRIPTORS:
+        usage.file = hold(platform.open_run_queue())
+        descriptors += usage.file.fd >= 0
     usage.wall = now
     usage.cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
     usage.others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - usage.cpu
     usage.sleeps = platform.sleeps()
-    usage.run_queue = platform.run_queue(usage.fd)
+    usage.run_queue = run_queue_of(usage)
 
 
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int seat) noexcept:
-    """Split the time lost since the last reading. `seat` is -1 for an unusual stretch.
+cdef int64_t run_queue_of(Usage* usage) noexcept:
+    global descriptors
+    if usage.file.fd >= 0 and checked(&usage.file) < 0:
+        usage.file = hold(platform.open_run_queue())
+        descriptors -= usage.file.fd < 0
+    return platform.run_queue(usage.file.fd)
+
+
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noexcept:
+    """Split the time lost since the last reading. `site_bit` is -1 for an unusual stretch.
 
     A thread that loses the CPU makes an unusual stretch, and each of those is measured, so the
     loss is charged to this one. In case it was a trusted one's after all, those come into doubt.
@@ -44,8 +51,8 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int seat) noexcep
     cdef int64_t noise = NOISE_NS + min(now - usage.wall - stretch, <int64_t>READ_EVERY_NS) // 128
     cdef uint64_t trusted = usage.trusted
     usage.wall, usage.cpu, usage.trusted = now, cpu, 0
-    if seat >= 0 and usage.doubt[seat]:
-        usage.doubt[seat] -= 1
+    if site_bit >= 0 and usage.doubt[site_bit]:
+        usage.doubt[site_bit] -= 1
     if lost < noise:
         return split
 
@@ -56,7 +63,7 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int seat) noexcep
         usage.run_queue += lost
         return split
 
-    cdef int64_t run_queue = platform.run_queue(usage.fd)
+    cdef int64_t run_queue = run_queue_of(usage)
     cdef int64_t others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - cpu
     cdef int64_t queued = max(0, run_queue - usage.run_queue) if run_queue >= 0 else 0
     split.no_core_ns = min(off, queued)
@@ -67,24 +74,22 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int seat) noexcep
     split.blocked_ns = off - split.gil_ns
     usage.sleeps, usage.run_queue, usage.others_cpu = sleeps, run_queue, others_cpu
     if lost - queued >= noise:
-        suspect(usage, trusted, seat)
+        suspect(usage, trusted, site_bit)
     return split
 
 
-cdef void suspect(Usage* usage, uint64_t trusted, int seat) noexcept:
+cdef void suspect(Usage* usage, uint64_t trusted, int site_bit) noexcept:
     """One look at each site that was trusted finds the sleeper, which then stays in doubt."""
     cdef int each
     while trusted:
         each = platform.top_bit(trusted)
         trusted ^= <uint64_t>1 << each
         usage.doubt[each] = max(usage.doubt[each], 1)
-    if seat >= 0:
-        usage.doubt[seat] = STRETCHES_IN_DOUBT
+    if site_bit >= 0:
+        usage.doubt[site_bit] = STRETCHES_IN_DOUBT
 
 
 cdef void end(Usage* usage) noexcept:
     global descriptors
-    if usage.fd >= 0:
-        close(usage.fd)
-        descriptors -= 1
-    usage.fd = -1
+    descriptors -= usage.file.fd >= 0
+    release(&usage.file)

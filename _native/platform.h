@@ -16,6 +16,7 @@
 #define ps_likely(x) __builtin_expect(!!(x), 1)
 #define ps_unlikely(x) __builtin_expect(!!(x), 0)
 #define ps_top_bit(x) (63 - __builtin_clzll(x))
+#define ps_low_bit(x) __builtin_ctzll(x)
 #define ps_stack_address() ((uintptr_t)__builtin_frame_address(0))
 #define ps_increment(p) __atomic_add_fetch((p), 1, __ATOMIC_SEQ_CST)
 #define ps_load(p) __atomic_load_n((p), __ATOMIC_RELAXED)
@@ -28,10 +29,31 @@
 #define ps_context_version(state) ((state)->context_ver)
 #define ps_context(state) ((void *)(state)->context)
 
+#define ps_trace_function() (PyThreadState_Get()->c_tracefunc)
+#define ps_profile_function() (PyThreadState_Get()->c_profilefunc)
+
+/* These run audit hooks. The public functions drop their errors, and from 3.13 there are no others. */
+#if PY_VERSION_HEX < 0x030D0000
+#define ps_set_trace(function, argument) _PyEval_SetTrace(PyThreadState_Get(), function, argument)
+#define ps_set_profile(function, argument) _PyEval_SetProfile(PyThreadState_Get(), function, argument)
+#else
+#define ps_set_trace(function, argument) (PyEval_SetTrace(function, argument), 0)
+#define ps_set_profile(function, argument) (PyEval_SetProfile(function, argument), 0)
+#endif
+
 /* Cython's own call first asks what else the function might be, at a tenth of a stage's cost. */
 static inline PyObject *ps_call_one(PyObject *function, PyObject *argument) {
     if (!PyFunction_Check(function)) return PyObject_CallOneArg(function, argument);
     return ((PyFunctionObject *)function)->vectorcall(function, &argument, 1, NULL);
+}
+
+/* Python then calls the type's objects as it does functions: with no bound method and no tuple. */
+static inline void ps_make_method_like(PyObject *kind, Py_ssize_t vectorcall_offset) {
+    PyTypeObject *type = (PyTypeObject *)kind;
+    type->tp_vectorcall_offset = vectorcall_offset;
+    type->tp_call = PyVectorcall_Call;
+    type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+    PyType_Modified(type);
 }
 
 static inline int64_t ps_read_clock(clockid_t clock) {

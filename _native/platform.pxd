@@ -10,6 +10,7 @@ cdef extern from "platform.h":
     bint likely "ps_likely"(bint condition) noexcept
     bint unlikely "ps_unlikely"(bint condition) noexcept
     int top_bit "ps_top_bit"(uint64_t value) noexcept
+    int low_bit "ps_low_bit"(uint64_t value) noexcept
     uintptr_t stack_address "ps_stack_address"() noexcept
     uint64_t increment "ps_increment"(uint64_t* counter) noexcept
     uint64_t load "ps_load"(uint64_t* counter) noexcept

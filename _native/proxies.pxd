@@ -1,4 +1,5 @@
-from _native.stage cimport StageIterator
+from _native.journal cimport Key
+from _native.stage cimport Stage, StageIterator
 
 
 cdef class Proxy(StageIterator):
@@ -6,3 +7,5 @@ cdef class Proxy(StageIterator):
 
 
 cdef StageIterator open_source(source)
+cdef object next_as_span(Stage stage, function, iterator)
+cdef Key index_key(index)

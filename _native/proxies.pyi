@@ -7,6 +7,9 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 def as_stage(iterator: Iterator[_T], stage: Stage) -> Iterator[_T]: ...
+def as_pass(
+    iterator: Iterator[_T], stage: Stage | None, pipe: object, place: object
+) -> Iterator[_T]: ...
 def call(
     stage: Stage,
     function: Callable[..., _R],
@@ -18,6 +21,6 @@ def call(
 def call_next(stage: Stage, function: Callable[[_T], _R], iterator: _T) -> _R: ...
 def timed_lookup(
     method: Callable[..., _R],
-    seated: Callable[[Any], Stage],
+    registered: Callable[[Any], Stage],
     is_overridden: Callable[[object, str, Callable[..., Any]], bool],
 ) -> Callable[..., _R]: ...

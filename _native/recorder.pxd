@@ -7,9 +7,13 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 from _native cimport clock, platform
 from _native.ambient cimport Ambient
-from _native.bell cimport rings
-from _native.journal cimport Author, Journal, Key, Site, free_slot, take_slot, write_short
-from _native.layout cimport BACKGROUND, OK, Counters, Narrow, Slot, Totals, bucket
+from _native.changes cimport change_count
+from _native.journal cimport (
+    Author, Journal, Key, Site, advance as advance_cursor, free_slot, take_slot, write_short,
+)
+from _native.layout cimport (
+    BACKGROUND, KEY_NUMBER_MARK, KEYED, OK, Counters, Mark, Narrow, Slot, Totals, bucket,
+)
 from _native.offcpu cimport LONG_STRETCH_NS, Split, Usage
 from _native.platform cimport likely, unlikely
 
@@ -18,6 +22,7 @@ cdef enum:
     # Frame flags beyond the stored ones:
     ADOPTED = 4096  # the parent is the ambient one, not the frame below
     DEAD = 8192  # the span has ended, but other frames lie above it
+    INNER = 16384  # a stage's own time in this call is its self time plus `inner_ns`
 
 
 cdef struct Frame:  # an open span
@@ -32,6 +37,7 @@ cdef struct Frame:  # an open span
     int outer_stage  # -1 for a user span
     int flags
     # Each is set only under its flag:
+    int64_t inner_ns
     int64_t off_cpu_ns
     int64_t memory_bytes
     int64_t link
@@ -51,7 +57,7 @@ cdef struct Pace:  # when a loop last took an item from an iterator
 @cython.final
 @cython.no_gc
 cdef class Thread:
-    cdef uint64_t fast_at  # the bell's count while nothing needs the slow path; else 0
+    cdef uint64_t fast_at  # the change count while nothing needs the slow path; else 0
     cdef uint64_t context_version
     cdef Frame* frames  # frames[0] stands for "no span"
     cdef int depth
@@ -59,6 +65,7 @@ cdef class Thread:
     cdef int stage_depth  # of the innermost stage; 0 for none
     cdef int root_flags
     cdef int64_t last  # time of the last event
+    cdef int64_t due  # the time after which an outermost call first takes a `look`
     cdef int64_t step
     cdef int64_t tid
     cdef bint first  # inside an iteration's first item
@@ -86,11 +93,18 @@ cdef class Thread:
     cdef bint stack_known
     cdef uintptr_t stack_low
     cdef uintptr_t stack_high
+    cdef Totals* looked_at  # compared, never read
+    cdef int64_t looked_wall
+    cdef int64_t looked_cpu
+    cdef int64_t gc_ns  # a running total, within stages
+    cdef object tracer  # while a call has its lines timed
+    cdef object targets  # during a DataLoader's fetch
 
     cdef int64_t long_stretch(self, int64_t now) noexcept
     cdef bint prepare(self) except -1
     cdef int resolve(self) except -1
     cdef int make_room(self, Site site) except -1
+    cdef bint keep_history(self, Site site, bint first, bint marks_pass) except -1
     cdef void use(self, Journal journal) noexcept
     cdef list unwind(self, int depth, int64_t now, bint suspend)
     cdef void credit_adopter(self, int64_t duration) noexcept
@@ -112,6 +126,7 @@ cdef UserSpans user_spans
 cdef PyObject* find_thread(PyThreadState* state) noexcept
 cdef int install(Ambient ambient) except -1
 cdef object call_hook(str name, tuple args)
+cdef bytes storable(str text, Py_ssize_t limit)
 cdef void add_slow(
     Totals* totals, Frame* frame, int64_t self_ns, int64_t step, int flags, Key key
 ) noexcept
@@ -134,7 +149,7 @@ cdef inline PyObject* this_thread() noexcept:
 cdef inline bint ready(Thread thread, Site site) noexcept:
     """Can a span of `site` begin with no further preparation?"""
     return (
-        thread.fast_at == rings()
+        thread.fast_at == change_count()
         and site.bound_to == thread.journal.serial
         and thread.depth < thread.capacity
         and thread.journal.free_count > 0
@@ -188,6 +203,12 @@ cdef inline void pop(Thread thread, Frame* frame, int64_t duration) noexcept:
         frame[-1].children_ns += duration
 
 
+cdef inline void set_apart(Frame* frame, int64_t ns) noexcept:
+    """Leave `ns` out of the call's own time in the histogram and among the slowest."""
+    frame.inner_ns = (frame.inner_ns if frame.flags & INNER else 0) - ns
+    frame.flags |= INNER
+
+
 cdef inline void begin_step(Thread thread, Frame* frame, Site site, Pace* pace) noexcept:
     """An outermost stage is called: the time since its last item was the loop's own."""
     cdef Counters* sums = &frame.totals.sums
@@ -218,6 +239,7 @@ cdef inline void count_step(Counters* sums, int64_t duration, bint first, bint d
 cdef inline void end_step(
     Thread thread, Frame* frame, Site site, Pace* pace, int64_t now, bint delivered
 ) noexcept:
+    frame.totals.ended = now
     if not thread.root_flags:
         count_step(&frame.totals.sums, now - frame.start, thread.first, delivered)
         site.steps.value += delivered
@@ -239,6 +261,18 @@ cdef inline void tally(
         add_slow(totals, frame, self_ns, step, flags, key)
 
 
+cdef inline void count(
+    Journal journal, Frame* frame, int64_t duration, int64_t step, int flags, Key key
+) noexcept:
+    cdef Totals* totals = frame.totals
+    cdef int64_t self_ns = duration - frame.children_ns
+    free_slot(journal, frame.slot)
+    totals.sums.items += 1
+    totals.sums.total_ns += duration
+    totals.sums.self_ns += self_ns
+    tally(totals, frame, self_ns, step, flags, key)
+
+
 cdef inline void record(
     Thread thread, Journal journal, Frame* frame, int64_t duration, bytes tags
 ) noexcept:
@@ -256,8 +290,31 @@ cdef inline void record(
     )):
         record_any(journal, frame, duration, thread.step, flags, thread.author, tags, None, None)
         return
-    free_slot(journal, frame.slot)
-    totals.sums.items += 1
-    totals.sums.total_ns += duration
-    totals.sums.self_ns += self_ns
-    tally(totals, frame, self_ns, thread.step, flags, None)
+    count(journal, frame, duration, thread.step, flags, None)
+
+
+cdef inline bint record_numbered(
+    Thread thread, Journal journal, Frame* frame, int64_t duration, bytes tags, Key key
+) noexcept:
+    """The same, where only its number tells the key from the last. False leaves it to do."""
+    cdef int flags = thread.root_flags | OK | KEYED
+    if unlikely(frame.flags != 0):
+        return False
+    if journal.tracing:
+        if unlikely(
+            journal.author is not thread.author or journal.tags is not tags
+            or journal.key_text is not key.text
+            or journal.cursor + sizeof(Mark) + sizeof(Narrow) > journal.limit
+        ):
+            return False
+        if key.number != journal.key_number:
+            (<Mark*>journal.cursor)[0] = Mark(KEY_NUMBER_MARK, 0, 0, 0, key.number)
+            advance_cursor(journal, sizeof(Mark), 0)
+            journal.key_number = key.number
+        if unlikely(not write_short(
+            journal, frame.totals.site, frame.id, frame.parent, frame.start, duration,
+            duration - frame.children_ns, frame.item, thread.step, flags,
+        )):
+            return False
+    count(journal, frame, duration, thread.step, flags, key)
+    return True

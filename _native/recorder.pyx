@@ -12,6 +12,7 @@ from libc.string cimport memcpy, memset
 from posix.unistd cimport getpid
 
 from _native cimport ambient as ambience, offcpu
+from _native.changes cimport announce
 from _native.journal cimport MAX_SLOTS, encoded
 from _native.layout cimport (
     CANCELLED, ERROR, EXHAUSTED, LINKED, MEASURED, MEMORY, OUTCOME_BITS, QUEUED, SLOWEST,
@@ -41,11 +42,18 @@ cdef object call_hook(str name, tuple args):
     return hooks[name](*args)
 
 
+cdef bytes storable(str text, Py_ssize_t limit):
+    """A key or a name, without the secrets of any URL in it."""
+    if "/" in text and ":/" in text:
+        text = call_hook("without_secrets", (text,))
+    return encoded(text, limit)
+
+
 @cython.final
 @cython.no_gc
 cdef class Thread:
     def __cinit__(self):
-        self.usage.fd = -1
+        self.usage.file.fd = -1
         self.step = -1
         self.context_version = <uint64_t>-1
         self.ambient = ambience.current()
@@ -72,10 +80,10 @@ cdef class Thread:
         if now <= self.last:  # the counters of two cores may differ a little
             return self.last
         cdef Frame* frame = &self.frames[self.depth]
-        cdef int seat = offcpu.seat_if_usual(frame.totals, now - self.last)
-        if offcpu.trust(&self.usage, seat, now):
+        cdef int site_bit = offcpu.bit_if_usual(frame.totals, now - self.last)
+        if offcpu.trust(&self.usage, site_bit, now):
             return now
-        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, seat)
+        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, site_bit)
         cdef int64_t off = split.blocked_ns + split.gil_ns + split.no_core_ns
         cdef Counters* sums
         if frame.totals != NULL:
@@ -96,7 +104,7 @@ cdef class Thread:
         return now
 
     cdef bint prepare(self) except -1:
-        """Catch up with the context and the bell. Is this thread to record now?"""
+        """Catch up with the context and the change count. Is this thread to record now?"""
         cdef uint64_t version = platform.context_version(PyThreadState_Get())
         if self.busy:
             return False
@@ -108,17 +116,17 @@ cdef class Thread:
             self.in_task = find_loop is not None and find_loop() is not None
         self.ambient = ambience.current()
         self.tags = self.ambient.tags_json
-        if self.resolved_at != rings() or self.carried is not self.ambient.carried:
+        if self.resolved_at != change_count() or self.carried is not self.ambient.carried:
             self.resolve()
         self.background = self.worker or self.ambient.background
         if self.journal is None or not self.ambient.enabled:
             return False
-        if self.listener is None:
+        if self.listener is None and self.tracer is None:
             self.fast_at = self.resolved_at
         return True
 
     cdef int resolve(self) except -1:
-        cdef uint64_t at = rings()
+        cdef uint64_t at = change_count()
         cdef Author author
         self.busy = True
         try:
@@ -140,7 +148,7 @@ cdef class Thread:
         if journal is self.journal:
             return
         self.fast_at = self.resolved_at = 0
-        self.journal = journal
+        self.journal, self.due, self.looked_at = journal, 0, NULL
         if self.stage_depth == 0:
             self.step = -1
         if journal is not None:
@@ -165,6 +173,25 @@ cdef class Thread:
         if site is not None and site.bound_to != journal.serial:
             journal.bind(site)
         return 0
+
+    cdef bint keep_history(self, Site site, bint first, bint marks_pass) except -1:
+        """Before an outermost call, once `site` is bound. False if the last was too recent."""
+        cdef Journal journal = self.journal
+        cdef int64_t now = max(self.last, clock.now()), cpu
+        cdef int error = journal.arena.error
+        marks_pass = marks_pass and first and (self.worker or not self.background)
+        cdef bint noted = journal.history.note(now, site.totals.site if marks_pass else -1)
+        if journal.arena.error != error:
+            announce()
+        if not noted and self.last < self.due:
+            return False
+        cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID)
+        if self.looked_at == site.totals and not first:
+            site.totals.sums.process_cpu_ns += cpu - self.looked_cpu
+            site.totals.sums.process_wall_ns += now - self.looked_wall
+        self.looked_at, self.looked_wall, self.looked_cpu = site.totals, now, cpu
+        self.due = now + journal.history.interval(now)
+        return True
 
     cdef list unwind(self, int depth, int64_t now, bint suspend):
         """Clear the stack above `depth`. Returns the spans taken off it, innermost first."""
@@ -239,6 +266,7 @@ cdef void record_any(
     cdef Totals* totals = frame.totals
     cdef int64_t self_ns = max(0, duration - frame.children_ns)
     cdef int outcome = flags & OUTCOME_BITS
+    cdef int64_t own_ns = max(0, self_ns + (frame.inner_ns if frame.flags & INNER else 0))
     cdef Wide span
     flags = (flags | frame.flags) & STORED_FLAGS
     if journal.tracing:
@@ -260,7 +288,7 @@ cdef void record_any(
     totals.sums.total_ns += duration
     totals.sums.self_ns += self_ns
     if outcome != EXHAUSTED:
-        tally(totals, frame, self_ns, step, flags, key)
+        tally(totals, frame, own_ns, step, flags, key)
 
 
 cdef int install(Ambient ambient) except -1:
@@ -329,4 +357,5 @@ def after_fork():
         thread.use(None)
         thread.author, thread.first, thread.root_flags, thread.step = None, False, 0, -1
         thread.context_version, thread.resolved_at = <uint64_t>-1, 0
+        thread.tracer = None
         offcpu.end(&thread.usage)

@@ -4,14 +4,17 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from _native cimport platform
-from _native.bell cimport idle
-from _native.journal cimport Key, encoded
+from _native cimport clock, platform
+from _native.changes cimport idle
+from _native.journal cimport Key, Site
 from _native.layout cimport LINKED, QUEUED, TICKETED
-from _native.recorder cimport Frame, Thread, this_thread
+from _native.recorder cimport Frame, Thread, storable, this_thread
 from _native.stage cimport Stage, StageIterator, make_key, set_own_key
 
 from _native.journal import MAX_KEY_BYTES
+from _native.totals import COUNTERS
+
+cdef dict counter_numbers = {name: number for number, name in enumerate(COUNTERS)}
 
 
 cdef Frame* stage_frame() noexcept:
@@ -44,7 +47,7 @@ def set_key(key, number=None, *, bint counting=False):
         made = make_key(key)
     else:
         made = Key()
-        made.text, made.number = encoded(str(key), MAX_KEY_BYTES) + b":", number
+        made.text, made.number = storable(str(key), MAX_KEY_BYTES) + b":", number
         if iterator.key is not None and iterator.key.text == made.text:
             made.text = iterator.key.text  # the journal stores a text again only if it is new
     set_own_key(iterator, made, counting and number is not None)
@@ -91,6 +94,36 @@ cpdef void waited(int64_t ns) noexcept:
         frame.totals.sums.queue_wait_ns += ns
 
 
+def own_ns():
+    """How long the running call has taken so far, without the spans inside it."""
+    cdef Frame* frame = stage_frame()
+    return 0 if frame == NULL else max(0, clock.now() - frame.start - frame.children_ns)
+
+
+def is_in_a_stage():
+    cdef PyObject* thread = this_thread()
+    return thread != NULL and (<Thread>thread).stage_depth > 0
+
+
+def is_in_first_step():
+    return stage_frame() != NULL and (<Thread>this_thread()).first
+
+
+def add(Stage stage not None, **amounts):
+    """Add to counters of `stage`, by their names in layout.pxd, if this thread records."""
+    cdef PyObject* found = NULL if idle() else this_thread()
+    if found == NULL or not (<Thread>found).prepare():
+        return
+    cdef Thread thread = <Thread>found
+    cdef Site site = stage.get_site()
+    cdef int64_t number, value
+    for name, amount in amounts.items():
+        number, value = counter_numbers[name], amount
+        thread.make_room(site)
+        if thread.journal is not None and site.bound_to == thread.journal.serial:
+            (<int64_t*>&site.totals.sums)[number] += value
+
+
 cpdef void held_up(Stage stage, int64_t ns) noexcept:
     """A thread of `stage` had work for `ns` and did not begin it: it lacked the GIL or a core.
 
@@ -114,6 +147,10 @@ cdef class Backlog:
     def __cinit__(self, Stage stage not None, int64_t threads):
         self.stage, self.free = stage, threads
 
+    def resized(self, int64_t change):
+        self.count()
+        self.free += change
+
     def submitted(self):
         self.count()
         self.queued += 1
@@ -131,7 +168,7 @@ cdef class Backlog:
 
     cdef void count(self) noexcept:
         cdef int64_t now = platform.read_clock(platform.CLOCK_MONOTONIC)
-        self.held_up_ns += (now - self.counted_at) * min(self.free, self.queued)
+        self.held_up_ns += (now - self.counted_at) * max(0, min(self.free, self.queued))
         self.counted_at = now
 
 

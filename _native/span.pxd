@@ -63,5 +63,4 @@ cdef class Span:
     cdef int restack(self, Thread thread) except -1
 
 
-cdef Site named_site(str scope, str name)
 cdef int restack_all(list spans, Thread thread) except -1

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, final
 
-from _native.journal import Journal, Site
+from _native.journal import Site
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Future = TypeVar("_Future")
@@ -37,17 +37,3 @@ def enter(
 ) -> Span: ...
 def enter_stage(site: Site, name: str, item: int, loop_ns: int) -> Span: ...
 def from_handle(handle: int) -> Span | None: ...
-def record_finished(
-    journal: Journal,
-    scope: str,
-    name: str,
-    start: int,
-    duration: int,
-    self_ns: int,
-    *,
-    parent: int = 0,
-    tid: int = 0,
-    thread_name: str = "",
-    step: int = -1,
-    notes: dict[str, Any] | None = None,
-) -> int: ...

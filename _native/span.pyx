@@ -10,18 +10,17 @@ from cpython.pystate cimport PyThreadState_Get
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from _native cimport ambient as ambience, clock, platform
-from _native.bell cimport idle
-from _native.journal cimport encoded
+from _native.changes cimport idle
 from _native.layout cimport ASYNC, DETACHED, EXHAUSTED, MEASURED, OK, Counters
 from _native.observation cimport encode_notes, outcome_of, report
 from _native.recorder cimport (
-    ADOPTED, DEAD, adopt, call_hook, count_step, install, next_id, pop, push, ready, record,
-    record_any, show_open, this_thread, tick, user_spans,
+    ADOPTED, DEAD, INNER, adopt, call_hook, count_step, install, next_id, pop, push, ready,
+    record, record_any, show_open, this_thread, tick, user_spans,
 )
+from _native.sites cimport named_site, user_sites
 
 import sys
 
-from _native.journal import MAX_NAMES
 from _native.observation import OUTCOMES
 
 
@@ -39,21 +38,8 @@ cdef enum State:
     LOOSE
     SUSPENDED
 
-cdef dict user_sites = {}
-cdef dict other_sites = {}
 cdef dict handles = {}
 cdef int64_t handles_given = 0
-
-
-cdef Site named_site(str scope, str name):
-    cdef dict cache = user_sites if scope == "user" else other_sites
-    lookup = name if cache is user_sites else (scope, name)
-    site = cache.get(lookup)
-    if site is None:
-        if len(cache) > MAX_NAMES:
-            cache.clear()
-        site = cache[lookup] = Site(f"{scope}:{encoded(name, 1 << 20).decode()}")
-    return <Site>site
 
 
 cdef inline void* where() noexcept:
@@ -263,6 +249,8 @@ cdef class Span:
         if thread.journal is not journal or site.bound_to != journal.serial:
             observation, progress.observation = progress.observation, None
             return 0 if observation is None else observation.abandon()
+        if progress.loop_ns >= 0 and (progress.item == 0 or thread.last >= thread.due):
+            thread.keep_history(site, progress.item == 0, True)
         progress.start = progress.active_ns = progress.children_ns = progress.flags = 0
         progress.outcome, progress.error = OK, None
         cdef Frame* top = &thread.frames[thread.depth]
@@ -428,6 +416,7 @@ cdef class Span:
         if progress.loop_ns >= 0:
             count_step(&frame.totals.sums, duration, frame.item == 0, outcome == OK)
             frame.totals.sums.loop_ns += progress.loop_ns
+            frame.totals.ended = frame.start + duration
             if frame.item == 0:
                 frame.totals.sums.first_ns += duration - frame.children_ns
                 frame.totals.sums.first_items += outcome == OK
@@ -470,9 +459,12 @@ user_spans.lift, user_spans.add_child = lift, add_child
 
 cdef inline void charge_stage(Thread thread, int64_t self_ns) noexcept:
     """A user span's time is also a cost of the stage around it."""
+    cdef Frame* frame = &thread.frames[thread.stage_depth]
     cdef Counters* sums
     if thread.stage_depth:
-        sums = &thread.frames[thread.stage_depth].totals.sums
+        frame.inner_ns = self_ns + (frame.inner_ns if frame.flags & INNER else 0)
+        frame.flags |= INNER
+        sums = &frame.totals.sums
         sums.inner_ns += self_ns
         if thread.first:
             sums.first_ns += self_ns
@@ -530,25 +522,3 @@ def enter_stage(Site site not None, str name, int64_t item, int64_t loop_ns):
 def from_handle(handle):
     """The open span with this handle, or None."""
     return handles.get(handle)
-
-
-def record_finished(
-    Journal journal not None, str scope, str name, int64_t start, int64_t duration,
-    int64_t self_ns, *, int64_t parent=0, int64_t tid=0, str thread_name="", int64_t step=-1,
-    dict notes=None,
-):
-    """Add a span that another profiler timed, and return its id."""
-    cdef bytes text = encode_notes(notes, None)
-    cdef Site site = named_site(scope, name)
-    cdef Author author = Author()
-    cdef Frame frame
-    author.pid, author.tid, author.name = journal.header.pid, tid, encoded(thread_name, 200)
-    if journal.author is not None and journal.author.tid == tid:
-        author = journal.author
-    journal.bind(site)
-    frame.id, frame.parent, frame.start = next_id(journal), parent, start
-    frame.children_ns, frame.item, frame.flags = max(0, duration - self_ns), -1, 0
-    frame.totals, frame.slot = site.totals, &journal.spare_slot
-    frame.totals.sums.device_ns += <int64_t>(notes or {}).get("device_ns", 0)
-    record_any(journal, &frame, max(0, duration), step, OK, author, None, None, text)
-    return frame.id

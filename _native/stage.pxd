@@ -2,7 +2,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 
 from _native cimport platform
-from _native.bell cimport idle
+from _native.changes cimport idle
 from _native.journal cimport Key, Site
 from _native.platform cimport likely, unlikely
 from _native.recorder cimport Pace
@@ -25,6 +25,9 @@ cdef class Stage:
     cdef public tuple inputs
     cdef public bint keeps_keys
     cdef public bint quiet  # adds no note to exceptions
+    cdef public bint aside  # outside any stage, its calls are still no steps of a loop
+    cdef public bint marks_passes  # a call with the item 0 begins a pass
+    cdef public str code_file  # its lines are timed as the program's are; None: no samples
     cdef public int64_t calls
     # What an iterator would keep, for stages that are called:
     cdef list held
@@ -45,6 +48,13 @@ cdef class StageIterator:
     cdef Pace own_pace
     cdef object stop
 
+    # Of a pipe's iterator:
+    cdef object pipe
+    cdef object place  # where its pass stands; it hears of the end
+    cdef bint over  # it has ended, failed or been closed
+    cdef bint watched
+    cdef object stepped  # if it is watched, is told of each call that no pipe makes
+
     cdef Key key
     cdef int64_t key_item
     cdef int keys_seen
@@ -64,7 +74,6 @@ cdef struct Shared:
 cdef Shared shared
 cdef object END
 
-cpdef void add_note(error, str name, item) noexcept
 cdef bint refuse(StageIterator iterator) noexcept
 cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept
 cdef PyObject* stopped(StageIterator iterator, PyObject* result) noexcept

@@ -1,42 +1,38 @@
 """A stage's calls as spans: the base of every native iterator, and the work around one call."""
 
-from cpython.exc cimport (
-    PyErr_ExceptionMatches, PyErr_Fetch, PyErr_NormalizeException, PyErr_Occurred, PyErr_Restore,
-    PyErr_SetString,
-)
+from cpython.exc cimport PyErr_ExceptionMatches, PyErr_Occurred
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 
-from _native.journal cimport Journal, encoded
+from _native.errors cimport add_note, put_back, take_error
+from _native.journal cimport Journal, Site
 from _native.layout cimport DETACHED, EXHAUSTED, OK, Slot, Totals
 from _native.observation cimport Observation, encode_notes, outcome_of, report
 from _native.platform cimport owned
 from _native.recorder cimport (
-    Frame, Thread, begin_step, call_hook, end_step, next_id, pop, push, ready, record, record_any,
-    show_open, this_thread, tick,
+    Frame, Thread, begin_step, call_hook, end_step, next_id, pop, push, ready, record,
+    record_any, show_open, this_thread, tick,
 )
 from _native.span cimport restack_all
 
-from _native.journal import MAX_KEY_BYTES
+include "long_chains.pxi"
+include "keys.pxi"
+include "line_samples.pxi"
 
 
-cdef extern from "Python.h":
-    int PyException_SetTraceback(PyObject* error, PyObject* traceback)
-    PyObject* PyException_GetTraceback(object error)
-
-
-cdef enum:
-    STACK_MARGIN = 96 * 1024
+cdef extern from *:
+    """static __thread PyObject* ps_outermost;"""
+    PyObject* outermost "ps_outermost"  # of this thread's running iterators that are watched
 
 END = object()
 shared.end = <PyObject*>END
-NOTE_PREFIX = "pipespan: raised in stage "
 
 
 cdef class Stage:
-    """What the core needs of a stage. `instrument.Stage` adds its place in the graph."""
+    """What the core needs of a stage. `instrument.stage.Stage` adds its place in the graph."""
 
     def __cinit__(self, *args, **kwargs):
         self.scope, self.name, self.inputs = "datapipe", "", ()
+        self.marks_passes = True
 
     def get_site(self):
         if self.site is None:
@@ -58,7 +54,7 @@ cdef class StageIterator:
         return self
 
     def __next__(self):
-        item = owned(advance(self, NULL))
+        item = next_watched(self) if unlikely(self.watched) else owned(advance(self, NULL))
         if item is END:
             if self.stop is None:
                 raise StopIteration
@@ -73,92 +69,36 @@ cdef class StageIterator:
         return ()
 
 
-cdef list doomed = []
-cdef int freeing = 0
+cdef object next_watched(StageIterator iterator):
+    global outermost
+    if outermost != NULL:
+        return owned(advance(iterator, NULL))
+    outermost = <PyObject*>iterator
+    cdef PyObject* result = advance(iterator, NULL)
+    outermost = NULL
+    item = owned(result)
+    if iterator.stepped is not None:
+        iterator.stepped(item is END)
+    return item
 
 
-cdef void free_later(source) noexcept:
-    """For an iterator's `__dealloc__` to call on whatever may hold another iterator.
-
-    Freeing a long chain by recursion would overflow the C stack. CPython's trashcan does not
-    prevent that for derived types on 3.13.
-    """
-    doomed.append(source)
+def watch(StageIterator iterator not None, stepped):
+    iterator.watched, iterator.stepped = True, stepped
 
 
-cdef void free_doomed() noexcept:
-    global freeing
-    if freeing < 32:
-        freeing += 1
-        while doomed:
-            doomed.pop()
-        freeing -= 1
+def outermost_pipe():
+    """The watched pipe that this thread's own code has asked for an item, or None."""
+    return None if outermost == NULL else (<StageIterator>outermost).pipe
+
+
+def forget_outermost():
+    global outermost
+    outermost = NULL
 
 
 cdef object raise_stop(StageIterator iterator):
     stop, iterator.stop = iterator.stop, None
     raise StopIteration if stop is None else stop
-
-
-cdef bint refuse(StageIterator iterator) noexcept:
-    """Raise if the iterator is running already or the C stack is nearly used up."""
-    cdef uintptr_t here = platform.stack_address(), low = 0, high = 0
-    cdef PyObject* found
-    if iterator.running:
-        PyErr_SetString(ValueError, "iterator already executing")
-        return True
-    found = this_thread()
-    if found == NULL:
-        return False
-    if not (<Thread>found).stack_known:
-        platform.stack_bounds(&(<Thread>found).stack_low, &(<Thread>found).stack_high)
-        (<Thread>found).stack_known = True
-    low, high = (<Thread>found).stack_low, (<Thread>found).stack_high
-    if not low < here < high:  # unknown, or a coroutine library's own stack
-        return False
-    low += min(<uintptr_t>STACK_MARGIN, (high - low) // 4)
-    if here < low:
-        PyErr_SetString(RecursionError, "the pipeline has too many stages for this thread's stack")
-        return True
-    shared.stack_low, shared.stack_room = low, high - low
-    return False
-
-
-cdef object take_error():
-    """Take the pending exception, with its traceback."""
-    cdef PyObject* kind = NULL
-    cdef PyObject* error = NULL
-    cdef PyObject* traceback = NULL
-    PyErr_Fetch(&kind, &error, &traceback)
-    if kind == NULL:
-        return None
-    PyErr_NormalizeException(&kind, &error, &traceback)
-    if traceback != NULL:
-        PyException_SetTraceback(error, traceback)
-    Py_XDECREF(kind)
-    Py_XDECREF(traceback)
-    return owned(error)
-
-
-cdef PyObject* put_back(error) noexcept:
-    """Make `error` pending again. Unlike `raise`, this leaves its context and traceback alone."""
-    kind = type(error)
-    Py_INCREF(kind)
-    Py_INCREF(error)
-    PyErr_Restore(<PyObject*>kind, <PyObject*>error, PyException_GetTraceback(error))
-    return NULL
-
-
-cpdef void add_note(error, str name, item) noexcept:
-    """Name the innermost stage, recording or not. Before Python 3.11 there are no notes."""
-    try:
-        if isinstance(error, Exception) and not any(
-            [str(note).startswith(NOTE_PREFIX) for note in vars(error).get("__notes__", ())]
-        ):
-            place = f", item {item}" if type(item) is int else ""
-            BaseException.add_note(error, f"{NOTE_PREFIX}{name}{place}")
-    except Exception:  # the user's exception matters more than our note
-        pass
 
 
 cdef PyObject* stopped(StageIterator iterator, PyObject* result) noexcept:
@@ -174,8 +114,12 @@ cdef PyObject* stopped(StageIterator iterator, PyObject* result) noexcept:
             error.__cause__ = cause
     if error is not None and iterator.stage is not None and not iterator.stage.quiet:
         add_note(error, iterator.stage.name, iterator.item)
+    cdef bint whole = error is None and not iterator.over
+    iterator.over = True
     try:
         iterator.release()
+        if whole and iterator.place is not None:
+            iterator.place.end(iterator.item)
     except BaseException as failure:
         error = failure if error is None else error
     if error is not None:
@@ -225,13 +169,17 @@ cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept:
         return iterator.produce(iterator.target)
     if unlikely(
         iterator.stage.site is None or iterator.held is not None
-        or not ready(<Thread>thread, iterator.stage.site)
-        or (iterator.stage.site.totals.caller < 0 and (<Thread>thread).stage_depth)
+        or not ready(<Thread>thread, iterator.stage.site) or iterator.stage.site.countdown <= 0
+        or (
+            iterator.stage.site.totals.caller < 0 if (<Thread>thread).stage_depth
+            else iterator.item == 0 or (<Thread>thread).last >= (<Thread>thread).due
+        )
     ):
         return recorded_slowly(iterator, <Thread>thread)
 
     cdef Journal journal = (<Thread>thread).journal
     cdef bytes tags = (<Thread>thread).tags
+    iterator.stage.site.countdown -= 1
     now = (<Thread>thread).last if fresh != NULL else tick(<Thread>thread)
     begin_call(iterator, <Thread>thread, next_id(journal), now, &call)
     iterator.fresh = thread
@@ -256,30 +204,20 @@ cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept:
     return result
 
 
-cdef void record_keyed(
-    StageIterator iterator, Thread thread, Journal journal, Frame* frame, int64_t duration,
-    bytes tags,
-) noexcept:
-    cdef Key key = own_key(iterator, thread)
-    hand_key_on(iterator, thread, key)
-    if not covers_one_sample(iterator) or key is None:
-        record(thread, journal, frame, duration, tags)
-    else:
-        record_any(
-            journal, frame, duration, thread.step, thread.root_flags | OK, thread.author, tags,
-            key, None,
-        )
-
-
 cdef PyObject* recorded_slowly(StageIterator iterator, Thread thread) noexcept:
     cdef Stage stage = iterator.stage
     cdef Observation observation = None
     cdef Journal journal = None
+    cdef Tracer tracer = None
     cdef int64_t id = 0
     cdef Call call
+    cdef PyObject* result
+    afterwards = None
     try:
         if thread.prepare():
             stage.get_site()
+            if not thread.stage_depth and (iterator.item == 0 or thread.last >= thread.due):
+                afterwards = look(thread, stage, iterator.item)
             journal = thread.journal
         if journal is not None:
             id = next_id(journal)
@@ -293,6 +231,8 @@ cdef PyObject* recorded_slowly(StageIterator iterator, Thread thread) noexcept:
                 journal = None
                 if observation is not None:
                     observation.abandon()
+            elif iterator.item or thread.stage_depth and not thread.first:
+                tracer = tracer_for(thread, stage)
     except Exception as error:
         journal = None
         try:
@@ -308,13 +248,55 @@ cdef PyObject* recorded_slowly(StageIterator iterator, Thread thread) noexcept:
     cdef Frame* outer = &thread.frames[thread.stage_depth]
     if thread.stage_depth and stage.site.totals.caller < 0:
         stage.site.totals.caller = journal.number_of(outer.totals)
+    cdef int64_t step = thread.step
     begin_call(iterator, thread, id, tick(thread), &call)
+    if stage.aside:
+        thread.step = step
     if iterator.held is not None:
         held, iterator.held = iterator.held, None
         restack_all(held, thread)
-    return end_call(
-        iterator, thread, journal, tags, &call, iterator.produce(iterator.target), observation
-    )
+    if tracer is None and thread.tracer is None:
+        result = iterator.produce(iterator.target)
+    else:
+        result = produce_traced(iterator, thread, tracer)
+    result = end_call(iterator, thread, journal, tags, &call, result, observation)
+    if tracer is not None:
+        result = after_sample(tracer, stage, result)
+    if stage.aside:
+        thread.step = step
+    return result if afterwards is None else after_look(afterwards, result)
+
+
+cdef object look(Thread thread, Stage stage, int64_t item):
+    """Now and then before an outermost call: add to the history, and let Python look at the loop.
+
+    Python may return a function, which gets a tuple of the item, if any, after the call. It then
+    looks at the next call too.
+    """
+    thread.make_room(stage.site)
+    if thread.journal is None or stage.site.bound_to != thread.journal.serial:
+        return None
+    if not thread.keep_history(stage.site, item == 0, stage.marks_passes):
+        return None
+    if thread.background:
+        return call_hook("look_in_worker", (stage,)) if thread.worker else None
+    afterwards = call_hook("look", (stage, item))
+    if afterwards is not None or stage.aside:
+        thread.due = 0
+    return afterwards
+
+
+cdef PyObject* after_look(afterwards, PyObject* result) noexcept:
+    error = take_error()
+    try:
+        try:
+            afterwards(() if result == NULL or result == shared.end else (<object>result,))
+        except Exception as failure:
+            report(failure)
+    except BaseException as interrupt:
+        Py_XDECREF(result)
+        return put_back(interrupt)
+    return result if error is None else put_back(error)
 
 
 cdef PyObject* end_call(
@@ -388,77 +370,3 @@ cdef int finish_call(
             if stacked and frame.outer_stage == 0:
                 end_step(thread, &frame, iterator.stage.site, iterator.pace, now, outcome == OK)
     return 0
-
-
-cdef Key make_key(value):
-    cdef Key key = Key.__new__(Key)
-    if type(value) is int and 0 <= value < 2**63:
-        key.text, key.number = b"", value
-    else:
-        key.text, key.number = encoded(str(value), MAX_KEY_BYTES), -1
-    return key
-
-
-cdef int set_own_key(StageIterator iterator, Key key, bint counts) except -1:
-    """Give the item being made a key. If it `counts`, later items get the numbers after it."""
-    cdef PyObject* thread = this_thread()
-    iterator.key, iterator.key_item, iterator.key_counts = key, iterator.item, counts
-    iterator.keys_seen = 0
-    if thread != NULL and key is not None:
-        (<Thread>thread).keyed = True
-    return 0
-
-
-cdef Key settle_key(StageIterator iterator, Thread thread, item, bint delivered):
-    """The key of the item that this call made."""
-    if not delivered or iterator.stage.key_fn is None:
-        return own_key(iterator, thread)
-    thread.keyed, iterator.keys_seen = True, 0
-    try:
-        value = iterator.stage.key_fn(item)
-        return None if value is None else make_key(value)
-    except Exception as error:
-        call_hook("key_failed", (iterator.stage.name, error))
-        return None
-
-
-cdef inline Key own_key(StageIterator iterator, Thread thread):
-    """The key that the stage set, or was handed, if it holds for this item. It never raises."""
-    cdef Key key = iterator.key, counted
-    if key is None:
-        return None
-    thread.keyed = True
-    if iterator.key_item == iterator.item:
-        return key
-    if iterator.key_counts:
-        try:
-            counted = Key.__new__(Key)
-        except MemoryError:
-            return None
-        counted.text, counted.number = key.text, key.number + iterator.item - iterator.key_item
-        return counted
-    # One input may yield several items, but across unrecorded calls it may have changed.
-    if iterator.stage.keeps_keys and iterator.key_item == iterator.item - 1:
-        iterator.key_item = iterator.item
-        return key
-    return None
-
-
-cdef inline void hand_key_on(StageIterator iterator, Thread thread, Key key) noexcept:
-    thread.last_key = key
-    if thread.stage_depth == 0:
-        return
-    cdef StageIterator consumer = <StageIterator>thread.frames[thread.stage_depth].owner
-    if consumer.stage.keeps_keys and consumer.stage.inputs is not None:
-        for source in consumer.stage.inputs:
-            if source is iterator.stage:
-                consumer.key, consumer.key_item, consumer.key_counts = key, consumer.item, False
-                consumer.keys_seen += 1
-                return
-
-
-cdef inline bint covers_one_sample(StageIterator iterator) noexcept:
-    """A filter's span may cover several samples, and the slow one may not be the one it kept."""
-    cdef int seen = iterator.keys_seen
-    iterator.keys_seen = 0
-    return seen <= 1

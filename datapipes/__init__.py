@@ -6,18 +6,22 @@
 Where an iterable and a map-style pipe share a name, the one here is the iterable one.
 """
 
-from typing import TYPE_CHECKING
+from datapipes import catalogue, iter, map, wiring  # noqa: F401
+from datapipes.base import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 
-from datapipes import dataloader as _dataloader  # noqa: F401 (it hooks itself in)
-from datapipes.base import DataChunk as DataChunk
-from datapipes.base import MapDataPipe as MapDataPipe
-from datapipes.base import functional_datapipe as functional_datapipe
-from datapipes.iter import *  # noqa: F403
-from datapipes.map import IterToMapConverter as IterToMapConverter
-from datapipes.map import SequenceWrapper as SequenceWrapper
-from datapipes.streams import StreamWrapper as StreamWrapper
-
+_modules = {
+    **catalogue.modules_by_name(catalogue.MAP_STYLE),
+    **catalogue.modules_by_name(catalogue.ITERABLE),
+    "StreamWrapper": "datapipes.streams",
+    "ResumeError": "datapipes.resuming.demand",
+    "set_data_parallel": "datapipes.ranks",
+    **dict.fromkeys(
+        ("find_dps", "list_dps", "remove_dp", "replace_dp", "traverse_dps"), "datapipes.rewiring"
+    ),
+}
+__getattr__, __dir__ = catalogue.on_first_use(__name__, _modules)
 # Without the packages `iter` and `map`, which `import *` would put in place of the builtins.
-if not TYPE_CHECKING:
-    __all__ = [name for name in dir() if name[0].isupper() and name != "TYPE_CHECKING"]
-    __all__ += ["functional_datapipe"]
+__all__ = ["DataChunk", "IterDataPipe", "MapDataPipe", "functional_datapipe", "set_data_parallel"]
+__all__ += [name for name in _modules if name[0].isupper()]
+
+wiring.connect()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -57,17 +59,55 @@ def function(name: str, value: F, takes: int | None = None) -> F:
     """`value`, if it is callable, and with `takes` positional arguments where that can be known."""
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")
-    # inspect.signature() would cost 10 ms to import, and run a callable object's properties.
-    if takes is not None and type(value) is type(function):
-        code = value.__code__
-        fewest = code.co_argcount - len(value.__defaults__ or ())
-        too_many = takes > code.co_argcount and not code.co_flags & 0x04  # no *args
-        if takes < fewest or too_many or code.co_kwonlyargcount > len(value.__kwdefaults__ or ()):
-            raise ValueError(
-                f"{name} must accept {takes} positional argument{'s' * (takes != 1)} and need no "
-                f"others, which {value.__name__} does not"
-            )
+    if takes is not None and not _accepts(value, takes):
+        called = getattr(value, "func", value) if type(value) is functools.partial else value
+        named = type(called) in (FunctionType, MethodType, BuiltinFunctionType, type)
+        raise ValueError(
+            f"{name} must accept {takes} positional argument{'s' * (takes != 1)} and need no "
+            f"others, which {(called if named else type(called)).__name__} does not"
+        )
     return value
+
+
+def _accepts(value: Any, takes: int) -> bool:
+    """Without `inspect` where that can be: it takes 10 ms to import."""
+    keywords: dict[str, Any] = {}
+    while type(value) is not FunctionType:
+        if type(value) is functools.partial:
+            value, takes, keywords = value.func, takes + len(value.args), value.keywords | keywords
+        elif type(value) is MethodType:
+            value, takes = value.__func__, takes + 1
+        elif type(method := _member(type(value), "__call__")) is FunctionType or (
+            type(value) is type and type(method := _member(value, "__init__")) is FunctionType
+        ):
+            value, takes = method, takes + 1
+        else:
+            return type(value) is not BuiltinFunctionType or _binds(value, takes, keywords)
+    if keywords:
+        return _binds(value, takes, keywords)
+    code = value.__code__
+    fewest = code.co_argcount - len(value.__defaults__ or ())
+    too_many = takes > code.co_argcount and not code.co_flags & 0x04  # no *args
+    return not (
+        takes < fewest or too_many or code.co_kwonlyargcount > len(value.__kwdefaults__ or ())
+    )
+
+
+def _member(kind: type, name: str) -> Any:
+    """`getattr` could run the user's code."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+
+
+def _binds(function: Any, takes: int, keywords: dict[str, Any]) -> bool:
+    import inspect
+
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(takes), **keywords)
+    except ValueError:  # it has no signature
+        return True
+    except TypeError:
+        return False
+    return True
 
 
 def length_of(source: Any, pipe: object) -> int:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from types import MethodType
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from _native.combinators import Wrap
+from _native.proxies import as_pass
+from datapipes import arguments, as_datasets, passes, seeds
+from datapipes.chaining import Chainable, Functions
+from datapipes.graph import registered, sources_first
 from datapipes.methods import IterMethods, MapMethods
-from datapipes.pipe import Pipe
-from datapipes.timing import wrap_methods
+from datapipes.resuming.place import Place
+from datapipes.resuming.upstream import NOTHING, has_own, upstream_of
+from datapipes.timing import note_calls_by_hand, wrap_methods
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -29,46 +34,23 @@ class DataChunk(list[T]):
         return f"{indent}[{', '.join(map(str, self))}]"
 
 
-class _Chainable(Pipe):
-    functions: ClassVar[dict[str, Callable[..., Any]]]
+class _Base(Chainable):
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        as_datasets.adopt(cls)
 
-    @classmethod
-    def register_datapipe_as_function(cls, function_name: str, cls_to_register: type) -> None:
-        """Make `pipe.function_name(...)` mean `cls_to_register(pipe, ...)`."""
-        if not isinstance(function_name, str) or not function_name.isidentifier():
-            raise ValueError(f"a method's name must be an identifier, not {function_name!r}")
-        base = next(each for each in cls.__mro__ if "functions" in vars(each))
-        earlier = cls.functions.get(function_name)
-        # A notebook cell that runs again defines the same class again.
-        if hasattr(base, function_name) and _path(earlier) != _path(cls_to_register):
-            raise ValueError(f"{base.__name__}.{function_name} is taken")
-        cls.functions[function_name] = cls_to_register
-        setattr(base, function_name, _ChainedMethod(function_name, cls_to_register))
+    def _state_of(self, place: Place, items: int) -> dict[str, Any]:
+        from datapipes.resuming import states
 
+        return states.state_of(self, place, items)
 
-def _path(cls: object) -> tuple[object, object]:
-    return getattr(cls, "__module__", None), getattr(cls, "__qualname__", None)
+    def _resume(self, earlier: Place, state: Any) -> tuple[Place, Iterator[Any]]:
+        from datapipes.resuming import states
+
+        return states.resume(self, earlier, state)
 
 
-class _ChainedMethod:
-    def __init__(self, name: str, cls: type) -> None:
-        def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return cls(self, *args, **kwargs)
-
-        method.__name__ = method.__qualname__ = self.name = name
-        method.__doc__ = cls.__doc__
-        self.method = method
-
-    def __get__(self, pipe: object, owner: type) -> Callable[..., Any]:
-        if pipe is not None:
-            return MethodType(self.method, pipe)
-        # A dataclass would take the method for the default of a field called `shuffle`.
-        if self.name in getattr(owner, "__annotations__", ()):
-            raise AttributeError(self.name)
-        return self.method
-
-
-class IterDataPipe(_Chainable, IterMethods[T_co], Generic[T_co]):
+class IterDataPipe(_Base, IterMethods[T_co], Generic[T_co]):
     """A pipe to iterate over. Define `__iter__`, and each item becomes a span.
 
     >>> class Squares(IterDataPipe[int]):
@@ -81,11 +63,14 @@ class IterDataPipe(_Chainable, IterMethods[T_co], Generic[T_co]):
     `__iter__` may also return any iterator, or `self` if the class has `__next__`.
     """
 
-    functions: ClassVar[dict[str, Callable[..., Any]]] = {}
+    functions = Functions()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         wrap_methods(cls, "__iter__", "__next__")
+        note_calls_by_hand(cls)
+        if hasattr(cls, "__next__") and not hasattr(cls, "state_dict"):
+            cls.state_dict, cls.load_state_dict = _state_dict, _load_state_dict  # type: ignore[attr-defined]
 
     def __iter__(self) -> Iterator[T_co]:
         if not hasattr(type(self), "__next__"):
@@ -95,8 +80,67 @@ class IterDataPipe(_Chainable, IterMethods[T_co], Generic[T_co]):
     def reset(self) -> None:
         """Called at each `iter()`, for a subclass that keeps state between items."""
 
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that of `epoch`, in every random stage. Later passes count on.
 
-class MapDataPipe(_Chainable, MapMethods[T_co], Generic[T_co]):
+        >>> from datapipes import IterableWrapper
+        >>> pipe = IterableWrapper(range(9)).shuffle(seed=0)
+        >>> first = list(pipe)
+        >>> pipe.set_epoch(0)
+        >>> list(pipe) == first
+        True
+        """
+        epoch = arguments.count("epoch", epoch, least=0)
+        for pipe, _ in sources_first([self]):
+            if pipe is not self and has_own(pipe, "set_epoch"):
+                pipe.set_epoch(epoch)  # type: ignore[attr-defined]
+        if not seeds.counting_on.get():
+            registered(self)
+            for counter in upstream_of(self).counters:
+                if type(counter) is seeds.SeedCounter:
+                    counter.restore([epoch, 0])
+                    counter.seeds.was_set, counter.seeds.last_pass = True, None
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, IterDataPipe):
+            return as_datasets.joined("ChainDataset", self, other)
+        from datapipes.iter.combining import Concater
+
+        return Concater(self, other)
+
+    def _begin_again(self, place: Place) -> Any:
+        method: Any = type(self).__iter__
+        if hasattr(method, "wrapper") and method.wrapper is method:
+            return method.begin(self, place, False)
+        place.covers = True
+        place.open(upstream_of(self), type(self).__name__)
+        return place.select(iter(self), 0)
+
+
+def _state_dict(pipe: Any) -> dict[str, Any]:
+    """Of a pipe that is its own iterator."""
+    stage = registered(pipe)
+    return {} if stage.place is None else pipe._state_of(stage.place, stage.calls)
+
+
+def _load_state_dict(pipe: Any, state: dict[str, Any]) -> None:
+    if state:
+        place, _ = pipe._resume(Place(), state)
+        from datapipes.resuming import states
+
+        states.replay(pipe, place)
+
+
+class Resumable(IterDataPipe[T_co]):
+    """A built-in pipe, which opens its inputs through the place of each pass."""
+
+    __iter__ = passes.iterate_alone
+
+    def _open_pass(self, at: Place) -> Iterator[T_co]:
+        raise NotImplementedError
+
+
+class MapDataPipe(_Base, MapMethods[T_co], Generic[T_co]):
     """A pipe to index. Define `__getitem__`, and each lookup becomes a span keyed by its index.
 
     >>> class Squares(MapDataPipe[int]):
@@ -106,7 +150,8 @@ class MapDataPipe(_Chainable, MapMethods[T_co], Generic[T_co]):
     '49'
     """
 
-    functions: ClassVar[dict[str, Callable[..., Any]]] = {}
+    functions = Functions()
+    _is_indexed = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -117,12 +162,25 @@ class MapDataPipe(_Chainable, MapMethods[T_co], Generic[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         """By index up to `len()`, or with no length up to the first IndexError."""
+        place = Place()
+        return as_pass(Wrap(lambda: self._begin_again(place)), None, self, place)
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, MapDataPipe):
+            return as_datasets.joined("ConcatDataset", self, other)
+        from datapipes.map.indexed import Concater
+
+        return Concater(self, other)
+
+    def _begin_again(self, place: Place) -> Iterator[T_co]:
+        place.open(NOTHING, type(self).__name__)
         try:
             length = len(self)  # type: ignore[arg-type]
         except (TypeError, NotImplementedError):
             length = None
-        index = 0
-        while index != length:
+        for index in place.demand.positions():
+            if length is not None and index >= length:
+                return
             try:
                 item = self[index]
             except IndexError:
@@ -130,10 +188,9 @@ class MapDataPipe(_Chainable, MapMethods[T_co], Generic[T_co]):
                     return
                 raise
             yield item
-            index += 1
 
 
-def functional_datapipe(name: str) -> Callable[[C], C]:
+def functional_datapipe(name: str, enable_df_api_tracing: bool = False) -> Callable[[C], C]:
     """Let a pipe class be chained as `.name(...)`, its source being its first argument.
 
     >>> from datapipes import IterableWrapper
@@ -145,6 +202,9 @@ def functional_datapipe(name: str) -> Callable[[C], C]:
     ...         return (2 * number for number in self.source)
     >>> list(IterableWrapper([1, 2]).doubled())
     [2, 4]
+
+    It may take the name of a built-in method, but for those that torch itself has.
+    `enable_df_api_tracing` has no effect.
     """
 
     def register(cls: C) -> C:

@@ -57,3 +57,7 @@ def store(row: Any, result: Any, input_col: Any, output_col: Any) -> Any:
     else:
         fields[input_col] = result
     return tuple(fields) if isinstance(row, tuple) else fields
+
+
+def validate_input_col(fn: Callable[..., Any], input_col: Any) -> None:
+    check("fn", fn, input_col)

@@ -4,34 +4,49 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from _native import running
+from datapipes import epochs, peeks, protocols, ranks
 from datapipes.base import IterDataPipe
-from datapipes.graph import own_methods, seated, sources_first
+from datapipes.graph import own_methods, registered, sources_first
 from datapipes.pipe import Pipe, is_pipe, pipes_in
+from datapipes.resuming.upstream import upstream_of
 from datapipes.seeds import EpochSeeds
-from instrument import loaders, origins
-from instrument.importing import when_imported
+from instrument.adapters.dataloader import worker_updates
+from instrument.base import locations, topology
+from instrument.base.signatures import passing_for
 
+_COUNTING = ("Header", "Multiplexer", "Packer", "WhileTaker", "Zipper")
 _SIGNS_OF_SHARDING = {"get_worker_info", "sharding_filter", "ShardingFilter"}
 
 
-def _roots(loader: Any) -> list[Pipe]:
+def roots_of(loader: Any) -> list[Pipe]:
     return [loader.dataset] if is_pipe(loader.dataset) else list(pipes_in(loader.dataset))
 
 
-def _seeds_in(roots: list[Pipe]) -> Iterator[EpochSeeds]:
-    for pipe, _ in sources_first(roots):
-        yield from (value for value in vars(pipe).values() if type(value) is EpochSeeds)
+def seeds_of(loader: Any) -> list[EpochSeeds]:
+    return _seeds_in(loader.dataset)
+
+
+def _seeds_in(dataset: Any) -> list[EpochSeeds]:
+    roots = [dataset] if is_pipe(dataset) else list(pipes_in(dataset))
+    for root in roots:
+        registered(root)  # here, so that every worker has the same stages
+        upstream_of(root)  # which gives seeds to a user's pipe that wants them
+    values = (value for pipe, _ in sources_first(roots) for value in vars(pipe).values())
+    return [value for value in values if type(value) is EpochSeeds]
 
 
 def _shards(pipe: Pipe) -> bool:
-    functions = filter(None, map(origins.python_function, own_methods(pipe)))
-    return getattr(pipe, "_shards_workers", False) or any(
-        _SIGNS_OF_SHARDING.intersection(function.__code__.co_names) for function in functions
+    functions = filter(None, map(locations.python_function, own_methods(pipe)))
+    return (
+        getattr(pipe, "_shards_workers", False)
+        or protocols.shards_by_itself(pipe)
+        or any(
+            _SIGNS_OF_SHARDING.intersection(function.__code__.co_names) for function in functions
+        )
     )
 
 
@@ -46,14 +61,27 @@ def _unsharded_part(dataset: Pipe) -> str | None:
     return "a source of this pipeline" if sharded else "this pipeline"
 
 
-def _before_launch(loader: Any) -> None:
-    for root in _roots(loader):
-        seated(root)  # here, so that every worker has the same stages
-    if running.is_recording():
-        for pipe, _ in sources_first(_roots(loader)):
-            seated(pipe).get_site()  # once, and not in each worker of each epoch
-    for seeds in _seeds_in(_roots(loader)):
-        seeds.counted_by_loader = True
+def divides_among_workers(dataset: Any) -> bool | None:
+    """A stage that counts its items, such as `header`, would do so in each worker."""
+    if not is_pipe(dataset):
+        return None
+    pipes = [pipe for pipe, _ in sources_first([dataset])]
+    counts = any(
+        upstream_of(pipe).shards
+        and (type(pipe).__name__ in _COUNTING or vars(pipe).get("drop_last"))
+        for pipe in pipes
+    )
+    return _unsharded_part(dataset) is None and not counts
+
+
+def prepare_for_workers(loader: Any, for_workers: dict[str, Any]) -> None:
+    for seeds in seeds_of(loader):
+        seeds.counted_by_loader, seeds.was_set = True, False
+    for pipe, _ in sources_first(roots_of(loader)):
+        if running.is_recording():
+            registered(pipe).get_site()  # once, and not in each worker of each epoch
+        if hasattr(type(pipe), "_check_for_workers"):
+            pipe._check_for_workers(loader.num_workers)  # type: ignore[attr-defined]
     dataset = loader.dataset
     if loader.num_workers < 2 or not isinstance(dataset, IterDataPipe):
         return
@@ -63,36 +91,73 @@ def _before_launch(loader: Any) -> None:
             warnings.warn(
                 f"{part} has no sharding stage, so each of the {loader.num_workers} workers yields "
                 "every sample of it. Add .sharding_filter() before the costly stages.",
-                stacklevel=6,
+                stacklevel=5,
             )
 
 
-def _after_launch(loader: Any) -> None:
-    for seeds in _seeds_in(_roots(loader)):
+def advance_seeds(loader: Any) -> None:
+    for seeds in seeds_of(loader):
         seeds.epoch += 1
 
 
-def _register(data: ModuleType) -> None:
-    data.IterableDataset.register(IterDataPipe)
-    initialise = data.DataLoader.__init__
+def tell_running_workers(loader: Any, iterator: Any) -> None:
+    """Of `set_epoch`, before they begin the next."""
+    seeds = seeds_of(loader)
+    if any(each.was_set for each in seeds):
+        worker_updates.send(
+            iterator, functools.partial(_set_epochs, [each.epoch for each in seeds])
+        )
+    for each in seeds:
+        each.was_set = False
+    if type(steps := vars(iterator).get("_next_data")) is peeks.LoaderSteps:
+        steps.new_epoch()
 
-    @functools.wraps(initialise)
+
+def _set_epochs(upcoming: list[int]) -> None:
+    for seeds, epoch in zip(
+        _seeds_in(topology.loader_worker_info().dataset), upcoming, strict=False
+    ):
+        seeds.epoch = epoch - epochs.in_this_worker - 1
+
+
+def count_steps(iterator: Any) -> None:
+    dataset = getattr(iterator, "_dataset", None)
+    if getattr(iterator, "_num_workers", 0) and ranks.are_several():
+        root = dataset if is_pipe(dataset) else next(pipes_in(dataset), None)
+        if root is not None and upstream_of(root).counters and "_next_data" not in vars(iterator):
+            iterator._next_data = peeks.LoaderSteps(iterator, upstream_of(root))
+
+
+def begin_in_process(loader: Any) -> None:
+    if not loader.num_workers and is_pipe(loader.dataset):
+        protocols.begin_epoch(loader.dataset)
+
+
+def begin_in_worker() -> None:
+    if is_pipe(dataset := topology.loader_worker_info().dataset):
+        protocols.begin_epoch(dataset)
+
+
+def accept_pipes(data: ModuleType) -> None:
+    data.IterableDataset.register(IterDataPipe)
+    accept_shuffle(data.DataLoader)
+
+
+def accept_shuffle(kind: Any) -> None:
+    initialise = kind.__init__
+
+    @passing_for(initialise)
     def __init__(loader: Any, *args: Any, **kwargs: Any) -> None:
         """torch allows `shuffle=True` for its own pipes, but for no other iterable dataset."""
         dataset = args[0] if args else kwargs.get("dataset")
         if is_pipe(dataset) and isinstance(dataset, IterDataPipe):
             kwargs.update(zip(("dataset", "batch_size", "shuffle"), args, strict=False))
-            if kwargs.get("shuffle") is True and not any(_seeds_in([dataset])):
-                kwargs["dataset"] = dataset.shuffle()
-            if kwargs.get("shuffle") is True:
+            if type(shuffle := kwargs.get("shuffle")) is bool:
+                if not protocols.set_shuffle(dataset, shuffle) and shuffle:
+                    kwargs["dataset"] = dataset.shuffle()
                 kwargs["shuffle"] = None
             first = [kwargs.pop(name) for name in ("dataset", "batch_size", "shuffle")[: len(args)]]
             args = (*first, *args[3:])
         initialise(loader, *args, **kwargs)
 
-    data.DataLoader.__init__ = __init__
-
-
-loaders.before_launch.append(_before_launch)
-loaders.after_launch.append(_after_launch)
-when_imported("torch.utils.data", _register)
+    kind.__init__ = __init__

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from datapipes.pipe import Pipe, stage_of
-from instrument import origins
-from instrument.stage import Stage
+from datapipes import as_datasets, former_names
+from datapipes.pipe import Pipe, PipeStage, stage_of
+from instrument.base import locations
+from instrument.writing import lines
 
 
 def sources_first(
@@ -29,8 +30,8 @@ def sources_first(
             pending += [(each, None) for each in reversed(inputs)]
 
 
-def seated(pipe: Pipe) -> Stage:
-    """The pipe's stage, after seating it and all before it if this is its first use."""
+def registered(pipe: Pipe) -> PipeStage:
+    """The pipe's stage, after registering it and all before it if this is its first use."""
     stage = stage_of(pipe)
     if stage.key is None:
         alike: Counter[tuple[str, ...]] = Counter()
@@ -41,9 +42,11 @@ def seated(pipe: Pipe) -> Stage:
             kind = type(each).__name__
             stage_of(each).position = kind, kinds[kind]
             kinds[kind] += 1
-            _seat(each, inputs, alike, names)
+            _register(each, inputs, alike, names)
         for each, _ in new:
             stage_of(each).pipeline = stage.shape
+    elif lines.wanted and not stage.functions:  # they are not pickled
+        stage.functions = tuple(_functions(pipe))
     return stage
 
 
@@ -53,23 +56,26 @@ def own_methods(pipe: Pipe) -> list[Callable[..., Any]]:
         vars(base)[name]
         for base in type(pipe).__mro__
         for name in ("__next__", "__iter__", "__getitem__")
-        if name in vars(base)
+        if name in vars(base) and not as_datasets.is_placeholder(vars(base)[name])
     ]
-    return [method for method in methods if origins.source_of(method)]
+    return [method for method in methods if locations.source_of(method)]
 
 
-def _seat(
+def _functions(pipe: Pipe) -> list[Callable[..., Any]]:
+    function = vars(pipe).get(type(pipe)._function_attribute or "")
+    return own_methods(pipe) if function is None else [function, *own_methods(pipe)]
+
+
+def _register(
     pipe: Pipe, inputs: list[Pipe], alike: Counter[tuple[str, ...]], names: Counter[str]
 ) -> None:
     kind, stage = type(pipe), stage_of(pipe)
     function = vars(pipe).get(kind._function_attribute or "")
     label = kind.__name__
-    functions = own_methods(pipe)
-    if function is not None:
-        functions.insert(0, function)
-        if origins.is_users(function):
-            label = f"{label}({origins.name_of(function)})"
-    # An input that is not seated by now leads back to this pipe.
+    functions = _functions(pipe)
+    if function is not None and locations.is_users(function):
+        label = f"{label}({locations.name_of(function)})"
+    # An input that is not registered by now leads back to this pipe.
     stages = [stage_of(each) for each in inputs if stage_of(each).key is not None]
     traits = pipe._stage_traits()
     likeness = (stage.given_name or label, str(traits), *(each.shape for each in stages))
@@ -79,8 +85,14 @@ def _seat(
     # A subclass may yield something else than the pipe that it extends.
     stage.keeps_keys = kind._keeps_keys and not own_methods(pipe)
     stage.functions = tuple(functions)
-    source = next(filter(None, map(origins.source_of, functions)), None)
-    stage.seat(label, stages, source=source, chained=hasattr(kind, "prefetch"), **traits)
+    source = next(filter(None, map(locations.source_of, functions)), None)
+    chained = any("prefetch" in vars(base) for base in kind.__mro__)  # hasattr would import it
+    if kind._is_indexed:
+        traits["role"] = "lookup"
+    stage.register(label, stages, source=source, chained=chained, is_pipe=True, **traits)
     names[stage.label] += 1
     if names[stage.label] > 1:
         stage.name += f"#{names[stage.label]}"
+
+
+__getattr__ = former_names.find

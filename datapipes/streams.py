@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
+
+from instrument.base.text import printable
+from instrument.base.urls import without_secrets
 
 BLOCK_SIZE = 1 << 15
 
@@ -23,6 +26,8 @@ class StreamWrapper:
     """
 
     closed = True  # until __init__ has run
+    debug_unclosed_streams = False  # if True, `session_streams` holds each until it is closed
+    session_streams: ClassVar[dict[Any, int]] = {}
 
     def __init__(
         self, file_obj: Any, parent_stream: StreamWrapper | None = None, name: str | None = None
@@ -36,6 +41,8 @@ class StreamWrapper:
         self.close_on_last_child = self.closed = False
         if parent_stream is not None:
             parent_stream.child_counter += 1
+        if self.debug_unclosed_streams:
+            self.session_streams[self] = 1
 
     @classmethod
     def close_streams(cls, v: Any, depth: int = 0) -> None:
@@ -47,13 +54,15 @@ class StreamWrapper:
                 if type(part) not in _PLAIN:
                     cls.close_streams(part, depth + 1)
 
-    def close(self) -> None:
+    def close(self, *args: Any, **kwargs: Any) -> None:
         if self.closed:
             return
         self.closed = True
+        if self.session_streams:
+            self.session_streams.pop(self, None)
         try:
             if hasattr(self.file_obj, "close"):
-                self.file_obj.close()
+                self.file_obj.close(*args, **kwargs)
         finally:
             if (parent := self.parent_stream) is not None:
                 parent.child_counter -= 1
@@ -66,9 +75,9 @@ class StreamWrapper:
         if self.child_counter == 0:
             self.close()
 
-    def read(self, *size: int | None) -> Any:
+    def read(self, *size: int | None, **options: Any) -> Any:
         # Spelt out, so that `pair()[1].read()` keeps the stream open until it has been read.
-        return self.file_obj.read(*size)
+        return self.file_obj.read(*size, **options)
 
     def __getattr__(self, name: str) -> Any:
         # Before Python 3.11, pickle would take the file's `__getstate__` for the wrapper's.
@@ -102,10 +111,15 @@ class StreamWrapper:
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f"{self.name},"
-        return f"StreamWrapper<{name}{self.file_obj!r}>"
+        return printable(without_secrets(f"StreamWrapper<{name}{self.file_obj!r}>"))
 
 
 _PLAIN = frozenset({int, float, str, bytes})
+
+
+def janitor(obj: Any) -> None:
+    """Close the streams in an item."""
+    StreamWrapper.close_streams(obj)
 
 
 def named(item: Any) -> tuple[str, Any]:

@@ -7,12 +7,15 @@ steps aside, so that a call is timed once however many classes share in it.
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
-from _native.proxies import as_stage, call_next, timed_lookup
-from datapipes.graph import seated
-from instrument.writing import lines
+from _native import lookups
+from _native.proxies import call_next, timed_lookup
+from datapipes import passes
+from datapipes.graph import registered
+from datapipes.resuming.place import Place
 
 Method = Callable[..., Any]
 _MARK = "_pipespan_inherits"
@@ -34,7 +37,13 @@ def wrap_methods(cls: type, *names: str) -> None:
         wrapper = _WRAPPERS[name](method)
         functools.update_wrapper(wrapper, found)
         setattr(wrapper, _MARK, own is None)
+        if name == "__iter__":  # for `Input`, which has a place to give
+            vars(wrapper).update(wrapper=wrapper, begin=functools.partial(_begin, method))
         setattr(cls, name, wrapper)
+
+
+def _begin(method: Method, pipe: Any, place: Place, staged: bool) -> Any:
+    return passes.begin(pipe, method, place, staged)
 
 
 def _inherited(cls: type, name: str) -> Method:
@@ -43,8 +52,8 @@ def _inherited(cls: type, name: str) -> Method:
 
 
 def _bound_late(member: Any) -> Method:
-    if type(member) is type(_bound_late):
-        return member
+    if type(member) in (type(_bound_late), type(lookups.mapped)):
+        return member  # type: ignore[no-any-return]
     if not hasattr(type(member), "__get__"):
         return lambda self, *args: member(*args)
     return lambda self, *args: member.__get__(self, type(self))(*args)
@@ -54,15 +63,7 @@ def _wrap_iter(method: Method) -> Method:
     def __iter__(self: Any) -> Any:
         if _is_overridden(self, "__iter__", __iter__):
             return method(self)
-        stage = seated(self)
-        if callable(getattr(type(self), "reset", None)):
-            self.reset()
-        lines.prepare(stage.functions)
-        iterator = method(self)
-        if iterator is self:
-            stage.calls = 0
-            return self
-        return as_stage(iterator, stage)
+        return passes.begin(self, method, Place(), True)
 
     return __iter__
 
@@ -71,13 +72,13 @@ def _wrap_next(method: Method) -> Method:
     def __next__(self: Any) -> Any:
         if _is_overridden(self, "__next__", __next__):
             return method(self)
-        return call_next(seated(self), method, self)
+        return call_next(registered(self), method, self)
 
     return __next__
 
 
 def _wrap_getitem(method: Method) -> Method:
-    return timed_lookup(method, seated, _is_overridden)
+    return timed_lookup(method, registered, _is_overridden)
 
 
 def _is_overridden(pipe: object, name: str, wrapper: Method) -> bool:
@@ -89,3 +90,20 @@ def _is_overridden(pipe: object, name: str, wrapper: Method) -> bool:
 
 
 _WRAPPERS = {"__iter__": _wrap_iter, "__next__": _wrap_next, "__getitem__": _wrap_getitem}
+
+
+def note_calls_by_hand(cls: type) -> None:
+    """A share or a seed that the user has set is not replaced by a loader's."""
+    for name, mark in ("apply_sharding", "_sharded_by_hand"), ("set_seed", "_seeded_by_hand"):
+        method = vars(cls).get(name)
+        if type(method) is type(_noting) and not cls.__module__.startswith("datapipes."):
+            setattr(cls, name, _noting(method, mark))
+
+
+def _noting(method: Method, mark: str) -> Method:
+    @functools.wraps(method)
+    def noting(self: Any, *args: Any, **kwargs: Any) -> Any:
+        vars(self)[mark] = os.getpid()
+        return method(self, *args, **kwargs)
+
+    return noting

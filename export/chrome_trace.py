@@ -16,11 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from export.arrow import capture_of
-from export.files import StrPath, atomic, with_progress
 from export.json_columns import as_bytes, concat, encoded, objects, quoted, thousandths
+from export.progress import with_progress
 from export.threads import Place, Thread, Threads
 from instrument import Profile
-from instrument.notices import warn
+from instrument.base.drafts import atomic
+from instrument.base.warning import warn
+from instrument.profiles import StrPath
 from instrument.reading.capture import Capture
 
 _ARGUMENTS = (

@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from export.arrow import capture_of
-from export.files import StrPath, atomic, with_progress
 from export.numbering import Numbering, distinct
+from export.progress import with_progress
 from instrument import Profile
-from instrument.analysis.text import printable
+from instrument.base.drafts import atomic
+from instrument.base.text import printable
+from instrument.profiles import StrPath
 from instrument.reading.capture import Capture
 
 # Only damaged data, with a span among its own ancestors, gets as far as these.
@@ -61,7 +63,7 @@ def _from_totals(capture: Capture) -> Counter[str]:
             while caller in callers and caller not in chain:
                 chain[caller] = None
                 caller = callers[caller]
-            weights[";".join(frames[key] for key in reversed(chain))] += site.totals.sums["self_ns"]
+            weights[";".join(frames[key] for key in reversed(chain))] += site.totals.sums.self_ns
     return weights
 
 

@@ -12,16 +12,18 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from export.files import StrPath
-from export.parquet_writer import FORMAT_VERSION, TOTALS_KEY, VERSION_KEY, is_uri
+from export.parquet_writer import FORMAT_VERSION, TOTALS_KEY, VERSION_KEY, hiding_secrets, is_uri
 from instrument import Profile
-from instrument.notices import warn
+from instrument.base.warning import warn
+from instrument.profiles import StrPath
 from instrument.reading.capture import Capture, rename_stages
 from instrument.reading.catalog import Catalog
 from instrument.reading.columns import BATCH_SCHEMA
-from instrument.reading.totals import Process, expect
+from instrument.reading.stored_json import expect
+from instrument.reading.totals import Process
 
 _BATCH_ROWS = 1 << 17
+_ANY_SIZE = {"thrift_string_size_limit": 2**31 - 1}  # the totals of thousands of processes
 _DICTIONARIES = [field.name for field in BATCH_SCHEMA if pa.types.is_dictionary(field.type)]
 _NEVER_NULL = ("span_id", "name", "scope", "start_ns", "duration_ns", "outcome", "pid", "tid")
 
@@ -37,7 +39,11 @@ def read_parquet(path: StrPath | Iterable[StrPath], *more: StrPath) -> Profile:
         raise ValueError("path names no file")
     sources = []
     seen: set[int] = set()
-    for part in sorted((part for each in given for part in _parts(each)), key=_fullest_first):
+    parts: list[_Part] = []
+    for each in given:
+        with hiding_secrets(each):
+            parts += _parts(each)
+    for part in sorted(parts, key=_fullest_first):
         ids = {process.id for process in part.processes}
         if ids & seen and not ids <= seen:
             raise ValueError(f"{part.path} repeats some processes of the other files, but not all")
@@ -102,9 +108,9 @@ class _Part:
     def _opened(self) -> Iterator[pq.ParquetFile]:
         with self._filesystem.open_input_file(self.path) as source:
             try:
-                names = pq.read_metadata(source).schema.names
+                names = pq.ParquetFile(source, **_ANY_SIZE).metadata.schema.names
                 labels = [name for name in _DICTIONARIES if name in names]
-                yield pq.ParquetFile(source, read_dictionary=labels, pre_buffer=False)
+                yield pq.ParquetFile(source, read_dictionary=labels, pre_buffer=False, **_ANY_SIZE)
             except (OSError, ValueError, KeyError, RecursionError, pa.ArrowException) as error:
                 reason = " ".join(str(error).split())
                 raise ValueError(f"{self.path} cannot be read as a profile: {reason}") from error

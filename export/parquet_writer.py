@@ -15,8 +15,11 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from export.arrow import capture_of
-from export.files import StrPath, atomic, temporary_name, with_progress
+from export.progress import with_progress
 from instrument import Profile
+from instrument.base.drafts import atomic, temporary_name
+from instrument.base.urls import without_secrets
+from instrument.profiles import StrPath
 from instrument.reading.capture import Capture, Source
 from instrument.reading.columns import BATCH_SCHEMA
 
@@ -42,6 +45,18 @@ def is_uri(path: object) -> bool:
     return isinstance(path, str) and re.match(r"[a-zA-Z][\w+.-]+://", path) is not None
 
 
+@contextlib.contextmanager
+def hiding_secrets(path: object) -> Iterator[None]:
+    """pyarrow's errors quote a URI whole."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        if (text := without_secrets(str(error))) == str(error) or not is_uri(path):
+            raise
+        kind = type(error) if type(error).__module__ == "builtins" else ValueError
+        raise kind(text) from None
+
+
 def to_parquet(prof: Profile, path: StrPath | None = None) -> Path | str:
     """Write the profile, and return where: a Path, or the URI that was given.
 
@@ -54,7 +69,8 @@ def to_parquet(prof: Profile, path: StrPath | None = None) -> Path | str:
         path = Path(f"pipespan-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.parquet")
         path = path.absolute()
     if is_uri(path):
-        _to_uri(capture, str(path))
+        with hiding_secrets(path):
+            _to_uri(capture, str(path))
         return str(path)
     if os.path.isdir(path) or os.fspath(path).endswith(("/", os.sep)):
         os.makedirs(path, exist_ok=True)
@@ -62,14 +78,19 @@ def to_parquet(prof: Profile, path: StrPath | None = None) -> Path | str:
             with atomic(os.path.join(path, name)) as file:
                 _write(capture, sources, file)
     else:
-        with atomic(path) as file:
-            _write(capture, capture.sources, file)
+        to_file(prof, path)
     return Path(path)
+
+
+def to_file(prof: Profile, path: StrPath, mode: int = 0o666) -> None:
+    capture = capture_of(prof)
+    with atomic(path, mode) as file:
+        _write(capture, capture.sources, file)
 
 
 def _to_uri(capture: Capture, uri: str) -> None:
     filesystem, path = pyarrow.fs.FileSystem.from_uri(uri)
-    if uri.lower().endswith(".parquet") and (
+    if path.lower().endswith(".parquet") and (
         filesystem.get_file_info(path).type != pyarrow.fs.FileType.Directory
     ):
         folder, _, name = path.rpartition("/")

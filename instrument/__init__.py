@@ -10,17 +10,18 @@ True
 1
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from _native.running import set_key
 from _native.span import Span, begin
-from instrument import loaders as _loaders  # noqa: F401 (it hooks itself in)
-from instrument.ambient import current_tags, is_enabled, propagate, recording, tags
-from instrument.iterating import iterate
-from instrument.notices import ProfilingWarning
+from instrument import wiring
+from instrument.api.context import current_tags, is_enabled, propagate, recording, tags
+from instrument.api.iterating import iterate
+from instrument.api.scheduling import schedule
+from instrument.api.spans import end, end_on
+from instrument.base.warning import ProfilingWarning
 from instrument.profiles import Profile, disable, enable, load
-from instrument.scheduling import schedule
-from instrument.spans import end, end_on
 from instrument.writing.observers import (
     ObservedSpan,
     add_observer,
@@ -28,17 +29,32 @@ from instrument.writing.observers import (
     remove_observer,
 )
 
+# Imported on first use, as they load a framework or are slow to load.
+_ELSEWHERE = {
+    "LightningCallback": "integrations.lightning",
+    "PrometheusCollector": "integrations.prometheus",
+    "RayExecutor": "adapters.ray.executor",
+    "TrainerCallback": "integrations.transformers",
+    "serve_metrics": "integrations.prometheus",
+    "tune": "tuning.tuner",
+}
+
 if TYPE_CHECKING:
-    from instrument.adapters.ray_executor import RayExecutor
+    from instrument.adapters.ray.executor import RayExecutor
+    from instrument.integrations.lightning import LightningCallback as LightningCallback
+    from instrument.integrations.prometheus import PrometheusCollector as PrometheusCollector
+    from instrument.integrations.prometheus import serve_metrics as serve_metrics
+    from instrument.integrations.transformers import TrainerCallback as TrainerCallback
+    from instrument.tuning.tuner import tune
 else:
 
     def __getattr__(name):
-        if name != "RayExecutor":
+        if name not in _ELSEWHERE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from instrument.adapters.ray_executor import RayExecutor  # concurrent.futures is slow
+        return getattr(import_module(f"{__name__}.{_ELSEWHERE[name]}"), name)
 
-        return RayExecutor
 
+wiring.connect()
 
 profile = Profile
 record_function = Span
@@ -68,4 +84,5 @@ __all__ = [
     "schedule",
     "set_key",
     "tags",
+    "tune",
 ]

@@ -10,13 +10,23 @@ import atexit
 import os
 import sys
 import time
+from importlib.machinery import PathFinder
+from typing import Any
 
-from instrument import launcher, place
+from instrument.base import after_exit, locations, topology
+from instrument.base.warning import warn
 from instrument.profiles import Profile
-from instrument.writing import family
+from instrument.stage import digest
+from instrument.writing import inheritance
 from instrument.writing.options import DEFAULT_MAX_BYTES, Options
 
 DIRECTORY, MODE, MAX_BYTES = "PIPESPAN_DIR", "PIPESPAN_MODE", "PIPESPAN_MAX_BYTES"
+# The options that are on or off:
+SWITCHES = {
+    "check_gpu": "PIPESPAN_CHECK_GPU",
+    "sample_lines": "PIPESPAN_SAMPLE_LINES",
+    "with_lines": "PIPESPAN_WITH_LINES",
+}
 _RUN = "_PIPESPAN_RUN"  # "pid:folder" of the process that reports
 
 _profile: Profile | None = None
@@ -29,34 +39,52 @@ def options() -> Options:
         raise ValueError(f"{MODE} must be 'trace' or 'summary', not {mode!r}")
     if limit and not (limit.isdecimal() and int(limit) > 0):
         raise ValueError(f"{MAX_BYTES} must be a positive whole number, not {limit!r}")
-    return Options(mode=mode, max_bytes=int(limit or DEFAULT_MAX_BYTES))
+    switches: dict[str, Any] = {}
+    for option, variable in SWITCHES.items():
+        if value := os.environ.get(variable):
+            if value not in ("0", "1"):
+                raise ValueError(f"{variable} must be 0 or 1, not {value!r}")
+            switches[option] = value == "1"
+    return Options(mode=mode, max_bytes=int(limit or DEFAULT_MAX_BYTES), **switches)
 
 
 def open_run(directory: str) -> str:
     """Make a run's folder in `directory`, and have this process's descendants record into it."""
-    directory, rank = os.path.abspath(directory), place.rank()
+    directory, rank = os.path.abspath(directory), topology.rank()
     suffix = "" if rank is None else f"-rank{rank.number}"
     name = f"pipespan-{time.strftime('%Y%m%d-%H%M%S')}{suffix}-{os.urandom(3).hex()}"
     folder = os.path.join(directory, name)
-    os.makedirs(directory, mode=0o700, exist_ok=True)
+    os.makedirs(directory, exist_ok=True)
     os.mkdir(folder, mode=0o700)
     os.environ.update({DIRECTORY: directory, _RUN: f"{os.getpid()}:{folder}"})
     return folder
 
 
-def start() -> None:
-    """Called as the interpreter starts, before the program's first line."""
+def start(report: list[str], is_a_child: bool = False) -> None:
+    """Called before there is anything to record. At the end, `report` is run on the folder."""
     global _profile
-    if _profile is not None or launcher.is_command(sys.argv[0]) or _serves_multiprocessing():
+    if _profile is not None or _serves_multiprocessing():
         return
     wanted, folder = options(), _run_above()
     if folder is None:
         folder = open_run(os.environ[DIRECTORY])
-        launcher.launch_at_end("finish", folder)
+        after_exit.run_after_exit([*report, folder])
     # Not `instrument.enable()`, or the program's own `disable()` could stop it.
-    _profile = Profile(directory=folder, mode=wanted.mode, max_bytes=wanted.max_bytes).enable()
+    _profile = Profile(directory=folder, **wanted._asdict())
+    if is_a_child and topology.rank() is None:
+        _profile._shared_id = digest(folder, wanted, size=6)  # the program may start thousands
+    _profile.enable()
     atexit.register(_profile.disable)  # before the report
-    family.on_joined.append(_yield_to_parent)
+    atexit.register(_name_a_clash)
+
+
+def _name_a_clash() -> None:
+    """The program may have put a module of its own on the path after ours was imported."""
+    for name in ("instrument", "_native"):
+        spec = PathFinder.find_spec(name)
+        ours = os.path.realpath(os.path.join(locations.ROOT, name, "__init__.py"))
+        if spec and spec.has_location and os.path.realpath(str(spec.origin)) != ours:
+            warn(f"the program's own {spec.origin} was hidden by pipespan's `{name}`")
 
 
 def _run_above() -> str | None:
@@ -69,16 +97,16 @@ def _run_above() -> str | None:
 
 def _serves_multiprocessing() -> bool:
     """Its workers inherit their parent's profile, and its servers run nothing of the user's."""
-    return sys.argv[0] == "-c" and any(
+    return "-c" in sys.orig_argv and any(
         f"from multiprocessing.{module} import " in argument
         for argument in sys.orig_argv
         for module in ("spawn", "forkserver", "resource_tracker")
     )
 
 
-def _yield_to_parent() -> None:
+def yield_to_parent() -> None:
     """A worker with another command line, such as joblib's, turns out to inherit as well."""
     if _profile is not None and any(
-        session["directory"] == _profile.directory for session in family.inherited()
+        session["directory"] == _profile.directory for session in inheritance.inherited()
     ):
         _profile.disable()

@@ -7,16 +7,20 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import IO, TYPE_CHECKING, Any
 
-from instrument import adapters, spans
-from instrument.writing import switchboard
+from instrument import adapters
+from instrument.api import spans
+from instrument.base import hooks
+from instrument.base.warning import describe, warn_once
+from instrument.writing import bounds, lines, registry
 from instrument.writing.options import Options
 from instrument.writing.session import Session
 
 if TYPE_CHECKING:
     from instrument.analysis.averages import Average, Averages
-    from instrument.analysis.diagnosis import Diagnosis
     from instrument.analysis.events import Event, Events
     from instrument.analysis.stages import StageRow
+    from instrument.diagnosis.metrics import Meter, Reading
+    from instrument.diagnosis.results import Diagnosis, Window
     from instrument.reading.capture import Capture
 
 StrPath = str | os.PathLike[str]
@@ -35,6 +39,9 @@ class Profile:
 
     docs/profiling.md describes the options. It can be read while it runs, and it pickles.
     """
+
+    _meter: Meter | None = None
+    _shared_id: str | None = None  # processes with the same one take turns at the same files
 
     def __init__(
         self,
@@ -62,6 +69,7 @@ class Profile:
         self._session: Session | None = None
         self._capture: Capture | None = None
         self._events: Events | None = None
+        self._windows: list[str] = []
         self._lines = ""
         self._read_only = False
 
@@ -79,7 +87,7 @@ class Profile:
         self.disable()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Profile.from_capture, (self.capture(), self.dump_string())
+        return Profile.from_capture, (self.capture(), self._lines)
 
     def enable(self) -> Profile:
         """Begin a section. Sections add up."""
@@ -127,20 +135,24 @@ class Profile:
 
     def _start(self) -> None:
         if self._session is None or self._window_done or self._session.pid != os.getpid():
-            self._session, self._window_done = Session.create(self.options, self._directory), False
+            self._session = Session.create(self.options, self._directory, self._shared_id)
+            self._window_done = False
         self._capture = self._events = None
-        switchboard.start(self._session)
+        registry.start(self._session)
         self._recording = True
-        adapters.tell(adapters.after_start, self._session)
+        adapters.tell(hooks.section_started, self._session)
 
     def _stop(self) -> None:
         if self._recording and self._session is not None:
             self._recording = False
             spans.settle_done_futures()
             try:
-                adapters.tell(adapters.before_stop, self._session)
+                adapters.tell(hooks.section_stopping, self._session)
             finally:
-                switchboard.stop(self._session)
+                registry.stop(self._session)
+            if self._schedule is not None:
+                self._windows[:] = dict.fromkeys([*self._windows, self._session.id])
+                bounds.drop_old_windows(self._windows, self._session)
 
     @property
     def directory(self) -> str | None:
@@ -158,6 +170,8 @@ class Profile:
             if self._session is None:
                 return Capture([])
             spans.settle_done_futures()
+            if self._recording:
+                lines.store(self._session)
             capture = capture_session(self._session)
             if not self._recording:
                 self._capture = capture
@@ -216,21 +230,58 @@ class Profile:
 
     def diagnose(self) -> Diagnosis:
         """Whether the loop is starved, by what, and what a change would gain."""
-        from instrument.analysis.diagnosis import Diagnosis
+        from instrument.diagnosis.notebook import ShownDiagnosis
 
-        return Diagnosis(self.capture())
+        return ShownDiagnosis(self.capture())
+
+    def _repr_html_(self) -> str:
+        from instrument.diagnosis.notebook import ShownDiagnosis
+
+        return ShownDiagnosis(self.capture())._repr_html_()
+
+    def metrics(self) -> dict[str, float]:
+        """Numbers for a logger, of the time since the last call. docs/watching.md lists them.
+
+        >>> import instrument
+        >>> with instrument.profile() as prof:
+        ...     items = list(instrument.iterate(range(3)))
+        >>> prof.metrics()["pipespan/steps"], prof.metrics()["pipespan/steps"]
+        (3.0, 0.0)
+        """
+        if self._meter is None:
+            from instrument.diagnosis.metrics import Meter
+
+            self._meter = Meter()
+        return self._read(self._meter).flat()
+
+    def _read(self, meter: Meter) -> Reading:
+        from instrument.diagnosis.metrics import Reading, reading_of
+
+        try:
+            if self._session is not None:
+                return meter.read(self._session)
+            if self._read_only and not meter.has_read:
+                meter.has_read = True
+                return reading_of(self.capture().processes)
+        except Exception as error:
+            warn_once("metrics", f"the metrics are empty: {describe(error)}")
+        return Reading()
+
+    def history(self) -> list[Window]:
+        """How the wait of the loop that waited longest went, in windows of time."""
+        return self.diagnose().history()
 
     def report(self) -> str:
         """The diagnosis on one screen."""
-        from instrument.analysis.report import report
+        from instrument.diagnosis.report import report
 
         return report(self.capture())
 
     def dump_string(self) -> str:
         """The table of `with_lines`; "" when nothing ran."""
-        if self._session is not None and self._session.lines is not None:
-            return self._session.lines.table()
-        return self._lines
+        from instrument.analysis.every_line import table
+
+        return self._lines or table(self.capture().processes)
 
     def export_chrome_trace(self, path: StrPath | IO[Any]) -> None:
         from export import to_chrome_trace

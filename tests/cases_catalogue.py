@@ -118,6 +118,7 @@ CASES = {
     "MaxTokenBucketizer": after(lambda pipe: pipe.map(str).max_token_bucketize(12, buffer_size=5)),
     "Multiplexer": with_second("mux"),
     "MultiplexerLongest": with_second("mux_longest"),
+    "Packer": after(batches, lambda pipe: pipe.pack(5, separator=0, pad=1)),
     "ParagraphAggregator": after(lambda pipe: pipe.map(line).lines_to_paragraphs()),
     "ParallelMapper": after(lambda pipe: pipe.parallel_map(pair, workers=2)),
     "PinMemory": after(lambda pipe: pipe.pin_memory(0, lambda item, device: (item, device))),

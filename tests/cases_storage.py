@@ -38,9 +38,12 @@ def hash_checker(folder, n):
     return pairs(n).check_hash({str(number): digest for number in range(n)})
 
 
+def urls(template, n):
+    return IterableWrapper(range(n)).map(file_server.shared().url(template).format)
+
+
 def http_reader(folder, n):
-    template = file_server.shared().url("echo/{}")
-    return IterableWrapper(range(n)).map(template.format).read_from_http(timeout=60)
+    return urls("echo/{}", n).read_from_http(timeout=60)
 
 
 def fsspec_opener(folder, n):
@@ -53,6 +56,8 @@ CASES = {
     "FSSpecFileLister": lambda folder, n: FSSpecFileLister(filled(folder, n)),
     "FSSpecFileOpener": fsspec_opener,
     "FSSpecSaver": lambda folder, n: pairs(n).save_by_fsspec("wb", partial(path_in, folder)),
+    "GDriveReader": lambda folder, n: urls("attachment/{}", n).read_from_gdrive(timeout=60),
+    "OnlineReader": lambda folder, n: urls("echo/{}", n).read_from_remote(timeout=60),
     "HashChecker": hash_checker,
     "HttpReader": http_reader,
     "InMemoryCacheHolder": lambda folder, n: pairs(n).in_memory_cache(size=0.005),

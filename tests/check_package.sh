@@ -9,10 +9,20 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH
 
+build() { "$python" -m build --no-isolation --outdir dist "$@" >build.log 2>&1 || { cat build.log; exit 1; }; }
+
 case $2 in
-  wheel) "$python" -m build --outdir dist "$root" >build.log 2>&1 || { cat build.log; exit 1; }
+  # The wheel is made from the sdist. Its native sources are the checkout's, so their build is too.
+  wheel) build --sdist "$root"
+         mkdir source && tar -xzf dist/*.tar.gz -C source --strip-components 1
+         diff -r -x '*.so' -x __pycache__ "$root/_native" source/_native
+         mkdir source/build && cp -Rp "$root/build/cython" source/build
+         for built in "$root"/build/lib.*/_native; do
+           into=source/${built#"$root"/} && mkdir -p "$into" && cp -p "$built"/*.so "$into"
+         done
+         build --wheel source
          package=$(echo dist/*.whl) ;;
-  sdist) "$python" -m build --sdist --outdir dist "$root" >build.log 2>&1 || { cat build.log; exit 1; }
+  sdist) build --sdist "$root"
          package=$(echo dist/*.tar.gz) ;;
   git) package="git+file://$root" ;;
   *) echo "install from wheel, sdist or git, not $2" >&2; exit 2 ;;

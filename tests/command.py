@@ -6,9 +6,9 @@ import signal
 import subprocess
 import sys
 
-from instrument import launcher
+import pipespan_command
 
-PIPESPAN = (sys.executable, launcher.PATH)
+PIPESPAN = (sys.executable, pipespan_command.__file__)
 
 
 def pipespan(*args, env=None, **options):

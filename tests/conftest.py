@@ -6,12 +6,14 @@ import subprocess
 import sys
 import sysconfig
 import textwrap
+from multiprocessing import active_children
 
 import pytest
+from clock_free import is_clock_free
 from hypothesis import HealthCheck, settings
 
 import instrument
-from instrument.writing import switchboard
+from instrument.writing import registry
 
 settings.register_profile(
     "seeded",
@@ -31,7 +33,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 if sysconfig.get_config_var("Py_GIL_DISABLED"):
     os.environ["PYTHON_GIL"] = "1"
 
-PEERS = re.compile(r"^(import|from) (torch|duckdb|oracle|loopback_ray|webdataset|datasets)", re.M)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+PEERS = re.compile(
+    r"^(import|from) (torch|duckdb|moto|oracle|loopback_ray|webdataset|datasets|prometheus)", re.M
+)
 
 
 def pytest_addoption(parser):
@@ -40,6 +46,14 @@ def pytest_addoption(parser):
         action="store_true",
         help="leave out the test files that import torch, or another peer",
     )
+    parser.addoption(
+        "--clock-free", action="store_true", help="leave out the tests that wait or start programs"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--clock-free"):
+        items[:] = filter(is_clock_free, items)
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -55,12 +69,21 @@ def pytest_ignore_collect(collection_path, config):
 def nothing_left_recording():
     yield
     instrument.clear_observers()
-    if switchboard.active():
+    if registry.active():
         gc.collect()  # a dropped progress bar closes its own profile
-    left = switchboard.active()
+    left = registry.active()
     for session in left:
-        switchboard.stop(session)
+        registry.stop(session)
     assert not left, "the test left a profile open"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_workers_for_later_files():
+    """A loader that is left to the collector stalls a later test by five seconds a worker."""
+    yield
+    for child in active_children():
+        child.terminate()
+        child.join(5)
 
 
 @pytest.fixture

@@ -88,6 +88,14 @@ class Handler(BaseHTTPRequestHandler):
     def serve_echo(self, name):
         self.reply(200, name.encode())
 
+    def serve_attachment(self, name):
+        self.reply(200, name.encode(), Content_Disposition=f'attachment; filename="{name}"')
+
+    def serve_scripted(self, name):
+        """`files[name]` is a list of functions, one for each request. The last one stays."""
+        script = self.server.files[name]
+        (script.pop(0) if len(script) > 1 else script[0])(self)
+
     def serve_status(self, name):
         self.reply(int(name), b"an error page")
 

@@ -17,6 +17,8 @@ STRAGGLER = 13
 # With torch loaded, a full collection takes longer than any stall here.
 if getattr(multiprocessing.current_process(), "_inheriting", False):  # a worker being spawned
     gc.disable()
+else:  # or each worker of torch 2.4 imports it, and sympy, to send its first tensor
+    import torch.nested._internal.nested_tensor
 
 
 def slow(sample):

@@ -1,30 +1,52 @@
 import ast
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import datapipes
+import export
+from _native import totals
+from instrument.base import locations
+from instrument.reading.counters import Counters
+
 ROOT = Path(__file__).parent.parent
-MAY_IMPORT = {
-    "instrument": {"_native"},
-    "datapipes": {"instrument", "_native"},
-    "export": {"instrument"},
-}
-EXCEPTIONS = {("instrument/profiles.py", "export")}  # export_chrome_trace, when it is called
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_run_one_way(package):
-    forbidden = {*MAY_IMPORT, "_native"} - MAY_IMPORT[package] - {package}
-    found = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for name in [getattr(node, "module", None) or each.name for each in node.names]:
-                    found.add((path.relative_to(ROOT).as_posix(), name.partition(".")[0]))
-    assert {entry for entry in found if entry[1] in forbidden} <= EXCEPTIONS
+def registrations(path):
+    """The lines that a module runs as it is imported, if they hook it into something."""
+    for node in ast.parse(path.read_text()).body:
+        if isinstance(node, ast.Expr | ast.AugAssign):
+            line = ast.unparse(node)
+            if re.match(r"os.register_at_fork|atexit|when_imported|recorder.connect|hooks", line):
+                yield line
+
+
+@pytest.mark.parametrize("package", ["instrument", "datapipes"])
+def test_nothing_hooks_itself_in_as_it_is_imported(package):
+    assert not [line for path in (ROOT / package).rglob("*.py") for line in registrations(path)]
+
+
+@pytest.mark.parametrize("package", ["instrument", "datapipes"])
+def test_the_functions_that_the_wiring_names_exist(package):
+    text = (ROOT / package / "wiring.py").read_text()
+    named = re.findall(r'if_(loaded|installed)\("(.+?)", "(\w+)"\)', text)
+    assert named
+    for kind, module, function in named:
+        path = ROOT.joinpath(*["instrument/adapters"] * (kind == "installed"), *module.split("."))
+        assert re.search(rf"^(def )?{function}\b", path.with_suffix(".py").read_text(), re.M)
+
+
+def test_the_typed_counters_are_those_of_the_core():
+    assert Counters._fields == totals.COUNTERS
+
+
+def test_our_own_code_is_told_from_the_users():
+    assert all(locations.is_ours(each.__file__) for each in (datapipes, export, locations))
+    assert not locations.is_ours(__file__)
 
 
 @pytest.mark.parametrize("source", sorted((ROOT / "_native").glob("*.pyx")), ids=lambda p: p.stem)
@@ -59,6 +81,7 @@ def test_importing_datapipes_leaves_out_what_is_slow_to_import(python):
         before = set(sys.modules)
         import datapipes
         assert not {"inspect", "asyncio"} & (set(sys.modules) - before)
+        assert not [name for name in sys.modules if name.startswith("datapipes.iter.")]
     """)
 
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from _native import combinators
 from datapipes import arguments, columns
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
+from datapipes.resuming.place import Place
 
 if TYPE_CHECKING:
     import asyncio
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 
 @functional_datapipe("map_batches")
-class BatchMapper(IterDataPipe[T]):
+class BatchMapper(Resumable[T]):
     """Calls `fn` with lists of `batch_size` items, or of their `input_col`, and yields its items.
 
     >>> from datapipes import IterableWrapper
@@ -44,9 +45,10 @@ class BatchMapper(IterDataPipe[T]):
         self.batch_size = arguments.count("batch_size", batch_size)
         self.input_col = input_col
 
-    def __iter__(self) -> Iterator[T]:
-        batches = combinators.Batch(self.datapipe, self.batch_size, False, self._inputs)
-        return combinators.Expand(batches, self.fn, False)
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        items, marks = at.follow(self.datapipe, scale=self.batch_size)
+        batches = combinators.Batch(items, self.batch_size, False, self._inputs)
+        return at.select(combinators.Expand(batches, self.fn, marks), marks.given)
 
     def _inputs(self, rows: list[Any]) -> list[Any]:
         if self.input_col is None:
@@ -57,7 +59,7 @@ class BatchMapper(IterDataPipe[T]):
 
 
 @functional_datapipe("async_map_batches")
-class BatchAsyncMapper(IterDataPipe[Any]):
+class BatchAsyncMapper(Resumable[Any]):
     """`map` for an `async def`: awaits up to `max_concurrency` items of each batch at once.
 
     >>> from datapipes import IterableWrapper
@@ -71,6 +73,8 @@ class BatchAsyncMapper(IterDataPipe[Any]):
     """
 
     _function_attribute = "async_fn"
+    _one_for_one = True
+    _free_settings = ("max_concurrency",)
 
     def __init__(
         self,
@@ -93,9 +97,16 @@ class BatchAsyncMapper(IterDataPipe[Any]):
         self.max_concurrency = arguments.count("max_concurrency", max_concurrency)
         self._flatten = flatten  # `flatten` is a chained method
 
-    def __iter__(self) -> Iterator[Any]:
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        source, size = self.source_datapipe, self.batch_size
+        return self._results(at.input(source) if self._flatten else at.batches(source, size))
+
+    def _other_settings(self) -> dict[str, Any]:
+        return {"flatten": self._flatten}
+
+    def _results(self, items: Iterable[Any]) -> Iterator[Any]:
         with _event_loop() as loop:
-            for rows in combinators.Batch(self.source_datapipe, self.batch_size, False, identity):
+            for rows in combinators.Batch(items, self.batch_size, False, identity):
                 _run(loop, self._rewrite(rows))
                 if self._flatten:
                     yield from rows

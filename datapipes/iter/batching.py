@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from _native import combinators
 from datapipes import arguments
-from datapipes.base import DataChunk, IterDataPipe, functional_datapipe
+from datapipes.base import DataChunk, Resumable, functional_datapipe
+from datapipes.resuming.place import Place
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ def batch_count(items: int, batch_size: int, drop_last: bool) -> int:
 
 
 @functional_datapipe("batch")
-class Batcher(IterDataPipe[DataChunk[T]]):
+class Batcher(Resumable[DataChunk[T]]):
     """Gathers `batch_size` items at a time. The last batch may be short, unless `drop_last`.
 
     >>> from datapipes import IterableWrapper
@@ -37,8 +38,9 @@ class Batcher(IterDataPipe[DataChunk[T]]):
         self.drop_last = drop_last
         self.wrapper_class = arguments.function("wrapper_class", wrapper_class)
 
-    def __iter__(self) -> Iterator[DataChunk[T]]:
-        return combinators.Batch(self.datapipe, self.batch_size, self.drop_last, self.wrapper_class)
+    def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
+        items = at.batches(self.datapipe, self.batch_size)
+        return combinators.Batch(items, self.batch_size, self.drop_last, self.wrapper_class)
 
     def __len__(self) -> int:
         items = arguments.length_of(self.datapipe, self)
@@ -46,7 +48,7 @@ class Batcher(IterDataPipe[DataChunk[T]]):
 
 
 @functional_datapipe("unbatch")
-class UnBatcher(IterDataPipe[Any]):
+class UnBatcher(Resumable[Any]):
     """Opens `unbatch_level` levels of lists, or every level with -1.
 
     >>> from datapipes import IterableWrapper
@@ -58,5 +60,6 @@ class UnBatcher(IterDataPipe[Any]):
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.unbatch_level = arguments.count("unbatch_level", unbatch_level, least=-1)
 
-    def __iter__(self) -> Iterator[Any]:
-        return combinators.Unbatch(self.datapipe, self.unbatch_level)
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        items, marks = at.follow(self.datapipe)
+        return at.select(combinators.Unbatch(items, self.unbatch_level, marks), marks.given)

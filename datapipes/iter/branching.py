@@ -11,10 +11,12 @@ from typing import Any, Literal, TypeVar
 from _native import running
 from _native.branches import Pass, Passes
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import IterDataPipe, Resumable, functional_datapipe
 from datapipes.pipe import Pipe, is_pipe
+from datapipes.resuming.place import Place
+from datapipes.resuming.sharing import SharedPass
 from datapipes.streams import StreamWrapper
-from instrument.portable import portable
+from instrument.base.portable import portable
 
 T = TypeVar("T")
 Route = Callable[[Any], Any]
@@ -36,8 +38,8 @@ class Junction:
         self.buffer_size = arguments.count("buffer_size", buffer_size, least=None)
         self._passes = Passes()
 
-    def route(self) -> Route | None:
-        """A function for one pass that says where each item goes: see `Pass`."""
+    def route(self, taken: int) -> Route | None:
+        """A function that says where each item goes, from the position `taken` on: see `Pass`."""
         return None
 
     def length(self, branch: _ChildDataPipe[Any]) -> int:
@@ -46,17 +48,31 @@ class Junction:
     def branches(self) -> list[IterDataPipe[Any]]:
         return [_ChildDataPipe(self, number) for number in range(self.num_instances)]
 
-    def open(self, number: int) -> Iterator[Any]:
+    def open(self, number: int, at: Place) -> Iterator[Any]:
         """Join the pass that the other branches are on, unless this one has been on it."""
+        fresh = self.make_pass(SharedPass(self, Place()))
+        branch = self._passes.open(fresh, number, self.copy, functools.partial(_join, at, number))
+        start = at.shared.progress.starts[number]
+        return at.select(branch, start[0]) if at.saved else branch
+
+    def make_pass(self, shared: SharedPass) -> Pass:
         overflow = functools.partial(_overflow, self.method, self.buffer_size)
-        fresh = Pass(self.datapipe, self.num_instances, self.buffer_size, self.route(), overflow)
-        return self._passes.open(fresh, number, self.copy)
+        source, progress = shared.items_of(self.datapipe), shared.progress
+        return Pass(source, progress, self.buffer_size, self.route(progress.taken), overflow)
+
+    def from_state(self, entry: dict[str, Any], source: Place) -> SharedPass:
+        return SharedPass(self, source, entry)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: portable(value) for name, value in vars(self).items() if name != "_passes"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _passes=Passes())
+
+
+def _join(at: Place, number: int, joined: Pass) -> None:
+    at.shared = joined.source.shared
+    at.mark = functools.partial(at.shared.mark, number)
 
 
 def _overflow(method: str, limit: int, shared: Pass, reader: int) -> None:
@@ -79,17 +95,24 @@ def _overflow(method: str, limit: int, shared: Pass, reader: int) -> None:
         time.sleep(0.0005)
 
 
-class _ChildDataPipe(IterDataPipe[T]):
+class _ChildDataPipe(Resumable[T]):
     _is_branch = True
+    _free_settings = ("buffer_size",)
 
     def __init__(self, main_datapipe: Junction, instance_id: int) -> None:
         self.main_datapipe, self.instance_id = main_datapipe, instance_id
 
-    def __iter__(self) -> Iterator[T]:
-        return self.main_datapipe.open(self.instance_id)
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return self.main_datapipe.open(self.instance_id, at)
 
     def __len__(self) -> int:
         return self.main_datapipe.length(self)
+
+    def _junction(self) -> Junction:
+        return self.main_datapipe
+
+    def _other_settings(self) -> dict[str, Any]:
+        return {"method": self.main_datapipe.method, "branch": self.instance_id}
 
     def _stage_inputs(self) -> Iterator[Pipe]:
         return filter(is_pipe, [self.main_datapipe.datapipe])  # type: ignore[arg-type]
@@ -132,7 +155,7 @@ class _Classifier(Junction):
     classifier_fn: Route
     drop_none: bool
 
-    def route(self) -> Route:
+    def route(self, taken: int) -> Route:
         classify, drop_none, count = self.classifier_fn, self.drop_none, self.num_instances
 
         def route(item: Any) -> int | None:

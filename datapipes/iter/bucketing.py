@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from _native import combinators
+from _native.landmarks import Landmarks
+from _native.shuffling import Shuffle
 from datapipes import arguments
-from datapipes.base import DataChunk, IterDataPipe, functional_datapipe
+from datapipes.base import DataChunk, Resumable, functional_datapipe
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
 from datapipes.iter.shuffling import Shuffling
+from datapipes.resuming import dice
+from datapipes.resuming.place import Place
 from datapipes.seeds import EpochSeeds
 
 if TYPE_CHECKING:
@@ -29,17 +34,24 @@ class InBatchShuffler(Shuffling[DataChunk[T]]):
     [[1, 2, 0], [4, 5, 3]]
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(self, datapipe: Iterable[Sequence[T]], *, seed: int | None = None) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self._seeds = EpochSeeds(seed)
 
-    def __iter__(self) -> Iterator[DataChunk[T]]:
+    def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
         if not self._enabled:
-            return combinators.Map(self.datapipe, identity)
-        sample = self._seeds.next_random(self).sample
-        return combinators.Map(self.datapipe, lambda batch: DataChunk(sample(batch, len(batch))))
+            return combinators.Map(at.input(self.datapipe), identity)
+        random, bits = dice.counting(self._seeds.next_random(self), at.get("extra", 0))
+
+        def shuffled(batches: Iterator[Any], marks: Landmarks) -> Iterator[DataChunk[T]]:
+            for batch in batches:
+                batch = DataChunk(random.sample(batch, len(batch)))
+                marks.note(bits.words, ahead=1)
+                yield batch
+
+        return at.run(self.datapipe, shuffled)
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)
@@ -82,10 +94,32 @@ class BucketBatcher(Shuffling[DataChunk[T]]):
         self.drop_last, self.use_in_batch_shuffle = drop_last, use_in_batch_shuffle
         self._seeds = EpochSeeds(seed)
 
-    def __iter__(self) -> Iterator[DataChunk[T]]:
-        random = self._seeds.next_random(self) if self._enabled else None
+    def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
+        random = bits = None
+        if self._enabled:
+            random, bits = dice.counting(self._seeds.next_random(self), at.get("extra", 0))
+        size = self.batch_size * (self.batch_num if random or self.sort_key else 1)
+        size *= self.bucket_num if random else 1
+
+        def runs(items: Iterator[T], marks: Landmarks) -> Iterator[list[T]]:
+            """Between runs nothing is held back, unless `sort_key` has dropped items."""
+            while True:
+                if marks.given * self.batch_size == marks.taken:
+                    marks.note(bits and bits.words)
+                yield (run := list(islice(items, size)))
+                if len(run) < size:
+                    return
+
+        def batches(items: Iterator[T], marks: Landmarks) -> Iterator[DataChunk[T]]:
+            slides = random and not self.use_in_batch_shuffle
+            return self._batches(
+                items if slides else chain.from_iterable(runs(items, marks)), random
+            )
+
+        return at.run(self.datapipe, batches)
+
+    def _batches(self, items: Iterable[T], random: Random | None) -> Iterator[DataChunk[T]]:
         bucket_size = self.batch_size * self.batch_num
-        items = self.datapipe
         if random and (self.sort_key is None or self.bucket_num > 1):
             items = self._shuffled(items, bucket_size * self.bucket_num, random)
         if self.sort_key is not None:
@@ -105,18 +139,19 @@ class BucketBatcher(Shuffling[DataChunk[T]]):
     def _shuffled(self, items: Iterable[Any], size: int, random: Random) -> Iterator[Any]:
         if self.use_in_batch_shuffle:
             return _by_runs(items, size, lambda run: random.sample(run, len(run)))
-        return combinators.Shuffle(items, size, random.getrandbits)
+        return Shuffle(items, size, random.getrandbits)
 
 
 def _by_runs(items: Iterable[T], size: int, reorder: Callable[[Any], Iterable[T]]) -> Iterator[T]:
-    return combinators.Expand(combinators.Batch(items, size, False, DataChunk), reorder, False)
+    return combinators.Expand(combinators.Batch(items, size, False, DataChunk), reorder)
 
 
 class _Measured(float):
     """A length that carries its item. A heap compares these in C, and never the items."""
 
-    __slots__ = ("item",)
+    __slots__ = ("item", "origin")
     item: Any
+    origin: int
 
 
 def _length(item: Any) -> int:
@@ -124,7 +159,7 @@ def _length(item: Any) -> int:
 
 
 @functional_datapipe("max_token_bucketize")
-class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
+class MaxTokenBucketizer(Resumable[DataChunk[T]]):
     """Fills each batch, up to `max_token_count`, with the shortest of `buffer_size` waiting items.
 
     >>> from datapipes import IterableWrapper
@@ -162,25 +197,61 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
         self.buffer_size = arguments.count("buffer_size", buffer_size)
         self.include_padding = include_padding
 
-    def __iter__(self) -> Iterator[DataChunk[T]]:
-        batch: DataChunk[T] = DataChunk()
-        tokens = longest = 0.0
-        for length in self._shortest_first():
+    def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
+        def batches(items: Iterator[T], marks: Landmarks) -> Iterator[DataChunk[T]]:
+            demand, saved = at.inputs[0].demand, at.get("extra", {"held": [], "batched": 0})
+            # Not `map`, under which a StopIteration in `len_fn` would end the epoch silently.
+            measured = (
+                self._measured(*each) for each in zip(items, demand.positions(), strict=False)
+            )
+            held = {each.origin: each for each in islice(measured, len(demand.wanted))}
+            waiting = [held.pop(origin) for origin in saved["held"]]
+            return self._batches(
+                measured, marks, waiting[: saved["batched"]], waiting[saved["batched"] :]
+            )
+
+        return at.run(self.datapipe, batches, ring=4)
+
+    def _measured(self, item: T, origin: int) -> _Measured:
+        length = _Measured(self.len_fn(item))
+        length.item, length.origin = item, origin
+        return length
+
+    def _batches(
+        self,
+        items: Iterator[_Measured],
+        marks: Landmarks,
+        batch: list[_Measured],
+        heap: list[_Measured],
+    ) -> Iterator[DataChunk[T]]:
+        tokens, longest = 0.0, max(batch, default=0.0)
+        for length in batch:
+            tokens += length
+        for length in self._shortest_first(items, marks, batch, heap):
             longest = max(longest, length)
             tokens = longest * (len(batch) + 1) if self.include_padding else tokens + length
             if tokens > self.max_token_count:
-                yield batch
-                batch, tokens, longest = DataChunk(), length, length
-            batch.append(length.item)
+                yield DataChunk([each.item for each in batch])
+                batch.clear()
+                tokens = longest = length
+            batch.append(length)
         if batch:
-            yield batch
+            yield DataChunk([each.item for each in batch])
 
-    def _shortest_first(self) -> Iterator[_Measured]:
-        heap: list[_Measured] = []
-        for item in self.datapipe:
-            length = _Measured(self.len_fn(item))
+    def _shortest_first(
+        self,
+        items: Iterator[_Measured],
+        marks: Landmarks,
+        batch: list[_Measured],
+        heap: list[_Measured],
+    ) -> Iterator[_Measured]:
+        due = marks.taken
+        for length in items:
+            if length.origin >= due:  # the heap's order decides between equal lengths
+                held = [each.origin for each in (*batch, *heap)]
+                marks.note({"held": held, "batched": len(batch)}, held=1)
+                due = length.origin + 1 + len(held) // 2
             if self.min_len <= length <= self.max_len:
-                length.item = item
                 heapq.heappush(heap, length)
                 if len(heap) == self.buffer_size:
                     yield heapq.heappop(heap)

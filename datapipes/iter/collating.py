@@ -10,8 +10,9 @@ from typing import Any
 
 from _native import combinators
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
 from datapipes.iter.mapping import Mapper
+from datapipes.resuming.place import Place
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -84,7 +85,7 @@ class Collator(Mapper[Any]):
 
 
 @functional_datapipe("rows2columnar")
-class Rows2Columnar(IterDataPipe[dict[Any, list[Any]]]):
+class Rows2Columnar(Resumable[dict[Any, list[Any]]]):
     """Turns each batch of rows into a dict with a list for each column.
 
     >>> from datapipes import IterableWrapper
@@ -95,7 +96,7 @@ class Rows2Columnar(IterDataPipe[dict[Any, list[Any]]]):
     `column_names` names the fields of sequences, and picks those of dicts.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(
         self, source_datapipe: Iterable[Iterable[Any]], column_names: Sequence[Any] | None = None
@@ -106,8 +107,8 @@ class Rows2Columnar(IterDataPipe[dict[Any, list[Any]]]):
         given = () if column_names is None else column_names
         self.column_names = list(arguments.iterable("column_names", given))
 
-    def __iter__(self) -> Iterator[dict[Any, list[Any]]]:
-        return combinators.Map(self.source_datapipe, self._columns)
+    def _open_pass(self, at: Place) -> Iterator[dict[Any, list[Any]]]:
+        return combinators.Map(at.input(self.source_datapipe), self._columns)
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_datapipe, self)

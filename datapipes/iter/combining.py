@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from _native import combinators
-from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes import arguments, former_names
+from datapipes.base import IterDataPipe, Resumable, functional_datapipe
+from datapipes.resuming.demand import Demand
+from datapipes.resuming.place import Input, Mark, Place
 
 T = TypeVar("T")
 
 
 @functional_datapipe("concat")
-class Concater(IterDataPipe[T]):
+class Concater(Resumable[T]):
     """All of each pipe in turn.
 
     >>> from datapipes import IterableWrapper
@@ -26,15 +29,29 @@ class Concater(IterDataPipe[T]):
     def __init__(self, *datapipes: IterDataPipe[T]) -> None:
         self.datapipes = arguments.pipes("datapipes", datapipes, IterDataPipe)
 
-    def __iter__(self) -> Iterator[T]:
-        return combinators.Concat(self.datapipes)
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        inputs, demand = [], at.demand
+        for pipe in self.datapipes:
+            place = at.next_input()
+            inputs.append(Input(pipe, place, demand))
+            demand = Demand() if place.length is None else demand.after(place.length)
+        at.mark = functools.partial(_in_turn, at.inputs)
+        return combinators.Concat(inputs)
 
     def __len__(self) -> int:
         return sum(arguments.length_of(pipe, self) for pipe in self.datapipes)
 
 
+def _in_turn(places: list[Place], position: int) -> Mark:
+    positions = []
+    for place in places:
+        positions.append((place, position))
+        position = 0 if place.length is None else max(0, position - place.length)
+    return {}, positions
+
+
 @functional_datapipe("mux")
-class Multiplexer(IterDataPipe[T]):
+class Multiplexer(Resumable[T]):
     """One item from each pipe in turn, for as many whole rounds as the shortest allows.
 
     >>> from datapipes import IterableWrapper
@@ -47,15 +64,22 @@ class Multiplexer(IterDataPipe[T]):
     def __init__(self, *datapipes: Iterable[T]) -> None:
         self.datapipes = tuple(arguments.iterable("datapipes", pipe) for pipe in datapipes)
 
-    def __iter__(self) -> Iterator[T]:
-        return combinators.Mux(self.datapipes)
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        size, places, (wanted, start) = len(self.datapipes) or 1, at.inputs, at.demand
+        rounds = Demand(sorted({each // size for each in wanted} - {start // size}), start // size)
+        inputs = [at.input(pipe, rounds) for pipe in self.datapipes]
+        at.mark = lambda position: ({}, [(place, position // size) for place in places])
+        # Rounds are read whole, so the demand is numbered again within those that are read.
+        firsts = {each: size * at for at, each in enumerate([*rounds.wanted, rounds.start])}
+        *within, last = (firsts[each // size] + each % size for each in (*wanted, start))
+        return at.select(combinators.Mux(inputs), 0, Demand(within, last))
 
     def __len__(self) -> int:
         return _shortest(self.datapipes, self) * len(self.datapipes)
 
 
 @functional_datapipe("zip")
-class Zipper(IterDataPipe[tuple[Any, ...]]):
+class Zipper(Resumable[tuple[Any, ...]]):
     """A tuple with one item from each pipe, until the shortest ends.
 
     >>> from datapipes import IterableWrapper
@@ -66,8 +90,8 @@ class Zipper(IterDataPipe[tuple[Any, ...]]):
     def __init__(self, *datapipes: IterDataPipe[Any]) -> None:
         self.datapipes = arguments.pipes("datapipes", datapipes, IterDataPipe, least=0)
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        return combinators.Zip(self.datapipes)
+    def _open_pass(self, at: Place) -> Iterator[tuple[Any, ...]]:
+        return combinators.Zip([at.input(pipe) for pipe in self.datapipes])
 
     def __len__(self) -> int:
         return _shortest(self.datapipes, self)
@@ -75,3 +99,6 @@ class Zipper(IterDataPipe[tuple[Any, ...]]):
 
 def _shortest(sources: Iterable[object], pipe: object) -> int:
     return min((arguments.length_of(source, pipe) for source in sources), default=0)
+
+
+__getattr__ = former_names.find

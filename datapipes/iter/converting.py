@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 
 from _native import combinators
 from datapipes import arguments
-from datapipes.base import IterDataPipe, MapDataPipe
+from datapipes.base import MapDataPipe, Resumable
+from datapipes.resuming.place import Place
 
 T = TypeVar("T")
 
 
-class MapToIterConverter(IterDataPipe[T]):
+class MapToIterConverter(Resumable[T]):
     """Looks up each of `indices`, by default 0 up to the length.
 
     >>> from datapipes import SequenceWrapper
@@ -34,8 +35,8 @@ class MapToIterConverter(IterDataPipe[T]):
             indices = list(indices)
         self.indices = arguments.iterable("indices", indices)
 
-    def __iter__(self) -> Iterator[T]:
-        return combinators.Map(self.indices, self.datapipe.__getitem__)
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return combinators.Map(at.input(self.indices), self.datapipe.__getitem__)
 
     def __len__(self) -> int:
         return arguments.length_of(self.indices, self)

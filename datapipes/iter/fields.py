@@ -8,17 +8,18 @@ from typing import Any
 
 from _native import combinators
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.resuming.place import Place
 
 
-class _RowEditor(IterDataPipe[Any]):
+class _RowEditor(Resumable[Any]):
     """One row out for each row in. A subclass defines `_edit`."""
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
     datapipe: Iterable[Any]
 
-    def __iter__(self) -> Iterator[Any]:
-        return combinators.Map(self.datapipe, self._edit)
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        return combinators.Map(at.input(self.datapipe), self._edit)
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from _native import combinators
-from datapipes import arguments
-from datapipes.base import DataChunk, IterDataPipe, functional_datapipe
+from _native.landmarks import Landmarks
+from datapipes import arguments, former_names
+from datapipes.base import DataChunk, Resumable, functional_datapipe
+from datapipes.resuming.demand import Demand
+from datapipes.resuming.place import Place
 
 T = TypeVar("T")
 
 
 @functional_datapipe("groupby")
-class Grouper(IterDataPipe[Any]):
+class Grouper(Resumable[Any]):
     """Gathers the items with one `group_key_fn(item)`, wherever they are in the stream.
 
     >>> from datapipes import IterableWrapper
@@ -54,15 +57,26 @@ class Grouper(IterDataPipe[Any]):
             raise arguments.BadCount("guaranteed_group_size needs a group_size at least as large")
         self.guaranteed_group_size = guaranteed_group_size
 
-    def __iter__(self) -> Iterator[Any]:
-        groups = self._groups()
-        return groups if self.keep_key else (group for _, group in groups)
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        def results(items: Iterator[Any], marks: Landmarks) -> Iterator[Any]:
+            groups = self._groups(items, marks, at.inputs[0].demand)
+            return groups if self.keep_key else (group for _, group in groups)
 
-    def _groups(self) -> Iterator[tuple[Any, DataChunk[Any]]]:
+        return at.run(self.datapipe, results, ring=4)
+
+    def _groups(
+        self, items: Iterator[Any], marks: Landmarks, demand: Demand
+    ) -> Iterator[tuple[Any, DataChunk[Any]]]:
+        """Given only the waiting items again, in their order, it makes the same groups of them."""
         groups: defaultdict[Any, DataChunk[Any]] = defaultdict(DataChunk)
-        held = 0
-        for item in self.datapipe:
+        origins: defaultdict[Any, list[int]] = defaultdict(list)
+        held, due = 0, demand.start + 1
+        for origin, item in zip(demand.positions(), items, strict=False):
+            if origin >= due:
+                marks.note({"held": [*itertools.chain(*origins.values())]}, held=1)
+                due = origin + 4 + held
             key = self.group_key_fn(item)
+            origins[key].append(origin)
             group = groups[key]
             group.append(item)
             held += 1
@@ -72,7 +86,7 @@ class Grouper(IterDataPipe[Any]):
                 sizes = list(map(len, groups.values()))
                 key = list(groups)[sizes.index(max(sizes))]
             group = groups.pop(key)
-            held -= len(group)
+            held -= len(origins.pop(key))
             if len(group) >= self.guaranteed_group_size:
                 yield key, group
             elif not self.drop_remaining:
@@ -90,7 +104,7 @@ def _join_lines(lines: list[str]) -> str:
 
 
 @functional_datapipe("lines_to_paragraphs")
-class ParagraphAggregator(IterDataPipe[tuple[str, Any]]):
+class ParagraphAggregator(Resumable[tuple[str, Any]]):
     r"""Joins `(file, line)` pairs into `(file, paragraph)`, up to an empty line or the next file.
 
     >>> from datapipes import IterableWrapper
@@ -109,15 +123,19 @@ class ParagraphAggregator(IterDataPipe[tuple[str, Any]]):
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.joiner = arguments.function("joiner", joiner, takes=1)
 
-    def __iter__(self) -> Iterator[tuple[str, Any]]:
-        runs = itertools.groupby(self.source_datapipe, lambda pair: (pair[0], bool(pair[1])))
+    def _open_pass(self, at: Place) -> Iterator[tuple[str, Any]]:
+        return at.run(self.source_datapipe, self._paragraphs)
+
+    def _paragraphs(self, items: Iterator[Any], marks: Landmarks) -> Iterator[tuple[str, Any]]:
+        runs = itertools.groupby(items, lambda pair: (pair[0], bool(pair[1])))
         for (name, has_text), pairs in runs:
+            marks.note(held=1)
             if has_text:
                 yield name, self.joiner([line for _, line in pairs])
 
 
 @functional_datapipe("windowed")
-class Windower(IterDataPipe[tuple[Any, ...]]):
+class Windower(Resumable[tuple[Any, ...]]):
     """A window of `n` items that slides by `step`. `fillvalue` completes a short last one.
 
     >>> from datapipes import IterableWrapper
@@ -132,10 +150,16 @@ class Windower(IterDataPipe[tuple[Any, ...]]):
         self.n, self.step = arguments.count("n", n), arguments.count("step", step)
         self.fillvalue = fillvalue
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+    def _open_pass(self, at: Place) -> Iterator[tuple[Any, ...]]:
         from more_itertools import windowed
 
-        return combinators.Wrap(lambda: windowed(self.datapipe, self.n, self.fillvalue, self.step))
+        # From the window before, as a first one is completed even if it has nothing new.
+        step, first = self.step, max(0, at.demand.first - 1)
+        items = at.input(self.datapipe, Demand((), first * step))
+        before = items.place
+        at.mark = lambda position: ({}, [(before, max(0, position - 1) * step)])
+        windows = combinators.Wrap(lambda: windowed(items, self.n, self.fillvalue, step))
+        return at.select(windows, first)
 
     def __len__(self) -> int:
         items = arguments.length_of(self.datapipe, self)
@@ -146,7 +170,7 @@ class Windower(IterDataPipe[tuple[Any, ...]]):
 
 
 @functional_datapipe("split_at")
-class SeparatorSplitter(IterDataPipe[list[T]]):
+class SeparatorSplitter(Resumable[list[T]]):
     """The lists of items between those for which `pred` is true, as `str.split` cuts text.
 
     >>> from datapipes import IterableWrapper
@@ -171,9 +195,24 @@ class SeparatorSplitter(IterDataPipe[list[T]]):
         self.maxsplit = arguments.count("maxsplit", maxsplit, least=-1)
         self.keep_separator = keep_separator
 
-    def __iter__(self) -> Iterator[list[T]]:
-        from more_itertools import split_at
+    def _open_pass(self, at: Place) -> Iterator[list[T]]:
+        left = at.get("extra", self.maxsplit)
+        return at.run(self.datapipe, lambda items, marks: self._parts(items, marks, left))
 
-        return combinators.Wrap(
-            lambda: split_at(iter(self.datapipe), self.pred, self.maxsplit, self.keep_separator)
-        )
+    def _parts(self, items: Iterator[T], marks: Landmarks, left: int) -> Iterator[list[T]]:
+        """`left` more cuts are allowed."""
+        part: list[T] = []
+        for item in items:
+            if not left or not self.pred(item):
+                part.append(item)
+                continue
+            left = max(-1, left - 1)
+            marks.note(left, ahead=1 + bool(self.keep_separator))
+            yield part
+            part = []
+            if self.keep_separator:
+                yield [item]
+        yield part
+
+
+__getattr__ = former_names.find

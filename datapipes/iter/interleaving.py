@@ -3,25 +3,102 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import accumulate, islice
+from random import Random
 from typing import Any, TypeVar
 
-from _native import combinators
+from _native.landmarks import Landmarks
 from datapipes import arguments, columns
-from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.iter.mapping import identity
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.iter.mapping import _as_tuple, identity, unchanged  # noqa: F401 (pickles)
 from datapipes.iter.shuffling import Shuffling
 from datapipes.iter.wrapping import IterableWrapper
 from datapipes.pipe import is_pipe
+from datapipes.resuming import dice
+from datapipes.resuming.demand import Demand
+from datapipes.resuming.expanding import expanding
+from datapipes.resuming.place import Input, Mark, Place
 from datapipes.seeds import EpochSeeds
+from datapipes.sets import in_one_order
 
 T = TypeVar("T")
 _END: Any = object()
 
 
+class _Turns:
+    """Whose turn it is: each input's in order, or one drawn by weight, until it has ended."""
+
+    def __init__(self, at: Place, weights: Sequence[float], random: Random | None) -> None:
+        count = len(weights)
+        counts, self.alive, self.turn = at.get("extra", ([0] * count, range(count), 0))
+        self.counts, self.alive, self.weights = list(counts), tuple(self.alive), weights
+        self.given = at.get("given", 0)
+        draws = self.given + count - len(self.alive)
+        self.random = random and dice.skip(random, 2 * draws).random
+
+    def __iter__(self) -> Iterator[int]:
+        while alive := self.alive:
+            *bounds, total = accumulate(self.weights[each] for each in alive)
+            while self.alive is alive:
+                if self.random:
+                    yield alive[bisect(bounds, self.random() * total)]
+                else:
+                    self.turn = self.turn % len(alive) + 1
+                    yield alive[self.turn - 1]
+
+    def leave(self, number: int) -> None:
+        self.alive, self.turn = tuple(each for each in self.alive if each != number), self.turn - 1
+
+
+def _interleaved(
+    at: Place, sources: Sequence[Iterable[T]], weights: Sequence[float], random: Random | None
+) -> Iterator[T]:
+    turns, places = _Turns(at, weights, random), [at.next_input() for _ in sources]
+    counts, upcoming = turns.counts, iter(turns)
+    marks = Landmarks(turns.given, 0, (tuple(counts), turns.alive, turns.turn))
+
+    def mark(position: int) -> Mark:
+        given, _, (counts, alive, turn) = marks.before(position)
+        own = {"given": given, "extra": [list(counts), list(alive), turn]}
+        return own, list(zip(places, counts, strict=True))
+
+    # Up to the start, the turns follow from the inputs' lengths alone.
+    asked, again = set(at.demand.wanted), []
+    needed: list[list[int]] = [[] for _ in sources]
+    while marks.given < at.demand.start:
+        if counts[number := next(upcoming)] == places[number].length:
+            turns.leave(number)
+            continue
+        if marks.given in asked:
+            again.append(number)
+            needed[number].append(counts[number])
+        counts[number] += 1
+        marks.given += 1
+    inputs = [
+        Input(source, place, Demand(wanted, count))
+        for source, place, wanted, count in zip(sources, places, needed, counts, strict=True)
+    ]
+
+    def items() -> Iterator[T]:
+        streams = list(map(iter, inputs))
+        for number in again:
+            yield next(streams[number])
+        for number in upcoming:
+            if (item := next(streams[number], _END)) is _END:
+                turns.leave(number)
+                continue
+            counts[number] += 1
+            marks.given += 1
+            marks.note((tuple(counts), turns.alive, turns.turn))
+            yield item
+
+    at.mark = mark
+    return items()
+
+
 @functional_datapipe("mux_longest")
-class MultiplexerLongest(IterDataPipe[T]):
+class MultiplexerLongest(Resumable[T]):
     """One item from each pipe in turn, passing over those that have ended.
 
     >>> from datapipes import IterableWrapper
@@ -34,16 +111,14 @@ class MultiplexerLongest(IterDataPipe[T]):
     def __init__(self, *datapipes: Iterable[T]) -> None:
         self.datapipes = tuple(arguments.iterable("datapipes", pipe) for pipe in datapipes)
 
-    def __iter__(self) -> Iterator[T]:
-        from more_itertools import roundrobin
-
-        return combinators.Wrap(lambda: roundrobin(*map(iter, self.datapipes)))
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return _interleaved(at, self.datapipes, [1] * len(self.datapipes), None)
 
     def __len__(self) -> int:
         return sum(arguments.length_of(pipe, self) for pipe in self.datapipes)
 
 
-class SampleMultiplexer(IterDataPipe[T]):
+class SampleMultiplexer(Resumable[T]):
     """Takes each item from a pipe drawn by weight, until all have ended.
 
     >>> from datapipes import IterableWrapper
@@ -68,22 +143,11 @@ class SampleMultiplexer(IterDataPipe[T]):
             raise ValueError(f"{name} must hold at least one pipe, and no weight of 0")
         self._seeds = EpochSeeds(seed)
 
-    def __iter__(self) -> Iterator[T]:
-        return self._mix(self._seeds.next_random(self).random)
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return _interleaved(at, self.datapipes, self.weights, self._seeds.next_random(self))
 
     def __len__(self) -> int:
         return sum(arguments.length_of(pipe, self) for pipe in self.datapipes)
-
-    def _mix(self, random: Callable[[], float]) -> Iterator[T]:
-        streams, weights = list(map(iter, self.datapipes)), list(self.weights)
-        while streams:
-            *bounds, total = accumulate(weights)
-            while True:
-                drawn = bisect(bounds, random() * total)
-                if (item := next(streams[drawn], _END)) is _END:
-                    break
-                yield item
-            del streams[drawn], weights[drawn]
 
 
 @functional_datapipe("shuffled_flatmap")
@@ -110,19 +174,20 @@ class ShuffledFlatMapper(Shuffling[T]):
         seed: int | None = None,
     ) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
-        self.fn: Callable[..., Any] = identity if fn is None else fn
-        if fn is None and isinstance(input_col, list | tuple) and len(input_col) > 1:
-            self.fn = _as_tuple
+        self.fn: Callable[..., Any] = unchanged(input_col) if fn is None else fn
         columns.check("fn", self.fn, input_col)
         self.input_col = input_col
         self.buffer_size = arguments.count("buffer_size", buffer_size)
         self._seeds = EpochSeeds(seed)
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
         expand = columns.reading(self.fn, self.input_col)
         if not self._enabled:
-            return combinators.Expand(self.datapipe, expand, False)
-        return self._mix(expand, self._seeds.next_random(self).randrange)
+            return expanding(at, self.datapipe, expand)
+        random = self._seeds.next_random(self)
+        return at.run(
+            self.datapipe, lambda rows, marks: self._mix(rows, marks, at, expand, random), ring=4
+        )
 
     def __len__(self) -> int:
         rows = self.datapipe.iterable if type(self.datapipe) is IterableWrapper else None
@@ -130,24 +195,42 @@ class ShuffledFlatMapper(Shuffling[T]):
             raise arguments.no_length(self)
         return sum(map(len, map(columns.reading(identity, self.input_col), rows)))
 
-    def _mix(self, expand: Callable[[Any], Any], draw: Callable[[int], int]) -> Iterator[T]:
+    def _mix(
+        self,
+        rows: Iterator[Any],
+        marks: Landmarks,
+        at: Place,
+        expand: Callable[[Any], Any],
+        random: Random,
+    ) -> Iterator[T]:
         # The draws come in torchdata's order: a stream that has ended uses one up only at the end.
-        streams: list[Iterator[T]] = []
-        drawn = draw(self.buffer_size)
-        for row in self.datapipe:
-            if len(streams) == self.buffer_size:
-                while (item := next(streams[drawn], _END)) is not _END:
+        saved, size = at.get("extra", {}), self.buffer_size
+        random, bits = dice.counting(random, saved.get("words", 0))
+        draw, origins, read = random.randrange, [*saved.get("held", ())], [*saved.get("read", ())]
+        streams: list[Iterator[T]] = [
+            islice(in_one_order(expand(row)), done, None)
+            for done, row in zip(read, rows, strict=False)
+        ]
+        drawn, due = saved["drawn"] if saved else draw(size), marks.given + size
+        for row in rows:
+            if len(streams) == size:
+                while True:
+                    if marks.given >= due:
+                        now = {"held": [*origins], "read": [*read], "drawn": drawn}
+                        marks.note(now | {"words": bits.words}, held=1)
+                        due = marks.given + size
+                    if (item := next(streams[drawn], _END)) is _END:
+                        break
+                    read[drawn] += 1
                     yield item
-                    drawn = draw(self.buffer_size)
-                del streams[drawn]
-            streams.append(iter(expand(row)))
+                    drawn = draw(size)
+                del streams[drawn], origins[drawn], read[drawn]
+            streams.append(iter(in_one_order(expand(row))))
+            origins.append(marks.taken - 1)
+            read.append(0)
         while streams:
             drawn = draw(len(streams))
             if (item := next(streams[drawn], _END)) is _END:
                 del streams[drawn]
             else:
                 yield item
-
-
-def _as_tuple(*fields: Any) -> tuple[Any, ...]:
-    return fields

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from _native import combinators
+from _native.landmarks import Landmarks
 from datapipes import arguments
-from datapipes.base import IterDataPipe, MapDataPipe, functional_datapipe
+from datapipes.base import IterDataPipe, MapDataPipe, Resumable, functional_datapipe
+from datapipes.resuming.demand import Demand
+from datapipes.resuming.place import Input, Mark, Place
 
 Key = Callable[[Any], Any]
 Merge = Callable[[Any, Any], Any]
 
 
 @functional_datapipe("zip_longest")
-class ZipperLongest(IterDataPipe[tuple[Any, ...]]):
+class ZipperLongest(Resumable[tuple[Any, ...]]):
     """A tuple with one item from each pipe, and `fill_value` for those that have ended.
 
     >>> from datapipes import IterableWrapper
@@ -29,17 +32,17 @@ class ZipperLongest(IterDataPipe[tuple[Any, ...]]):
         self.datapipes = arguments.pipes("datapipes", datapipes, IterDataPipe, least=0)
         self.fill_value = fill_value
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        return combinators.Wrap(
-            lambda: itertools.zip_longest(*self.datapipes, fillvalue=self.fill_value)
-        )
+    def _open_pass(self, at: Place) -> Iterator[tuple[Any, ...]]:
+        inputs = [at.input(pipe) for pipe in self.datapipes]
+        return combinators.Wrap(lambda: itertools.zip_longest(*inputs, fillvalue=self.fill_value))
 
     def __len__(self) -> int:
         return max((arguments.length_of(pipe, self) for pipe in self.datapipes), default=0)
 
 
-class _KeyZipper(IterDataPipe[Any]):
+class _KeyZipper(Resumable[Any]):
     _function_attribute = "merge_fn"
+    _one_for_one = True
 
     def __init__(
         self, source: Iterable[Any], key_fn: Key, merge_fn: Merge | None, keep_key: bool
@@ -90,13 +93,34 @@ class IterKeyZipper(_KeyZipper):
             buffer_size = arguments.count("buffer_size", buffer_size)
         self.buffer_size = buffer_size
 
-    def __iter__(self) -> Iterator[Any]:
-        references, dropped = iter(self.ref_datapipe), 0
-        waiting: OrderedDict[Any, Any] = OrderedDict()
-        for item in self.source_datapipe:
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        saved = at.get("extra", {"waiting": [], "references": 0})
+        pairs = at.run(
+            self.source_datapipe, lambda items, marks: self._pairs(items, marks, references), ring=8
+        )
+        references = at.input(self.ref_datapipe, Demand(saved["waiting"], saved["references"]))
+        of_source, before = at.mark, references.place
+
+        def mark(position: int) -> Mark:
+            own, inputs = of_source(position)  # type: ignore[misc]
+            extra = own["extra"] or saved
+            return own, [*inputs, (before, min(extra["waiting"], default=extra["references"]))]
+
+        at.mark = mark
+        return pairs
+
+    def _pairs(self, items: Iterator[Any], marks: Landmarks, ref: Input) -> Iterator[Any]:
+        demand = ref.place.demand
+        references, dropped = zip(demand.positions(), ref, strict=False), 0
+        waiting: OrderedDict[Any, tuple[int, Any]] = OrderedDict()
+        for reference in itertools.islice(references, len(demand.wanted)):
+            self._admit(reference, waiting, warn=False)
+        taken, due = demand.start, 0
+        for item in items:
             key = self.key_fn(item)
             if key not in waiting:
                 for reference in references:
+                    taken += 1
                     dropped += self._admit(reference, waiting, warn=not dropped)
                     if key in waiting:
                         break
@@ -106,11 +130,16 @@ class IterKeyZipper(_KeyZipper):
                         f"zip_with_iter: ref_datapipe has no unused item with the key {key!r}."
                         + hint * bool(dropped)
                     )
-            yield self._merge(key, item, waiting.pop(key))
+            _, match = waiting.pop(key)
+            if marks.taken >= due:
+                origins = [origin for origin, _ in waiting.values()]
+                marks.note({"waiting": origins, "references": taken}, ahead=1)
+                due = marks.taken + len(origins) // 4
+            yield self._merge(key, item, match)
 
     def _admit(self, reference: Any, waiting: OrderedDict[Any, Any], warn: bool) -> bool:
-        """Let `reference` wait for its item. Returns whether an older one had to go."""
-        key = self.ref_key_fn(reference)
+        """Let a numbered `reference` wait for its item. Returns whether an older one had to go."""
+        key = self.ref_key_fn(reference[1])
         if key in waiting:
             raise ValueError(f"zip_with_iter: ref_datapipe has the key {key!r} twice")
         full = self.buffer_size is not None and len(waiting) > self.buffer_size
@@ -150,8 +179,8 @@ class MapKeyZipper(_KeyZipper):
         super().__init__(source, key_fn, merge_fn, keep_key)
         [self.map_datapipe] = arguments.pipes("map_datapipe", (map_datapipe,), MapDataPipe)
 
-    def __iter__(self) -> Iterator[Any]:
-        return combinators.Map(self.source_datapipe, self._join)
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        return combinators.Map(at.input(self.source_datapipe), self._join)
 
     def _join(self, item: Any) -> Any:
         key = self.key_fn(item)

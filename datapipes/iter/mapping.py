@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 from _native import combinators
 from datapipes import arguments, columns
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.resuming.expanding import expanding
+from datapipes.resuming.place import Place
 from datapipes.streams import StreamWrapper
-from instrument import origins
+from instrument.base import locations
 
 T = TypeVar("T")
 _GENERATOR = 0x20  # inspect.CO_GENERATOR
@@ -19,8 +21,17 @@ def identity(item: T) -> T:
     return item
 
 
+def _as_tuple(*fields: Any) -> tuple[Any, ...]:
+    return fields
+
+
+def unchanged(input_col: Any) -> Callable[..., Any]:
+    """The function that gives those columns as they are."""
+    return _as_tuple if isinstance(input_col, list | tuple) and len(input_col) > 1 else identity
+
+
 @functional_datapipe("map")
-class Mapper(IterDataPipe[T]):
+class Mapper(Resumable[T]):
     """Applies `fn` to each item, or to its `input_col`, with the result in `output_col`.
 
     >>> from datapipes import IterableWrapper
@@ -32,7 +43,7 @@ class Mapper(IterDataPipe[T]):
     With no `output_col`, the result takes the place of the input columns.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
     _function_attribute = "fn"
 
     def __init__(
@@ -46,9 +57,9 @@ class Mapper(IterDataPipe[T]):
         self.output_col = columns.check("fn", fn, input_col, output_col)
         self.fn, self.input_col = fn, input_col
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
         function = columns.rewriting(self.fn, self.input_col, self.output_col)
-        return combinators.Map(self.datapipe, function)
+        return combinators.Map(at.input(self.datapipe), function)
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)
@@ -59,11 +70,11 @@ class Mapper(IterDataPipe[T]):
 
 def _row_function(fn: Callable[..., Any], input_col: Any) -> str:
     """How advice should name a function of the whole item."""
-    return origins.name_of(fn) if input_col is None else "fn"
+    return locations.name_of(fn) if input_col is None else "fn"
 
 
 @functional_datapipe("filter")
-class Filter(IterDataPipe[T]):
+class Filter(Resumable[T]):
     """Keeps the items for which `filter_fn`, of the item or its `input_col`, is True.
 
     >>> from datapipes import IterableWrapper
@@ -83,9 +94,11 @@ class Filter(IterDataPipe[T]):
         columns.check("filter_fn", filter_fn, input_col)
         self.filter_fn, self.input_col = filter_fn, input_col
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
         predicate = columns.reading(self.filter_fn, self.input_col)
-        return combinators.Filter(self.datapipe, predicate, _as_bool, StreamWrapper.close_streams)
+        items, marks = at.follow(self.datapipe)
+        kept = combinators.Filter(items, predicate, _as_bool, StreamWrapper.close_streams, marks)
+        return at.select(kept, marks.given)
 
 
 def _as_bool(verdict: object) -> bool:
@@ -96,7 +109,7 @@ def _as_bool(verdict: object) -> bool:
 
 
 @functional_datapipe("flatmap")
-class FlatMapper(IterDataPipe[T]):
+class FlatMapper(Resumable[T]):
     """Yields everything in `fn` of each item, or of its `input_col`; with no `fn`, in the item.
 
     >>> from datapipes import IterableWrapper
@@ -114,22 +127,24 @@ class FlatMapper(IterDataPipe[T]):
         input_col: Any = None,
     ) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
-        self.fn: Callable[..., Any] = identity if fn is None else fn
+        self.fn: Callable[..., Any] = unchanged(input_col) if fn is None else fn
         self.input_col = input_col
         columns.check("fn", self.fn, input_col)
 
-    def __iter__(self) -> Iterator[T]:
-        return combinators.Expand(self.datapipe, columns.reading(self.fn, self.input_col), False)
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return expanding(at, self.datapipe, columns.reading(self.fn, self.input_col))
 
     def _stage_traits(self) -> dict[str, Any]:
-        function = origins.python_function(self.fn)
-        if self.fn is identity or (function and function.__code__.co_flags & _GENERATOR):
+        function = locations.python_function(self.fn)
+        if self.fn in (identity, _as_tuple) or (
+            function and function.__code__.co_flags & _GENERATOR
+        ):
             return {}  # a pool would only make the generator, and not run it
         return {"function": _row_function(self.fn, self.input_col), "flattens": True}
 
 
 @functional_datapipe("apply")
-class Applier(IterDataPipe[T]):
+class Applier(Resumable[T]):
     """Makes a stage of any function from an iterator to an iterable: `fn(items, *args)`.
 
     >>> from itertools import accumulate
@@ -146,5 +161,8 @@ class Applier(IterDataPipe[T]):
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.fn, self.args, self.kwargs = arguments.function("fn", fn), args, kwargs
 
-    def __iter__(self) -> Iterator[T]:
-        return combinators.Wrap(lambda: self.fn(iter(self.datapipe), *self.args, **self.kwargs))
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        items, _ = at.follow(self.datapipe)  # the function's own state is made again by replay
+        return at.select(
+            combinators.Wrap(lambda: self.fn(iter(items), *self.args, **self.kwargs)), 0
+        )

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 from _native import combinators
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.resuming.place import Place
 
 T = TypeVar("T")
 
 
 @functional_datapipe("enumerate")
-class Enumerator(IterDataPipe[tuple[int, T]]):
+class Enumerator(Resumable[tuple[int, T]]):
     """Pairs each item with its position, counted from `starting_index`.
 
     >>> from datapipes import IterableWrapper
@@ -21,21 +22,29 @@ class Enumerator(IterDataPipe[tuple[int, T]]):
     [(1, 'a'), (2, 'b')]
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(self, source_datapipe: Iterable[T], starting_index: int = 0) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.starting_index = arguments.count("starting_index", starting_index, least=None)
 
-    def __iter__(self) -> Iterator[tuple[int, T]]:
-        return combinators.Wrap(lambda: enumerate(self.source_datapipe, self.starting_index))
+    def _open_pass(self, at: Place) -> Iterator[tuple[int, T]]:
+        items, (wanted, start), first = (
+            at.input(self.source_datapipe),
+            at.demand,
+            self.starting_index,
+        )
+        if not wanted:
+            return combinators.Wrap(lambda: enumerate(items, first + start))
+        numbers = (first + each for each in at.demand.positions())
+        return combinators.Wrap(lambda: zip(numbers, items, strict=False))
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_datapipe, self)
 
 
 @functional_datapipe("add_index")
-class IndexAdder(IterDataPipe[dict[Any, Any]]):
+class IndexAdder(Resumable[dict[Any, Any]]):
     """Stores each dict's position in it, under `index_name`. The dict is changed in place.
 
     >>> from datapipes import IterableWrapper
@@ -43,7 +52,7 @@ class IndexAdder(IterDataPipe[dict[Any, Any]]):
     [{'x': 'a', 'index': 0}, {'x': 'b', 'index': 1}]
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(
         self, source_datapipe: Iterable[dict[Any, Any]], index_name: str = "index"
@@ -51,8 +60,11 @@ class IndexAdder(IterDataPipe[dict[Any, Any]]):
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.index_name = index_name
 
-    def __iter__(self) -> Iterator[dict[Any, Any]]:
-        for index, row in enumerate(self.source_datapipe):
+    def _open_pass(self, at: Place) -> Iterator[dict[Any, Any]]:
+        return self._numbered(at.demand.positions(), at.input(self.source_datapipe))
+
+    def _numbered(self, numbers: Iterator[int], rows: Iterable[Any]) -> Iterator[dict[Any, Any]]:
+        for index, row in zip(numbers, rows, strict=False):
             if not isinstance(row, dict):  # the type of error is torchdata's
                 raise NotImplementedError(
                     f"add_index needs dicts, not {type(row).__name__}; enumerate takes any item"

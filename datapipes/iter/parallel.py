@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from datapipes import arguments, columns
-from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.graph import seated
-from instrument import origins, place
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.graph import registered
+from datapipes.resuming.place import Input, Place
+from instrument.base import locations, machine
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -18,35 +19,51 @@ if TYPE_CHECKING:
     from datapipes.pools.mapping import Pool, Work
 
 T = TypeVar("T")
+AUTO = "auto"
+
+
+def _size(name: str, value: Any) -> Any:
+    if isinstance(value, str) and value != AUTO:
+        raise TypeError(f'{name} must be an integer or "auto", not {value!r}')
+    return value if isinstance(value, str) else arguments.count(name, value)
 
 
 @functional_datapipe("prefetch")
-class Prefetcher(IterDataPipe[T]):
+class Prefetcher(Resumable[T]):
     """Reads up to `buffer_size` items ahead on a thread.
 
     >>> from datapipes import IterableWrapper
     >>> list(IterableWrapper(range(3)).prefetch(2))
     [0, 1, 2]
+
+    With `"auto"` the buffer grows to cover bursts, as far as there is memory, and shrinks again.
     """
 
-    def __init__(self, source_datapipe: Iterable[T], buffer_size: int = 10) -> None:
-        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
-        self.buffer_size = arguments.count("buffer_size", buffer_size)
+    _one_for_one = True
+    _free_settings = ("buffer_size",)
 
-    def __iter__(self) -> Iterator[T]:
+    def __init__(
+        self, source_datapipe: Iterable[T], buffer_size: int | Literal["auto"] = 10
+    ) -> None:
+        self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
+        self.buffer_size = _size("buffer_size", buffer_size)
+
+    def _open_pass(self, at: Place) -> Iterator[T]:
         from datapipes.pools.prefetching import prefetch
 
-        return prefetch(self, self.source_datapipe, self.buffer_size)
+        return prefetch(self, at.input(self.source_datapipe), self.buffer_size)
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_datapipe, self)
 
     def _stage_traits(self) -> dict[str, Any]:
+        if self.buffer_size == AUTO:
+            return {"queue": "prefetch", "buffer": 2, "auto": True}
         return {"queue": "prefetch", "buffer": self.buffer_size}
 
 
 @functional_datapipe("parallel_map")
-class ParallelMapper(IterDataPipe[T]):
+class ParallelMapper(Resumable[T]):
     """Applies `fn` on `workers` threads or processes, or on any `executor`.
 
     >>> from datapipes import IterableWrapper
@@ -56,15 +73,19 @@ class ParallelMapper(IterDataPipe[T]):
     At most `buffer_size` items, by default two for each worker, are in flight. Without `ordered`,
     results come as they finish. An error comes in its item's place. Threads and processes last
     for one pass; an executor is left open. `start_method` is multiprocessing's.
+
+    With `workers="auto"` the pool sizes itself as it runs, and has four items for each in flight.
     """
 
+    _one_for_one = True
     _function_attribute = "fn"
+    _free_settings = ("workers", "kind", "buffer_size", "start_method", "executor", "device")
 
     def __init__(
         self,
         datapipe: Iterable[Any],
         fn: Callable[[Any], Any],
-        workers: int | None = None,
+        workers: int | Literal["auto"] | None = None,
         kind: Literal["thread", "process"] = "thread",
         executor: Executor | None = None,
         ordered: bool = True,
@@ -82,20 +103,39 @@ class ParallelMapper(IterDataPipe[T]):
             raise TypeError(f"executor must be an Executor, not {type(executor).__name__}")
         self.executor, self.ordered = executor, ordered
         if workers is None:
-            cores = math.ceil(place.cores())
+            cores = math.ceil(machine.cores())
             usual = cores if kind == "process" else min(32, cores + 4)
             workers = getattr(executor, "_max_workers", usual)
-        self.workers = arguments.count("workers", workers)
-        window = 2 * self.workers if buffer_size is None else buffer_size
-        self.buffer_size = arguments.count("buffer_size", window)
+        self.workers = _size("workers", workers)
+        if self.workers == AUTO and executor is not None:
+            raise ValueError('workers="auto" cannot resize an executor')
+        if buffer_size is None and self.workers != AUTO:
+            buffer_size = 2 * self.workers
+        self.buffer_size: Any = (
+            None if buffer_size is None else arguments.count("buffer_size", buffer_size)
+        )
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
         from datapipes.pools.mapping import Work, parallel_map
 
-        stage = seated(self)
-        work = Work(self._function(), stage.seat_work(origins.name_of(self.fn)), stage.name)
+        stage = registered(self)
+        work = Work(self._function(), stage.register_work(locations.name_of(self.fn)), stage.name)
+        if self.kind == "process" and self.executor is None:
+            work.sending = stage.register_part("send", f"{stage.label} send")
+        size = self.buffer_size
+        if self.workers == AUTO:
+            from datapipes.pools.measuring import AutoPool
+
+            size = functools.partial(AutoPool, stage, self.kind == "process", self.buffer_size)
+            work.clock = "process_time" if self.kind == "process" else "thread_time"
         make_pool = functools.partial(self._pool, work)
-        return parallel_map(self, self.datapipe, make_pool, self.buffer_size, self.ordered)
+        if self.ordered:
+            return parallel_map(self, at.input(self.datapipe), make_pool, size, None)
+        from datapipes.resuming.arrivals import Arrivals
+
+        arrivals = Arrivals(at)
+        items = Input(self.datapipe, arrivals.input, arrivals.demand)
+        return parallel_map(self, items, make_pool, size, arrivals)
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)
@@ -106,28 +146,30 @@ class ParallelMapper(IterDataPipe[T]):
     def _function(self) -> Callable[[Any], Any]:
         return self.fn
 
-    def _pool(self, work: Work) -> Pool:
+    def _pool(self, work: Work, workers: int | None = None) -> Pool:
         from datapipes.pools.mapping import ExecutorPool, ThreadPool
 
         if self.executor is not None:
             return ExecutorPool(work, self.executor)
         if self.kind == "thread":
-            return ThreadPool(work, self.workers)
+            return ThreadPool(work, workers or self.workers)
         from datapipes.pools.processes import ProcessPool
 
-        return ProcessPool(work, self.workers, self.ordered, self.start_method)
+        return ProcessPool(work, workers or self.workers, self.ordered, self.start_method)
 
     def _stage_traits(self) -> dict[str, Any]:
         processes = self.kind == "process"
         if self.executor is not None:
             processes = not any("Thread" in base.__name__ for base in type(self.executor).__mro__)
         return {
-            "function": origins.name_of(self.fn),
+            "function": locations.name_of(self.fn),
             "queue": "pool",
             "processes": processes,
-            "workers": min(self.workers, self.buffer_size),
-            "buffer": self.buffer_size,
-        }
+        } | (
+            {"workers": 1, "buffer": 4, "auto": True}
+            if self.workers == AUTO
+            else {"workers": min(self.workers, self.buffer_size), "buffer": self.buffer_size}
+        )
 
 
 @functional_datapipe("threadpool_map")
@@ -168,7 +210,7 @@ class ThreadPoolMapper(ParallelMapper[T]):
     def _function(self) -> Callable[[Any], Any]:
         return columns.rewriting(self.fn, self.input_col, self.output_col)
 
-    def _pool(self, work: Work) -> Pool:
+    def _pool(self, work: Work, workers: int | None = None) -> Pool:
         from datapipes.pools.mapping import ThreadPool
 
         return ThreadPool(work, self.workers, **self.threadpool_kwargs)

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 
 from _native import combinators
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.iter.wrapping import listed_by
+from datapipes.resuming.place import Place
 
 
 @functional_datapipe("shard_expand")
-class ShardExpander(IterDataPipe[str]):
+class ShardExpander(Resumable[str]):
     """Expands each `{low..high}` in a name, both ends included, without looking at any file.
 
     >>> from datapipes import IterableWrapper
@@ -25,8 +27,13 @@ class ShardExpander(IterDataPipe[str]):
     def __init__(self, source_datapipe: Iterable[str]) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
 
-    def __iter__(self) -> Iterator[str]:
-        return combinators.Expand(self.source_datapipe, _expand, False)
+    def _open_pass(self, at: Place) -> Iterator[str]:
+        items, marks = at.follow(self.source_datapipe)
+        return at.select(combinators.Expand(items, _expand, marks), marks.given)
+
+    def _listed(self) -> list[str] | None:
+        patterns = listed_by(self.source_datapipe)
+        return None if patterns is None else [name for each in patterns for name in _expand(each)]
 
 
 def _expand(pattern: str) -> Iterable[str]:

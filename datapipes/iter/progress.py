@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator
 from time import perf_counter
 from typing import Any, TypeVar
 
 import instrument
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.graph import seated
-from instrument.notices import describe, warn_once
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.graph import registered
+from datapipes.resuming.place import Place
+from instrument.base.warning import describe, warn_once
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ WINDOW_S = 30.0  # "present" means in this window, which began at most this long
 
 
 @functional_datapipe("progress")
-class ProgressBar(IterDataPipe[T]):
+class ProgressBar(Resumable[T]):
     """Shows a tqdm bar with the rate, the share of time spent waiting, and the bottleneck.
 
     >>> from datapipes import IterableWrapper
@@ -31,27 +31,30 @@ class ProgressBar(IterDataPipe[T]):
     Put it last. While the bar shows, it keeps a summary profile of its own open.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(self, datapipe: Iterable[T], **tqdm_options: Any) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.tqdm_options = tqdm_options
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return self._shown(at.input(self.datapipe), at.demand.start)
+
+    def _shown(self, items: Iterable[T], done: int) -> Iterator[T]:
         from tqdm.auto import tqdm
 
-        options = dict(self.tqdm_options)
+        options = {"initial": done, **self.tqdm_options}
         if "total" not in options:
             with contextlib.suppress(TypeError):
                 options["total"] = len(self)
         with tqdm(**options) as bar:
             if bar.disable:
-                yield from self.datapipe
+                yield from items
                 return
-            gauge = _Gauge(seated(self).label)
+            gauge = _Gauge(registered(self).label)
             try:
                 asked = refreshed = perf_counter()
-                for item in self.datapipe:
+                for item in items:
                     now = perf_counter()
                     gauge.waited += now - asked
                     if now - refreshed > REFRESH_S:
@@ -70,7 +73,7 @@ class ProgressBar(IterDataPipe[T]):
 
 # A new profile for each window or epoch would leave one more journal in any profile around it.
 _spare_profiles: list[instrument.Profile] = []
-os.register_at_fork(after_in_child=_spare_profiles.clear)
+after_fork = _spare_profiles.clear
 
 
 class _Gauge:
@@ -88,8 +91,8 @@ class _Gauge:
         self.since, self.waited = perf_counter(), 0.0
 
     def read(self) -> str:
-        from instrument.analysis.diagnosis import Diagnosis
-        from instrument.analysis.text import printable
+        from instrument.base.text import printable
+        from instrument.diagnosis.results import Diagnosis
 
         elapsed = perf_counter() - self.since
         share = self.waited / elapsed

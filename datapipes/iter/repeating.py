@@ -7,14 +7,19 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from _native import combinators
+from _native.landmarks import Landmarks
+from _native.resuming import Select
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.resuming.demand import Demand
+from datapipes.resuming.place import Input, Mark, Place
+from datapipes.streams import StreamWrapper
 
 T = TypeVar("T")
 
 
 @functional_datapipe("cycle")
-class Cycler(IterDataPipe[T]):
+class Cycler(Resumable[T]):
     """Reads its source `count` times, or for ever. It stores nothing: each pass is a new epoch.
 
     >>> from datapipes import IterableWrapper
@@ -24,20 +29,38 @@ class Cycler(IterDataPipe[T]):
     With no `count`, it ends after a pass that has no items.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _opens_inputs_itself = True
 
     def __init__(self, source_datapipe: Iterable[T], count: int | None = None) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.count = None if count is None else arguments.count("count", count, least=0)
 
-    def __iter__(self) -> Iterator[T]:
-        for _ in itertools.count() if self.count is None else range(self.count):
-            empty = True
-            for item in self.source_datapipe:
-                empty = False
-                yield item
-            if empty and self.count is None:
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        first = at.next_input()
+        marks = Landmarks(at.get("given", 0), at.get("taken", 0), first, ring=4)
+
+        def mark(position: int) -> Mark:
+            given, taken, place = marks.before(position)
+            return {"given": given, "taken": taken}, [(place, position - given)]
+
+        at.mark = mark
+        passes = self._passes(first, marks, at.demand.after(marks.given))
+        return combinators.Wrap(lambda: itertools.chain.from_iterable(passes))
+
+    def _passes(self, place: Place, marks: Landmarks, demand: Demand) -> Iterator[Iterator[T]]:
+        """`marks.taken` counts passes."""
+        while marks.taken != self.count:
+            place.covers, is_new = True, place.saved is None
+            items = iter(Input(self.source_datapipe, place, Demand() if is_new else demand))
+            marks.note(place)
+            if is_new and demand.start:  # how long it will be is not known
+                items = Select(items, 0, *demand, StreamWrapper.close_streams, bool)
+            yield items
+            if not place.length and self.count is None:
                 return
+            demand = demand.after(place.length or 0)
+            marks.given, marks.taken = marks.given + (place.length or 0), marks.taken + 1
+            place = Place()
 
     def __len__(self) -> int:
         if self.count is None:
@@ -46,7 +69,7 @@ class Cycler(IterDataPipe[T]):
 
 
 @functional_datapipe("repeat")
-class Repeater(IterDataPipe[T]):
+class Repeater(Resumable[T]):
     """Yields each item, the same object, `times` times in a row. `times` is at least 2.
 
     >>> from datapipes import IterableWrapper
@@ -60,18 +83,18 @@ class Repeater(IterDataPipe[T]):
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.times = arguments.count("times", times, least=2)
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
         times = self.times
-        return combinators.Expand(
-            self.source_datapipe, lambda item: itertools.repeat(item, times), False
-        )
+        items, marks = at.follow(self.source_datapipe)
+        repeated = combinators.Expand(items, lambda item: itertools.repeat(item, times), marks)
+        return at.select(repeated, marks.given)
 
     def __len__(self) -> int:
         return self.times * arguments.length_of(self.source_datapipe, self)
 
 
 @functional_datapipe("set_length")
-class LengthSetter(IterDataPipe[T]):
+class LengthSetter(Resumable[T]):
     """States a length that the pipe cannot know. It neither checks nor cuts the stream.
 
     >>> from datapipes import IterableWrapper
@@ -79,14 +102,14 @@ class LengthSetter(IterDataPipe[T]):
     2
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(self, source_datapipe: Iterable[T], length: int) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.length = arguments.count("length", length, least=0)
 
-    def __iter__(self) -> Iterator[T]:
-        return combinators.Concat((self.source_datapipe,))
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return combinators.Concat((at.input(self.source_datapipe),))
 
     def __len__(self) -> int:
         return self.length

@@ -8,14 +8,15 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from _native import combinators
-from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes import arguments, former_names
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.resuming.place import Place
 
 T = TypeVar("T")
 
 
 @functional_datapipe("header")
-class Header(IterDataPipe[T]):
+class Header(Resumable[T]):
     """The first `limit` items, or all with None. It reads no item beyond them.
 
     >>> from datapipes import IterableWrapper
@@ -31,8 +32,10 @@ class Header(IterDataPipe[T]):
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.limit = None if limit is None else arguments.count("limit", limit, least=0)
 
-    def __iter__(self) -> Iterator[T]:
-        return combinators.Wrap(lambda: islice(self.source_datapipe, self.limit))
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        items, (wanted, start) = at.input(self.source_datapipe), at.demand
+        left = None if self.limit is None else len(wanted) + self.limit - start
+        return combinators.Wrap(lambda: islice(items, left))
 
     def __len__(self) -> int:
         try:
@@ -51,7 +54,7 @@ class Header(IterDataPipe[T]):
 
 @functional_datapipe("take_while")
 @functional_datapipe("takewhile")
-class WhileTaker(IterDataPipe[T]):
+class WhileTaker(Resumable[T]):
     """The items before the first for which `predicate` is false. `take_while` is the same.
 
     >>> from datapipes import IterableWrapper
@@ -66,16 +69,19 @@ class WhileTaker(IterDataPipe[T]):
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.predicate = arguments.function("predicate", predicate, takes=1)
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return self._take(at.input(self.datapipe))
+
+    def _take(self, items: Iterable[T]) -> Iterator[T]:
         # Under itertools.takewhile, a StopIteration in the predicate would end the epoch silently.
-        for item in self.datapipe:
+        for item in items:
             if not self.predicate(item):
                 return
             yield item
 
 
 @functional_datapipe("unique_everseen")
-class Deduplicator(IterDataPipe[T]):
+class Deduplicator(Resumable[T]):
     """Drops each item that equals an earlier one of this pass, or whose `key(item)` does.
 
     >>> from datapipes import IterableWrapper
@@ -92,10 +98,11 @@ class Deduplicator(IterDataPipe[T]):
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.key = None if key is None else arguments.function("key", key, takes=1)
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
         from more_itertools import unique_everseen
 
-        return combinators.Wrap(lambda: unique_everseen(self.datapipe, self.key))
+        items, _ = at.follow(self.datapipe)  # what it has seen can only be read again
+        return at.select(combinators.Wrap(lambda: unique_everseen(items, self.key)), 0)
 
 
 class _InOrder:
@@ -109,7 +116,7 @@ class _InOrder:
         return len(self.data_source)
 
 
-class Sampler(IterDataPipe[Any]):
+class Sampler(Resumable[Any]):
     """Yields what `sampler(*sampler_args, data_source=datapipe, **sampler_kwargs)` yields.
 
     >>> from datapipes import IterableWrapper
@@ -134,8 +141,11 @@ class Sampler(IterDataPipe[Any]):
         made = arguments.function("sampler", sampler)(*(sampler_args or ()), **options)
         self.sampler = arguments.iterable("what sampler returns", made)
 
-    def __iter__(self) -> Iterator[Any]:
-        return combinators.Wrap(lambda: self.sampler)
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        return combinators.Wrap(lambda: at.pick(self.sampler))
 
     def __len__(self) -> int:
         return arguments.length_of(self.sampler, self)
+
+
+__getattr__ = former_names.find

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from _native import combinators
+from _native.landmarks import Landmarks
+from _native.shuffling import Shuffle
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
 from datapipes.iter.batching import UnBatcher
+from datapipes.resuming import dice
+from datapipes.resuming.demand import Demand
+from datapipes.resuming.place import Input, Mark, Place
 from datapipes.seeds import EpochSeeds
 
 if TYPE_CHECKING:
@@ -17,7 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Shuffling(IterDataPipe[T]):
+class Shuffling(Resumable[T]):
     """The switches that every shuffling pipe has. A subclass sets `_seeds`."""
 
     _seeds: EpochSeeds
@@ -31,6 +38,9 @@ class Shuffling(IterDataPipe[T]):
         """Start again from the first epoch of `seed`."""
         self._seeds.reseed(seed)
         return self
+
+    def _other_settings(self) -> dict[str, Any]:
+        return {"set_shuffle": self._enabled}
 
 
 @functional_datapipe("shuffle")
@@ -57,11 +67,57 @@ class Shuffler(Shuffling[T]):
         self.buffer_size = arguments.count("buffer_size", buffer_size)
         self._seeds = EpochSeeds(seed)
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
         if not self._enabled:
-            return combinators.Concat((self.datapipe,))
-        random = self._seeds.next_random(self)
-        return combinators.Shuffle(self.datapipe, self.buffer_size, random.getrandbits)
+            return combinators.Concat((at.input(self.datapipe),))
+        size, before = self.buffer_size, at.next_input()
+        oldest = Landmarks(at.get("given", 0), at.get("oldest", 0), ring=8)
+        draws = Landmarks(at.get("drawn", 0), at.get("words", 0), ring=8)
+
+        def mark(position: int) -> Mark:
+            """From the draws alone it follows which inputs the buffer holds."""
+            given, earliest, _ = oldest.before(position)
+            drawn, words, _ = draws.before(earliest - size)
+            own = {"given": given, "oldest": earliest, "drawn": drawn, "words": words}
+            return own, [(before, earliest)]
+
+        at.mark = mark
+        random = dice.skip(self._seeds.next_random(self), draws.taken)
+        if not at.demand.start:
+            items = Input(self.datapipe, before, Demand())
+            return Shuffle(items, size, random.getrandbits, oldest, draws)
+        again, buffer, words = _rehearse(at.demand, size, before.length, random.getrandbits, draws)
+        taken = min(at.demand.start + size, _or_endless(before.length))
+        needed = sorted([*again, *buffer])
+
+        def refill() -> Iterator[T]:
+            items = iter(source)
+            read = dict(zip(needed, items, strict=False))
+            rest = Shuffle(items, size, random.getrandbits, oldest, draws)
+            rest.go_on(map(read.pop, buffer), buffer, at.demand.start, taken, words)
+            return chain(map(read.pop, again), rest)
+
+        source = Input(self.datapipe, before, Demand(needed, taken))
+        return combinators.Wrap(refill)
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)
+
+
+def _or_endless(length: int | None) -> int:
+    return sys.maxsize if length is None else length
+
+
+def _rehearse(
+    demand: Demand, size: int, length: int | None, bits: Callable[[int], int], draws: Landmarks
+) -> tuple[list[int], list[int], int]:
+    """Shuffles positions in place of items, from a point so early that none from before is left.
+
+    Returns the origins of the wanted items, those of the buffer at the start, and the words used.
+    """
+    given = draws.given
+    known = given + size if given else 0
+    shuffle = Shuffle(range(known, _or_endless(length)), size, bits)
+    shuffle.go_on(repeat(-1, size if given else 0), repeat(0), given, known, draws.taken)
+    origins = list(islice(shuffle, demand.start - given))
+    return [origins[each - given] for each in demand.wanted], list(shuffle.buffer), shuffle.words

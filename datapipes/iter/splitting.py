@@ -5,13 +5,17 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from _native.landmarks import Landmarks
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import IterDataPipe, Resumable, functional_datapipe
 from datapipes.graph import sources_first
 from datapipes.iter.branching import Junction, Route, _ChildDataPipe
 from datapipes.pipe import Pipe, is_pipe
+from datapipes.resuming import dice
+from datapipes.resuming.place import Place
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -32,7 +36,7 @@ class _Columns(Junction):
     method = "unzip"
     columns: list[int]
 
-    def route(self) -> Route:
+    def route(self, taken: int) -> Route:
         return lambda row: [row[column] for column in self.columns]
 
 
@@ -65,9 +69,9 @@ class UnZipper(IterDataPipe[T]):
 class _Dealer(Junction):
     method = "round_robin_demux"
 
-    def route(self) -> Route:
-        turns = itertools.cycle(range(self.num_instances))
-        return lambda item: next(turns)
+    def route(self, taken: int) -> Route:
+        turns = itertools.count(taken)
+        return lambda item: next(turns) % self.num_instances
 
     def length(self, branch: _ChildDataPipe[Any]) -> int:
         return len(range(branch.instance_id, super().length(branch), self.num_instances))
@@ -96,18 +100,16 @@ class _Lottery:
         self.quotas, self.total_length = _scaled(weights, total_length), total_length
         self.seed = arguments.count("seed", seed, least=None)
 
-    def draws(self) -> Iterator[int]:
-        import random
-
-        choose, left = random.Random(self.seed).choices, list(self.quotas)
-        splits = range(len(left))
-        for remaining in reversed(range(self.total_length)):
+    def draws(self, taken: int, left: list[float]) -> Iterator[int]:
+        """From the position `taken` on. `left` is what remains of each quota, kept up to date."""
+        choose, splits = dice.skip(Random(self.seed), 2 * taken).choices, range(len(left))
+        for remaining in reversed(range(self.total_length - taken)):
             [split] = choose(splits, left)
-            yield split
             left[split] -= 1
             if left[split] < 0 and remaining:  # it had only a fraction left
                 left[split] = 0
-                left = _scaled(left, remaining)
+                left[:] = _scaled(left, remaining)
+            yield split
         raise ValueError(f"random_split: the source goes on past total_length, {self.total_length}")
 
 
@@ -116,7 +118,7 @@ def _scaled(weights: list[float], total: int) -> list[float]:
     return [each * total / whole for each in weights]
 
 
-class SplitterIterator(IterDataPipe[T]):
+class SplitterIterator(Resumable[T]):
     """One of the pipes that `random_split` gives."""
 
     _keeps_keys = True
@@ -129,10 +131,20 @@ class SplitterIterator(IterDataPipe[T]):
         self._lottery.seed = arguments.count("seed", seed, least=None)
         return self
 
-    def __iter__(self) -> Iterator[T]:
-        for item, split in zip(self.source_datapipe, self._lottery.draws(), strict=False):
-            if split == self._number:
-                yield item
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        left = list(at.get("extra", self._lottery.quotas))
+
+        def mine(items: Iterator[T], marks: Landmarks) -> Iterator[T]:
+            for item, split in zip(items, self._lottery.draws(marks.taken, left), strict=False):
+                if split == self._number:
+                    marks.note(left[:], ahead=1)
+                    yield item
+
+        return at.run(self.source_datapipe, mine)
+
+    def _other_settings(self) -> dict[str, Any]:
+        lottery = self._lottery
+        return {"split": self._number, "seed": lottery.seed, "sizes": repr(lottery.quotas)}
 
     def __len__(self) -> int:
         quotas = self._lottery.quotas

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
-from instrument import place
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.resuming.place import Place
+from instrument.base import topology
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ FAILED, ENDED, READY = range(3)
 
 
 @functional_datapipe("fullsync")
-class FullSync(IterDataPipe[T]):
+class FullSync(Resumable[T]):
     """Ends on all ranks when one runs out, so that none hangs in a collective call.
 
     >>> from datapipes import IterableWrapper
@@ -31,6 +32,7 @@ class FullSync(IterDataPipe[T]):
     """
 
     _keeps_keys = True
+    _free_settings = ("timeout",)
 
     def __init__(self, datapipe: Iterable[T], timeout: float = 1800) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
@@ -39,13 +41,16 @@ class FullSync(IterDataPipe[T]):
             raise ValueError("timeout must be above 0")
         self._group: tuple[Any, Any] | None = None  # the job's group, and ours within it
 
-    def __iter__(self) -> Iterator[T]:
-        rank = place.rank()
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        return self._in_step(at.input(self.datapipe))
+
+    def _in_step(self, items: Iterable[T]) -> Iterator[T]:
+        rank = topology.rank()
         if rank is None or rank.total < 2:
-            yield from self.datapipe
+            yield from items
             return
         agree = self._ballot()
-        for item in _owning_up(self.datapipe, agree):
+        for item in _owning_up(items, agree):
             if not agree(READY):
                 return
             yield item
@@ -58,7 +63,7 @@ class FullSync(IterDataPipe[T]):
         """A function that tells the other ranks this one's state, and says if all are ready."""
         from datetime import timedelta
 
-        if place.loader_worker() is not None:
+        if topology.loader_worker() is not None:
             raise RuntimeError(
                 "fullsync cannot run in a DataLoader's worker. Put it after the loader: "
                 "IterableWrapper(loader, deepcopy=False).fullsync()"

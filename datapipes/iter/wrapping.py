@@ -8,11 +8,16 @@ from typing import Any, TypeVar
 
 from _native import combinators
 from datapipes import arguments
-from datapipes.base import IterDataPipe
+from datapipes.base import Resumable
 from datapipes.pipe import is_pipe
+from datapipes.resuming import own
+from datapipes.resuming.place import Place
+from datapipes.resuming.upstream import has_state
+from datapipes.sets import has_one_order, in_one_order, is_set
 
 T = TypeVar("T")
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
+_SEQUENCES = (list, tuple, range, str, bytes)
 
 
 def protective_copy(data: T) -> T:
@@ -34,7 +39,7 @@ def protective_copy(data: T) -> T:
         return data
 
 
-class IterableWrapper(IterDataPipe[T]):
+class IterableWrapper(Resumable[T]):
     """Makes any iterable a pipe. Each pass works on a deep copy unless `deepcopy=False`.
 
     >>> list(IterableWrapper(range(3)))
@@ -44,22 +49,36 @@ class IterableWrapper(IterDataPipe[T]):
     """
 
     _keeps_keys = True
+    _free_settings = ("deepcopy", "iterable")
 
     def __init__(self, iterable: Iterable[T], deepcopy: bool = True) -> None:
         self.iterable = arguments.iterable("iterable", iterable)
         self.deepcopy = deepcopy
         self._consumed = False
 
-    def __iter__(self) -> Iterator[T]:
-        return combinators.Wrap(self._open)
+    def _open_pass(self, at: Place) -> Iterator[T]:
+        data = self.iterable
+        if is_pipe(data):
+            return combinators.Concat((at.input(data),))
+        if type(data).__name__ == "DataLoader":
+            own.refuse(at, "torch's DataLoader has no state. Use torchdata's StatefulDataLoader")
+        elif not has_one_order(data):
+            own.refuse(at, "a set of objects has another order in each process. Wrap a list")
+        if has_state(data):
+            return combinators.Wrap(lambda: own.begin(self._open(), iter, at, of_a_pipe=False))
+        return combinators.Wrap(lambda: at.pick(in_one_order(self._open())))
+
+    def _listed(self) -> Any:
+        data: Any = self.iterable
+        if is_set(data):
+            return list(in_one_order(data)) if has_one_order(data) else None
+        return data if type(data) in _SEQUENCES or hasattr(type(data), "__array__") else None
 
     def __len__(self) -> int:
         return arguments.length_of(self.iterable, self)
 
     def _open(self) -> Any:
         data = self.iterable
-        if is_pipe(data):
-            return data
         if not isinstance(data, Iterator):
             return protective_copy(data) if self.deepcopy else data
         if self.deepcopy:
@@ -78,3 +97,10 @@ class IterableWrapper(IterDataPipe[T]):
             )
         self._consumed = True
         return data
+
+
+def listed_by(pipe: Any) -> Any:
+    """All the items that `pipe` may yield, if it only selects or reorders a source's list."""
+    while type(pipe).__name__ in ("Shuffler", "ShardingFilter", "Cycler", "Header", "Prefetcher"):
+        pipe = next(pipe._stage_inputs(), None)
+    return pipe._listed() if is_pipe(pipe) else None

@@ -1,21 +1,9 @@
 """Pipes that are read by index."""
 
+from datapipes import catalogue
 from datapipes.base import MapDataPipe
-from datapipes.map.converting import IterToMapConverter
-from datapipes.map.indexed import Batcher, Concater, Mapper, SequenceWrapper, Zipper
-from datapipes.map.shuffling import Shuffler
-from datapipes.map.splitting import UnZipper
-from datapipes.storage.indexed_cache import InMemoryCacheHolder
 
-__all__ = [
-    "Batcher",
-    "Concater",
-    "InMemoryCacheHolder",
-    "IterToMapConverter",
-    "MapDataPipe",
-    "Mapper",
-    "SequenceWrapper",
-    "Shuffler",
-    "UnZipper",
-    "Zipper",
-]
+_modules = catalogue.modules_by_name(catalogue.MAP_STYLE)
+__getattr__, __dir__ = catalogue.on_first_use(__name__, _modules)
+__all__ = ["MapDataPipe"]
+__all__ += _modules

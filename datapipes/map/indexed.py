@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from datapipes import arguments
+from _native import lookups
+from datapipes import arguments, as_datasets
 from datapipes.base import DataChunk, MapDataPipe, functional_datapipe
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
@@ -15,7 +16,8 @@ T = TypeVar("T")
 
 
 def indexable(name: str, value: T) -> T:
-    if not hasattr(type(value), "__getitem__"):
+    method = getattr(type(value), "__getitem__", None)
+    if method is None or as_datasets.is_placeholder(method):
         raise TypeError(f"{name} must support indexing, which {type(value).__name__} does not")
     return value
 
@@ -38,8 +40,7 @@ class SequenceWrapper(MapDataPipe[T]):
         indexable("sequence", sequence)
         self.sequence = protective_copy(sequence) if deepcopy else sequence
 
-    def __getitem__(self, index: Any) -> T:
-        return self.sequence[index]
+    __getitem__ = lookups.of_sequence
 
     def __len__(self) -> int:
         return len(self.sequence)
@@ -59,8 +60,7 @@ class Mapper(MapDataPipe[T]):
         self.datapipe = indexable("datapipe", datapipe)
         self.fn = arguments.function("fn", fn, takes=1)
 
-    def __getitem__(self, index: Any) -> T:
-        return self.fn(self.datapipe[index])  # type: ignore[no-any-return]
+    __getitem__ = lookups.mapped
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)
@@ -86,15 +86,7 @@ class Batcher(MapDataPipe[DataChunk[T]]):
         self.drop_last = drop_last
         self.wrapper_class = arguments.function("wrapper_class", wrapper_class)
 
-    def __getitem__(self, index: int) -> Any:
-        batch: list[T] = []
-        try:
-            for position in range(index * self.batch_size, (index + 1) * self.batch_size):
-                batch.append(self.datapipe[position])
-        except IndexError as error:
-            if self.drop_last or not batch:
-                raise IndexError(f"there is no batch {index}") from error
-        return self.wrapper_class(batch)
+    __getitem__ = lookups.batch
 
     def __len__(self) -> int:
         items = arguments.length_of(self.datapipe, self)
@@ -112,13 +104,7 @@ class Concater(MapDataPipe[T]):
     def __init__(self, *datapipes: MapDataPipe[T]) -> None:
         self.datapipes = _sized(datapipes)
 
-    def __getitem__(self, index: int) -> T:
-        position = index + len(self) if index < 0 else index
-        for pipe in self.datapipes if position >= 0 else ():
-            if position < len(pipe):
-                return pipe[position]  # type: ignore[no-any-return]
-            position -= len(pipe)
-        raise IndexError(f"index {index} is out of range")
+    __getitem__ = lookups.concatenated
 
     def __len__(self) -> int:
         return sum(map(len, self.datapipes))
@@ -135,8 +121,7 @@ class Zipper(MapDataPipe[tuple[Any, ...]]):
     def __init__(self, *datapipes: MapDataPipe[Any]) -> None:
         self.datapipes = _sized(datapipes)
 
-    def __getitem__(self, index: Any) -> tuple[Any, ...]:
-        return tuple([pipe[index] for pipe in self.datapipes])
+    __getitem__ = lookups.zipped
 
     def __len__(self) -> int:
         return min(map(len, self.datapipes))

@@ -10,6 +10,7 @@ from datapipes import arguments
 from datapipes.base import MapDataPipe
 from datapipes.iter.shuffling import Shuffling
 from datapipes.map.indexed import indexable
+from datapipes.resuming.place import Place
 from datapipes.seeds import EpochSeeds
 
 T = TypeVar("T")
@@ -40,11 +41,11 @@ class Shuffler(Shuffling[T]):
         )
         self._seeds = EpochSeeds(seed)
 
-    def __iter__(self) -> Iterator[T]:
+    def _open_pass(self, at: Place) -> Iterator[T]:
         order = self.indices
         if self._enabled:
             order = self._seeds.next_random(self).sample(order, len(order))[::-1]
-        return combinators.Map(order, self.datapipe.__getitem__)
+        return combinators.Map(at.pick(order), self.datapipe.__getitem__)
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from _native import lookups
 from datapipes import arguments
 from datapipes.base import MapDataPipe, functional_datapipe
 from datapipes.iter.splitting import kept_columns
@@ -17,8 +18,7 @@ class _Column(MapDataPipe[T]):
     def __init__(self, datapipe: MapDataPipe[Sequence[T]], column: int) -> None:
         self.datapipe, self.column = datapipe, column
 
-    def __getitem__(self, index: Any) -> T:
-        return self.datapipe[index][self.column]
+    __getitem__ = lookups.column
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)

@@ -54,11 +54,20 @@ class CoreMethods(Generic[_T_co]):
     def sharding_filter(
         self, sharding_group_filter: SHARDING_PRIORITIES | None = None
     ) -> ShardingFilter[_T_co]: ...
-    def prefetch(self, buffer_size: int = 10) -> IterDataPipe[_T_co]: ...
+    def pack(
+        self,
+        length: int,
+        separator: Any = None,
+        *,
+        split: bool = True,
+        pad: Any = None,
+        boundaries: bool = False,
+    ) -> IterDataPipe[Any]: ...
+    def prefetch(self, buffer_size: int | Literal["auto"] = 10) -> IterDataPipe[_T_co]: ...
     def parallel_map(
         self,
         fn: Callable[[_T_co], _R],
-        workers: int | None = None,
+        workers: int | Literal["auto"] | None = None,
         kind: Literal["thread", "process"] = "thread",
         executor: Executor | None = None,
         ordered: bool = True,

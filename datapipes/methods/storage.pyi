@@ -34,6 +34,24 @@ class StorageMethods(Generic[_T_co]):
         self,
         timeout: float | tuple[float, float] | None = None,
         skip_on_error: bool = False,
+        *,
+        retries: int = 3,
+        **kwargs: Any,
+    ) -> IterDataPipe[tuple[str, StreamWrapper]]: ...
+    def read_from_gdrive(
+        self,
+        *,
+        timeout: float | tuple[float, float] | None = None,
+        skip_on_error: bool = False,
+        retries: int = 3,
+        **kwargs: Any,
+    ) -> IterDataPipe[tuple[str, StreamWrapper]]: ...
+    def read_from_remote(
+        self,
+        *,
+        timeout: float | tuple[float, float] | None = None,
+        skip_on_error: bool = False,
+        retries: int = 3,
         **kwargs: Any,
     ) -> IterDataPipe[tuple[str, StreamWrapper]]: ...
     def list_files_by_fsspec(

@@ -5,23 +5,29 @@ from __future__ import annotations
 import functools
 import pickle
 import threading
+import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import count
 from queue import SimpleQueue
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from _native import running
+from _native.errors import add_note
 from _native.proxies import call
-from _native.stage import add_note
 from datapipes.pipe import Pipe, is_pipe
 from datapipes.pools.threads import Ended, Stoppable, Unwanted, join_threads, start_thread
-from instrument.ambient import Handover
-from instrument.portable import portable
+from instrument.api.context import Handover
+from instrument.base.portable import portable
 from instrument.stage import Stage
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
+
+    from datapipes.pools.measuring import AutoPool
+    from datapipes.resuming.arrivals import Arrivals
+    from datapipes.resuming.place import Input
 
 Origin = tuple[int, Any] | None  # the id of the span that made an item, and the item's key
 Task = tuple[int, Any, Origin, Handover]
@@ -58,8 +64,17 @@ def _remote_failure(data: bytes, text: str) -> Failure:
     return Failure(error)
 
 
+class Timed(NamedTuple):
+    value: Any
+    seconds: float
+    cpu: float
+
+
 class Work:
     """Runs one task, wherever that is."""
+
+    sending: Stage  # in a pool of processes
+    clock: str | None = None  # for a pool that sizes itself, the CPU clock by which calls are timed
 
     def __init__(self, function: Callable[[Any], Any], stage: Stage, name: str) -> None:
         self.function, self.stage, self.name = function, stage, name
@@ -68,7 +83,13 @@ class Work:
         link, key = origin or (0, None)
         function = functools.partial(self._linked, link) if link else self.function
         try:
-            value = call(self.stage, function, (item,), None, key, index)
+            if self.clock is None:
+                value = call(self.stage, function, (item,), None, key, index)
+            else:
+                clock = getattr(time, self.clock)
+                wall, cpu = time.perf_counter(), clock()
+                value = call(self.stage, function, (item,), None, key, index)
+                value = Timed(value, time.perf_counter() - wall, clock() - cpu)
         except BaseException as error:
             add_note(error, self.name, index)
             value = Failure(error)
@@ -79,11 +100,13 @@ class Work:
         return self.function(item)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild_work, (portable(self.function), self.stage, self.name)
+        state = {name: value for name, value in vars(self).items() if name in ("sending", "clock")}
+        return _rebuild_work, (portable(self.function), self.stage, self.name), state
 
 
 def _rebuild_work(function: Callable[[Any], Any], stage: Stage, name: str) -> Work:
-    return Work(function, stage if stage.key else stage.seat("work", scope="function"), name)
+    stage.functions = (function,)
+    return Work(function, stage if stage.key else stage.register("work", scope="function"), name)
 
 
 class Pool(Protocol):
@@ -97,17 +120,24 @@ class Pool(Protocol):
 class _Window:
     """The items that were taken from the source and have not been given to the consumer."""
 
-    def __init__(self, source: Iterable[Any], pool: Pool, size: int, ordered: bool) -> None:
-        self.pool, self.size, self.ordered = pool, size, ordered
+    auto: AutoPool | None = None
+
+    def __init__(self, source: Input, pool: Pool, size: int, arrivals: Arrivals | None) -> None:
+        self.pool, self.size, self.arrivals = pool, size, arrivals
         self.items: Iterator[Any] | None = iter(source)
-        self.traced, self.handover = is_pipe(source), Handover()
+        self.traced, self.handover = is_pipe(source.source), Handover()
         self.done: dict[int, Result] = {}
-        self.taken = self.given = 0
+        self.taken = self.given = self.waited_ns = 0
         self.source_error: BaseException | None = None
+
+    def due(self) -> int | None:
+        """The task whose result comes next, or None for whichever is done first."""
+        return self.given if self.arrivals is None else self.arrivals.due()
 
     def add(self) -> bool:
         """Submit one more item, if there is one and there is room."""
-        if self.items is None or self.taken - self.given >= self.size:
+        is_full = self.taken - self.given >= self.size and (self.due() or 0) < self.taken
+        if self.items is None or is_full:
             return False
         try:
             item = next(self.items)
@@ -122,45 +152,71 @@ class _Window:
                 self.handover = Handover()
             origin = running.take_origin() if self.traced else None
             self.pool.submit((self.taken, item, origin, self.handover))
+            if self.arrivals is not None:
+                self.arrivals.took(self.taken)
             self.taken += 1
         return self.items is not None
 
     def has_next(self, wait: bool = False) -> bool:
+        due = self.due()
         while True:
-            ready = self.given in self.done if self.ordered else bool(self.done)
+            ready = bool(self.done) if due is None else due in self.done
             if self.pool.results.empty() and (ready or not wait):
                 return ready
+            start = perf_counter_ns()
             entry = self.pool.results.get()
+            self.waited_ns += perf_counter_ns() - start
             if type(entry) is Ended and entry.error is not None:
                 raise entry.error
             result = self.pool.unpack(entry)
+            if self.auto is not None and type(timed := result[1]) is Timed:
+                self.auto.finished(timed.seconds, timed.cpu)
+                result = result[0], timed.value, result[2]
             self.done[result[0]] = result
 
     def take_next(self) -> Result:
         self.has_next(wait=True)
+        due = self.due()
+        result = self.done.pop(next(iter(self.done)) if due is None else due)
         self.given += 1
-        return self.done.pop(self.given - 1 if self.ordered else next(iter(self.done)))
+        if self.arrivals is not None and type(result[1]) is not Failure:
+            self.arrivals.gave(result[0])
+        return result
 
 
 def parallel_map(
-    pipe: Pipe, source: Iterable[Any], make_pool: Callable[[], Pool], size: int, ordered: bool
+    pipe: Pipe,
+    source: Input,
+    make_pool: Callable[[int | None], Any],
+    size: int | Callable[[], AutoPool],
+    arrivals: Arrivals | None,
 ) -> Generator[Any, None, None]:
-    """The source is read on the consumer's thread, so it need not be thread-safe or picklable."""
-    pool = make_pool()
+    """The source is read on the consumer's thread, so it need not be thread-safe or picklable.
+
+    With no `arrivals`, results keep their order.
+    """
+    auto = size() if callable(size) else None
+    pool = make_pool(auto.workers if auto else None)
     try:
         with Stoppable(pipe, pool.results):
-            window = _Window(source, pool, size, ordered)
+            window = _Window(source, pool, auto.in_flight if auto else size, arrivals)  # type: ignore[arg-type]
+            window.auto = auto
             while True:
                 # A result that is ready waits for two reads at most, however slow the source.
                 while window.add() and not window.has_next():
                     pass
-                if window.taken == window.given:
+                if window.taken == window.given or (window.due() or 0) >= window.taken:
                     break
-                occupancy, start = len(window.done) + pool.results.qsize(), perf_counter_ns()
+                occupancy = len(window.done) + pool.results.qsize()
                 _, value, origin = window.take_next()
-                waited = perf_counter_ns() - start
+                waited, window.waited_ns = window.waited_ns, 0
                 if type(value) is not Failure:
                     window.add()  # so that the window is full while the consumer is away
+                    if auto is not None and auto.delivered(value, waited / 1e9):
+                        pool.resize(auto.workers)
+                        window.size = auto.in_flight
+                        while window.taken - window.given < auto.workers and window.add():
+                            pass
                 running.delivered(origin, waited, occupancy)
                 if type(value) is Failure:
                     raise value.error
@@ -173,6 +229,8 @@ def parallel_map(
     finally:
         window = value = None  # type: ignore[assignment]  # a traceback keeps this frame alive
         pool.close()
+        if auto is not None:
+            auto.close()
 
 
 class ThreadPool:
@@ -192,15 +250,31 @@ class ThreadPool:
         self._name = f"{thread_name_prefix}_" if thread_name_prefix else "parallel_map "
         self._initializer, self._initargs = initializer, initargs
         self._threads: list[threading.Thread] = []
-        self._stopped = False
+        self._stopped, self._serving = False, 0
         self._backlog = running.Backlog(work.stage, workers)
 
     def submit(self, task: Task) -> None:
-        if len(self._threads) < self._workers and not self._stopped:
-            name = f"{self._name}{len(self._threads)}"
-            self._threads.append(start_thread(name, self._serve, self._stop))
+        if self._serving < self._workers:
+            self._add_thread()
         self._backlog.submitted()
         self._tasks.put(task)
+
+    def _add_thread(self) -> None:
+        self._threads = [each for each in self._threads if each.is_alive()]
+        taken = {each.name for each in self._threads}
+        name = next(name for n in count() if (name := f"{self._name}{n}") not in taken)
+        if not self._stopped:
+            self._serving += 1
+            self._threads.append(start_thread(name, self._serve, self._stop))
+
+    def resize(self, workers: int) -> None:
+        self._backlog.resized(workers - self._workers)
+        self._workers = workers
+        for _ in range(min(workers - self._serving, self._tasks.qsize())):
+            self._add_thread()
+        while self._serving > workers:
+            self._serving -= 1
+            self._tasks.put(None)
 
     def unpack(self, entry: Result) -> Result:
         return entry
@@ -213,7 +287,7 @@ class ThreadPool:
         if not self._stopped:
             self._stopped = True
             self.results.put(Ended(error))
-            for _ in range(self._workers):
+            for _ in range(self._workers + len(self._threads)):
                 self._tasks.put(None)
 
     def _serve(self) -> None:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from queue import SimpleQueue
 from time import perf_counter_ns
-from typing import Any, TypeVar
+from typing import Any
 
 from _native import running
 from datapipes.pipe import Pipe, stage_of
 from datapipes.pools.threads import Ended, Reading, Stoppable, Unwanted, join_threads, start_thread
-from instrument.ambient import Handover
+from datapipes.resuming.place import Input
+from instrument.api.context import Handover
 
-T = TypeVar("T")
 
+def prefetch(pipe: Pipe, source: Input, size: int | str) -> Generator[Any, None, None]:
+    handover, auto, owed = Handover(), None, 1  # credits; below one while the buffer shrinks
+    if isinstance(size, str):
+        from datapipes.pools.measuring import AutoBuffer
 
-def prefetch(pipe: Pipe, source: Iterable[T], size: int) -> Generator[T, None, None]:
-    handover = Handover()
+        size = (auto := AutoBuffer(stage_of(pipe))).size
     producer = _Producer(source, size, handover)
     ready, credits = producer.ready, producer.credits
     thread = start_thread("prefetch", producer.run, producer.stop)
@@ -33,23 +36,31 @@ def prefetch(pipe: Pipe, source: Iterable[T], size: int) -> Generator[T, None, N
                 running.delivered(entry[1], perf_counter_ns() - start, occupancy, entry[2])
                 if not handover.is_current():
                     handover = Handover()
-                credits.put((handover, perf_counter_ns()))
+                if auto is None:
+                    credits.put((handover, perf_counter_ns()))
+                else:
+                    owed += auto.delivered(entry[0], occupancy, entry[2] > 0)
+                    for _ in range(owed):
+                        credits.put((handover, perf_counter_ns()))
+                    owed = min(0, owed) + 1
                 yield entry[0]
     finally:
         entry = None  # an error's traceback leads back to this frame
         producer.stop(Unwanted())
+        if auto is not None:
+            auto.close()
         join_threads([thread])
         while not ready.empty():
             ready.get()
 
 
 class _Producer:
-    def __init__(self, source: Iterable[Any], size: int, handover: Handover) -> None:
+    def __init__(self, source: Input, size: int, handover: Handover) -> None:
         self.source, self.size, self.handover = source, size, handover
         # A credit allows one more item, and says how and when the consumer gave it.
         self.credits: SimpleQueue[tuple[Handover, int]] = SimpleQueue()
         self.ready: SimpleQueue[Any] = SimpleQueue()
-        self.reading, self.stopped = Reading(source), False
+        self.reading, self.stopped = Reading(source.source), False
 
     def stop(self, error: BaseException) -> None:
         self.stopped = True
@@ -70,7 +81,7 @@ class _Producer:
 
     def _fill(self) -> None:
         size, handover, credits, ready = self.size, self.handover, self.credits, self.ready
-        stage = stage_of(self.source) if isinstance(self.source, Pipe) else None
+        stage = stage_of(pipe) if isinstance(pipe := self.source.source, Pipe) else None
         full_ns = held_up = 0
         handover.install()
         for item in self.source:

@@ -21,35 +21,31 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
+from _native.proxies import call
 from datapipes.pools.mapping import Failure, Result, Task, Work
+from datapipes.pools.parcels import Shelf
 from datapipes.pools.threads import forked, join_threads
-from instrument import place
+from instrument.base import topology
 
 GRACE_S = 0.2  # for an idle worker to exit by itself
+_Entry = tuple[int, tuple[Shelf, bytes] | Failure]
 
 
 class WorkerDied(RuntimeError):
     pass
 
 
-def _dumps(value: Any) -> bytes:
-    try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except (pickle.PicklingError, AttributeError):  # a local class or function
-        import cloudpickle
-
-        return cloudpickle.dumps(value)  # type: ignore[no-any-return]
-
-
 class _Worker:
-    def __init__(self, context: Any, number: int, work: Work) -> None:
+    def __init__(self, context: Any, number: int, work: Work, inputs: Shelf) -> None:
         self.connection, theirs = context.Pipe()
+        self.results, self.is_ready, self.is_leaving = Shelf(), False, False
         self.tasks: list[int] = []  # sent and not answered, oldest first
         self.death: WorkerDied | None = None
         is_copy = context.get_start_method() == "fork"
         self.process = context.Process(
             target=_serve,
             args=(theirs, self.connection if is_copy else None, number, work if is_copy else None),
+            kwargs={"inputs": inputs, "results": self.results},
             name=f"parallel_map {number}",
             daemon=True,
         )
@@ -68,7 +64,10 @@ class ProcessPool:
                 'kind="process" cannot run in a DataLoader worker or another daemonic process: '
                 'use kind="thread", or give the DataLoader more workers'
             )
-        self.results: SimpleQueue[tuple[int, bytes | Failure]] = SimpleQueue()
+        self.results: SimpleQueue[_Entry] = SimpleQueue()
+        self._work, self._inputs = work, Shelf()
+        self._selector = selectors.DefaultSelector()
+        self._alive: list[_Worker] = []
         self._workers: list[_Worker] = []
         self._backlog: deque[tuple[int, bytes]] = deque()
         self._ordered = ordered
@@ -76,38 +75,60 @@ class ProcessPool:
         self._pid, self._lock = os.getpid(), threading.Lock()
         # get_context(None) would fix the program's start method for good.
         default = multiprocessing.get_start_method(allow_none=True)
-        context = multiprocessing.get_context(
+        self._context = multiprocessing.get_context(
             start_method or default or multiprocessing.get_all_start_methods()[0]
         )
         try:
-            for number in range(workers):
-                self._workers.append(_Worker(context, number, work))
-            if context.get_start_method() != "fork":
-                import cloudpickle
-
-                by_value = cloudpickle.dumps(work)  # a notebook's functions cannot be imported
-                for worker in self._workers:
-                    with contextlib.suppress(OSError):  # the collector reports a death
-                        worker.connection.send_bytes(by_value)
+            self.resize(workers)
             self._collector = threading.Thread(target=self._collect, name="results", daemon=True)
             self._collector.start()
         except BaseException:
             self.close()
             raise
 
+    def resize(self, workers: int) -> None:
+        staying = [each for each in self._workers if not each.is_leaving]
+        with self._lock:
+            for worker in staying[workers:]:
+                worker.is_leaving = True
+        for worker in staying[workers:]:
+            with contextlib.suppress(OSError):  # it ends after the tasks that it has
+                worker.connection.send_bytes(b"")
+        for worker in [each for each in self._workers if each.is_leaving and each.death]:
+            worker.process.join()
+            worker.connection.close()
+            with self._lock:
+                self._workers.remove(worker)
+        before = len(self._workers)
+        for number in range(len(staying), workers):
+            self._workers.append(_Worker(self._context, number, self._work, self._inputs))
+        new = self._workers[before:]
+        if new and self._context.get_start_method() != "fork":
+            from instrument.base import by_value
+
+            work = by_value.dumps(self._work)  # a notebook's functions cannot be imported
+            for worker in new:
+                with contextlib.suppress(OSError):  # the collector reports a death
+                    worker.connection.send_bytes(work)
+        for worker in new:
+            self._alive.append(worker)
+            self._selector.register(worker.connection, selectors.EVENT_READ, worker)
+            worker.is_ready = True
+        self._dispatch()
+
     def submit(self, task: Task) -> None:
         if os.getpid() != self._pid:
             raise forked()
         try:
-            self._backlog.append((task[0], _dumps(task)))
+            self._backlog.append((task[0], self._inputs.pack(task)))
         except Exception as error:
             self.results.put((task[0], Failure(error)))
         self._dispatch()
 
-    def unpack(self, entry: tuple[int, bytes | Failure]) -> Result:
+    def unpack(self, entry: _Entry) -> Result:
         index, data = entry
         try:
-            value, origin = pickle.loads(data) if isinstance(data, bytes) else (data, None)
+            value, origin = data[0].unpack(data[1]) if isinstance(data, tuple) else (data, None)
         except Exception as error:
             value, origin = Failure(error), None
         return index, value, origin
@@ -116,7 +137,8 @@ class ProcessPool:
         """In order, tasks queue up in the workers. Otherwise none may wait behind a slow one."""
         while self._backlog:
             with self._lock:
-                worker = min(self._workers, key=_load, default=None)
+                serving = [each for each in self._workers if each.is_ready and not each.is_leaving]
+                worker = min(serving, key=_load, default=None)
                 if worker is None or not self._backlog or (_load(worker) and not self._ordered):
                     return
                 index, data = self._backlog.popleft()
@@ -147,25 +169,24 @@ class ProcessPool:
         if self._collector is None or not self._collector.is_alive():
             for worker in self._workers:
                 worker.connection.close()
+            self._selector.close()
         self._workers = []
 
     def _collect(self) -> None:
         """Take results as they come, so that a large one never holds its worker up."""
-        alive = list(self._workers)
-        with selectors.DefaultSelector() as selector:
-            for worker in alive:
-                selector.register(worker.connection, selectors.EVENT_READ, worker)
+        alive = self._alive
+        with self._selector as selector:
             while alive:
                 ready = [key.data for key, _ in selector.select(0.2)]
                 # A worker's own child may keep the connection open after its death.
-                dead = [] if ready else [w for w in alive if not w.process.is_alive()]
+                dead = [] if ready else [w for w in list(alive) if not w.process.is_alive()]
                 for worker in ready:
                     try:
                         data = worker.connection.recv_bytes()
                     except (EOFError, OSError):
                         dead.append(worker)
                     else:
-                        self.results.put((worker.tasks.pop(0), data))
+                        self.results.put((worker.tasks.pop(0), (worker.results, data)))
                 for worker in dead:
                     alive.remove(worker)
                     selector.unregister(worker.connection)
@@ -184,24 +205,40 @@ class ProcessPool:
                 self.results.put((index, Failure(worker.death)))
 
 
-def _serve(connection: Connection, parents_end: Connection | None, number: int, work: Any) -> None:
+def _serve(
+    connection: Connection,
+    parents_end: Connection | None,
+    number: int,
+    work: Any,
+    inputs: Shelf,
+    results: Shelf,
+) -> None:
     _leave_signals_to_the_parent()
     _die_with_the_parent()
     if parents_end is not None:
         parents_end.close()
-    place.pool_worker = number
+    topology.pool_worker = number
     _part_ways()
     work = work or pickle.loads(connection.recv_bytes())
     tasks: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_receive, args=(connection, tasks), daemon=True).start()
     while data := tasks.get():
         try:
-            index, item, origin, handover = pickle.loads(data)
+            index, item, origin, handover = inputs.unpack(data)
             handover.install()
-            data = _dumps(work(index, item, origin)[1:])
+            result = work(index, item, origin)[1:]
         except Exception as error:
-            data = _dumps((Failure(error), None))
-        connection.send_bytes(data)
+            result = Failure(error), None
+        call(work.sending, _send, (connection, results, result))
+        del result
+
+
+def _send(connection: Connection, shelf: Shelf, result: tuple[Any, Any]) -> None:
+    try:
+        data = shelf.pack(result)
+    except Exception as error:
+        data = shelf.pack((Failure(error), None))
+    connection.send_bytes(data)
 
 
 def _leave_signals_to_the_parent() -> None:

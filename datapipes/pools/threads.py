@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextvars
-import os
+import functools
 import sys
 import threading
 import time
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any
 
+from datapipes import passes
 from datapipes.graph import own_methods, sources_first
 from datapipes.pipe import Pipe, is_pipe
 
@@ -44,7 +45,10 @@ def start_thread(name: str, target: Callable[[], None], stop: Stop) -> threading
         finally:
             _running.pop(threading.current_thread(), None)
 
+    _stop_threads_at_exit()
     context = contextvars.copy_context()
+    outer = passes.enclosing_pipe()
+    context.run(passes.working_for.set, True if outer is None else outer)
     thread = threading.Thread(target=run, name=name, daemon=True)
     _running[thread] = stop
     thread.start()
@@ -61,6 +65,11 @@ def join_threads(threads: Iterable[threading.Thread], timeout: float = CLOSE_TIM
             thread.join(max(0, deadline - time.monotonic()))
 
 
+@functools.cache
+def _stop_threads_at_exit() -> None:
+    atexit.register(_at_exit)
+
+
 def _at_exit() -> None:
     """A daemon thread that comes back from C++ code during finalization aborts the process."""
     threads = dict(_running)
@@ -69,7 +78,7 @@ def _at_exit() -> None:
     join_threads(threads, EXIT_TIMEOUT_S)
 
 
-def _after_fork() -> None:
+def after_fork() -> None:
     _here.reading = None
     _running.clear()
     while _awaited:
@@ -135,7 +144,3 @@ class Stoppable:
         self._forget(self._queue)
         if self._reading is not None:
             self._reading.queues.remove(self._queue)
-
-
-atexit.register(_at_exit)
-os.register_at_fork(after_in_child=_after_fork)

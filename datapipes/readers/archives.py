@@ -9,29 +9,44 @@ from functools import partial
 from typing import Any, ClassVar
 
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import IterDataPipe, Resumable, functional_datapipe
 from datapipes.readers import binary, compression
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.files import NominalLength
+from datapipes.resuming.expanding import Spot, reading
+from datapipes.resuming.place import Place
 from datapipes.streams import StreamWrapper
 from instrument import set_key
+from instrument.base.urls import expect_members
 
 Named = tuple[str, StreamWrapper]
 
 _TAR_MODES = {"r": "*"} | {
     f"r{separator}{ending}": kind
     for separator in ":|"
-    for ending, kind in {"*": "*", "": None, "gz": "gzip", "bz2": "bz2", "xz": "lzma"}.items()
+    for ending, kind in {
+        "*": "*",
+        "": None,
+        "gz": "gzip",
+        "bz2": "bz2",
+        "xz": "lzma",
+        "zst": "zstd",
+    }.items()
 }
 
 
 class _Unpacker(NominalLength[Named]):
-    def __iter__(self) -> Iterator[Named]:
-        for name, parent, file in binary.sources(self.datapipe):
-            # Through map, so that no variable here keeps a dropped member open.
-            yield from map(partial(_member, parent), self._files(name, file))
+    def _open_pass(self, at: Place) -> Iterator[Named]:
+        return reading(at, self.datapipe, self._read)
 
-    def _files(self, name: str, file: Any) -> Iterable[tuple[str, Any]]:
+    def _read(self, item: object, spot: Spot) -> Iterator[Named]:
+        for name, parent, file in binary.sources([item]):
+            expect_members(name)
+            start = None if self._one_for_one else spot.open(name, parent)
+            # Through map, so that no variable here keeps a dropped member open.
+            yield from map(partial(_member, parent), self._files(name, file, spot, start))
+
+    def _files(self, name: str, file: Any, spot: Spot, start: Any) -> Iterable[tuple[str, Any]]:
         raise NotImplementedError
 
 
@@ -62,14 +77,14 @@ class TarArchiveLoader(_Unpacker):
         super().__init__(datapipe, length)
         self.mode = arguments.choice("mode", mode, _TAR_MODES)
 
-    def _files(self, name: str, file: Any) -> Iterable[tuple[str, Any]]:
+    def _files(self, name: str, file: Any, spot: Spot, start: Any) -> Iterable[tuple[str, Any]]:
         from tarfile import TarFile
 
         from datapipes.readers import tar_reading
 
         if not isinstance(file, TarFile):  # which `decompress` gives
             file = tar_reading.Archive(name, file, _TAR_MODES[self.mode])
-        return tar_reading.files(name, file)
+        return tar_reading.files(name, file, start, spot.note)
 
 
 @functional_datapipe("load_from_zip")
@@ -85,22 +100,24 @@ class ZipArchiveLoader(_Unpacker):
     A source that cannot seek is first copied to a temporary file.
     """
 
-    def _files(self, name: str, file: Any) -> Iterable[tuple[str, Any]]:
+    def _files(self, name: str, file: Any, spot: Spot, start: Any) -> Iterable[tuple[str, Any]]:
         from zipfile import ZipFile
 
         from datapipes.readers import zip_reading
 
         if not isinstance(file, ZipFile):
             file = zip_reading.open_archive(name, file)
-        return zip_reading.files(name, file)
+        return zip_reading.files(name, file, start or 0, spot.note)
 
 
 class _SingleFileLoader(_Unpacker):
     _kind: ClassVar[str]
     _extension: ClassVar[str]
+    _one_for_one = True
 
-    def _files(self, name: str, file: Any) -> Iterable[tuple[str, Any]]:
+    def _files(self, name: str, file: Any, spot: Spot, start: Any) -> Iterable[tuple[str, Any]]:
         path = name[: -len(self._extension)] if name.lower().endswith(self._extension) else name
+        spot.note_end()
         yield path, compression.decompressed(name, file, self._kind)
 
 
@@ -134,29 +151,35 @@ class CompressionType(enum.Enum):
     TAR = "tar"
     ZIP = "zip"
     BZIP2 = "bz2"
+    ZSTD = "zstd"
+    ZLIB = "zlib"
 
 
 _EXTENSIONS = {
-    "tar": (".tar", ".tar.gz", ".tar.xz", ".tgz", ".txz"),
+    "tar": (".tar", ".tar.gz", ".tar.xz", ".tar.zst", ".tgz", ".txz", ".tzst"),
     "gzip": (".gz",),
     "lzma": (".xz", ".lzma"),
     "bz2": (".bz2",),
     "zip": (".zip",),
+    "zstd": (".zst", ".zstd"),
+    "zlib": (".zlib", ".zz"),
 }
 
 
 @functional_datapipe("decompress")
-class Decompressor(IterDataPipe[Named]):
+class Decompressor(Resumable[Named]):
     """Yields each name as it is, and a stream that decompresses as it is read.
 
     >>> import gzip, io
     >>> list(Decompressor([("a.GZ", io.BytesIO(gzip.compress(b"text")))]).readlines())
     [('a.GZ', b'text')]
 
-    `file_type` is `"gzip"`, `"bz2"`, `"lzma"`, `"tar"` or `"zip"`. By default the extension
-    decides, or else the first bytes. For an archive the stream wraps a `TarFile` or a `ZipFile`,
-    which `load_from_tar` and `load_from_zip` accept.
+    `file_type` is `"gzip"`, `"bz2"`, `"lzma"`, `"zstd"`, `"zlib"`, `"tar"` or `"zip"`. By default
+    the extension decides, or else the first bytes. For an archive the stream wraps a `TarFile` or
+    a `ZipFile`, which `load_from_tar` and `load_from_zip` accept.
     """
+
+    _one_for_one = True
 
     types = CompressionType
 
@@ -171,18 +194,25 @@ class Decompressor(IterDataPipe[Named]):
             file_type = CompressionType(kind)
         self.file_type = file_type
 
-    def __iter__(self) -> Iterator[Named]:
-        for name, parent, file in binary.sources(self.source_datapipe):
+    def _open_pass(self, at: Place) -> Iterator[Named]:
+        return self._each(at.input(self.source_datapipe))
+
+    def _each(self, items: Iterable[Any]) -> Iterator[Named]:
+        for name, parent, file in binary.sources(items):
             set_key(name)
             yield name, StreamWrapper(self._open(name, file), parent, name)
 
     def _open(self, name: str, file: Any) -> Any:
         by_name = (kind for kind, ends in _EXTENSIONS.items() if name.lower().endswith(ends))
         kind = self.file_type.value if self.file_type else next(by_name, None)
-        if kind is None:
+        was_decoded = getattr(file, "is_decoded", False)  # as it came over HTTP
+        if kind is None or was_decoded:
             head, file = binary.peek(file, 512)
-            if (kind := compression.detect(head)) is None:
-                cause = "neither its extension nor its first bytes are gzip, bz2, xz, tar or zip"
+            kind = compression.detect(head) or ("zlib" if compression.is_zlib(head) else None)
+            if kind is None and was_decoded:
+                return file
+            if kind is None:
+                cause = "neither its extension nor its first bytes are of a known compression"
                 raise FileFormatError.at(name, None, cause)
         if kind == "tar":
             from datapipes.readers import tar_reading

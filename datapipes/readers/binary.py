@@ -42,6 +42,14 @@ def read_up_to(file: Any, size: int) -> bytes:
     return b"".join(pieces)
 
 
+def skip(file: Any, size: int) -> None:
+    if size and is_seekable(file):
+        file.seek(size, io.SEEK_CUR)
+        return
+    while size and (piece := file.read(min(size, 1 << 20))):
+        size -= len(piece)
+
+
 def peek(file: Any, size: int) -> tuple[bytes, Any]:
     """The next `size` bytes, and a file that still has them to read."""
     if is_seekable(file):

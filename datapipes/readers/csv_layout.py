@@ -20,6 +20,7 @@ class Layout(NamedTuple):
     rows_above: int  # titles and blank rows
     width: int  # without the empty columns that spreadsheets leave on the right
     spaced: bool  # a space follows each delimiter in the header
+    doubtful: bool  # nothing but its look says that the title is one
 
 
 class Ambiguous(Exception):
@@ -42,7 +43,8 @@ def find(sample: Callable[[str], list[Row]], delimiters: str, titles: bool) -> L
         first = next((at for at, row in enumerate(rows) if not is_blank(row)), len(rows))
         at = _below_titles(rows, first) if titles else first
         header = rows[at] if at < len(rows) else []
-        layout = Layout(delimiter, at, _width(header, rows[at + 1 :]), _is_prose(header))
+        width, doubtful = _width(header, rows[at + 1 :]), _is_doubtful(rows, first, at)
+        layout = Layout(delimiter, at, width, _is_prose(header), doubtful)
         fit = _fit(header, rows[at + 1 :]) if len(header) > 1 else -1
         if fit == 1 and sum(map("".join(header).count, delimiters)) == 0 and at == 0:
             return layout
@@ -103,8 +105,14 @@ def _is_title(row: Row, header: Row, apart: bool) -> bool:
     return apart and _filled(row) < _filled(header) and _used(row) < _used(header)
 
 
+def _is_doubtful(rows: list[Row], first: int, at: int) -> bool:
+    """Could the title be the header, and what was taken for the header be data?"""
+    return at > first and (_is_column_name(rows[first]) or all(map(_could_be_names, rows[at:])))
+
+
 def _is_column_name(row: Row) -> bool:
-    return len(row) == 1 and row[0].isidentifier() and row[0].islower()
+    """`city,` too: a header whose other columns have no name."""
+    return _used(row) == 1 and row[0].isidentifier() and row[0].islower()
 
 
 def _could_be_names(row: Row) -> bool:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, tee
 from typing import Any, NoReturn
 
 from datapipes import streams
 from datapipes.base import functional_datapipe
-from datapipes.readers import csv_layout
+from datapipes.readers import csv_layout, limits
 from datapipes.readers.csv_layout import is_blank
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.lines import TextReader
+from datapipes.resuming.expanding import Spot
 from instrument import set_key
+from instrument.base.urls import without_secrets
 
 _MOST_SAMPLED_LINES = 10_000  # the wrong delimiter may open a quote that never closes
 
@@ -51,6 +54,27 @@ class _CSVReader(TextReader):
         return _parser().reader(lines, **options)
 
 
+class _Blocks:
+    """Hears of each block of lines: notes those that begin with a row, and bounds a row's size."""
+
+    def __init__(self, name: str, spot: Spot, row_line: Callable[[], int]) -> None:
+        self.name, self.spot, self.row_line = name, spot, row_line
+        self.header: list[Any] | None = []  # what else it takes to start there, once that is known
+        self.line = self.held = 0
+
+    def __call__(self, lines: int, offset: int | None, size: int) -> None:
+        line = self.row_line()
+        if line == lines + 1 and self.header is not None:
+            self.spot.note([lines, offset, *self.header])
+        self.line, self.held = line, size + self.held * (line == self.line)
+        # Half of a line's limit, as the parser takes four bytes for a character.
+        if self.held > 1 << 19 and self.held > (limit := limits.record_bytes() // 2):
+            cause = (
+                f"{limits.too_large('row', limit)}. A quote that is never closed looks like this"
+            )
+            raise FileFormatError.at(self.name, f"line {line}", cause)
+
+
 def _raise_explained(name: str, line: int, error: Exception) -> NoReturn:
     cause = str(error)
     # Under QUOTE_NONNUMERIC the parser raises float's ValueError. Any other is the stream's own.
@@ -71,7 +95,7 @@ class CSVParser(_CSVReader):
     >>> list(CSVParser([("a.csv", StringIO('id,text\n\n1,"a, b"'))]))
     [['id', 'text'], ['1', 'a, b']]
 
-    Rows may differ in length, and a field may be of any size. Bad quoting is an error unless
+    Rows may differ in length. Bad quoting is an error unless
     `strict=False`. A binary stream is always decoded, whatever `decode` says.
     """
 
@@ -92,25 +116,30 @@ class CSVParser(_CSVReader):
         super().__init__(*shared, skip_blank_rows=skip_blank_rows, fmtparams=fmtparams)
         self.as_tuple = as_tuple
 
-    def __iter__(self) -> Iterator[Any]:
-        plain, first = not (self.as_tuple or self.return_path), self.skip_lines + 1
-        for name, stream in map(streams.named, self.source_datapipe):
-            reader, line = self._reader(self._lines(name, stream, keep_ends=True)), first
-            try:
-                for row in reader:
-                    if (
-                        row and row[0] and (len(row) > 1 or str(row[0]).strip())  # saves the call
-                    ) or not (self.skip_blank_rows and is_blank(row)):
-                        set_key(name, line)
-                        if not plain:
-                            row = tuple(row) if self.as_tuple else row
-                            row = (name, row) if self.return_path else row
-                        yield row
-                    line = reader.line_num + first
-            except (_parser().Error, ValueError) as error:
-                _raise_explained(name, line, error)
-            finally:
-                streams.close(stream)
+    def _read(self, item: object, spot: Spot) -> Iterator[Any]:
+        plain, (name, stream) = not (self.as_tuple or self.return_path), streams.named(item)
+        line = 0
+        try:
+            start = spot.open(name, stream)
+            line = first = max(self.skip_lines, start[0] if start else 0) + 1
+            blocks = _Blocks(name, spot, lambda: line)
+            reader = self._reader(
+                self._lines(name, stream, keep_ends=True, start=start, noted=blocks)
+            )
+            for row in reader:
+                if (
+                    row and row[0] and (len(row) > 1 or str(row[0]).strip())  # saves the call
+                ) or not (self.skip_blank_rows and is_blank(row)):
+                    set_key(name, line)
+                    if not plain:
+                        row = tuple(row) if self.as_tuple else row
+                        row = (name, row) if self.return_path else row
+                    yield row
+                line = reader.line_num + first
+        except (_parser().Error, ValueError) as error:
+            _raise_explained(name, line, error)
+        finally:
+            streams.close(stream)
 
 
 @functional_datapipe("parse_csv_as_dict")
@@ -147,30 +176,37 @@ class CSVDictParser(_CSVReader):
         self.fieldnames = None if fieldnames is None else list(fieldnames)
         self.find_titles = skip_lines is None and fieldnames is None
 
-    def __iter__(self) -> Iterator[Any]:
-        return_path = self.return_path
-        for name, stream in map(streams.named, self.source_datapipe):
-            line = self.skip_lines + 1
-            try:
-                reader, names, first = self._start(name, stream)
-                width, line = len(names), reader.line_num + first
-                for row in reader:
-                    if len(row) == width > 0 and row[0] and (width > 1 or str(row[0]).strip()):
-                        record = dict(zip(names, row))  # noqa: B905 (the keyword is slow)
-                    else:
-                        record = self._uneven(name, line, names, row)
-                    if record:
-                        set_key(name, line)
-                        yield (name, record) if return_path else record
-                    line = reader.line_num + first
-            except (_parser().Error, ValueError) as error:
-                _raise_explained(name, line, error)
-            finally:
-                streams.close(stream)
+    def _read(self, item: object, spot: Spot) -> Iterator[Any]:
+        return_path, (name, stream) = self.return_path, streams.named(item)
+        line = self.skip_lines + 1
+        try:
+            start, blocks = spot.open(name, stream), _Blocks(name, spot, lambda: line)
+            lines = self._lines(name, stream, keep_ends=True, start=start, noted=blocks)
+            blocks.header = start and start[2:]
+            if start:
+                line, (names, found) = start[0] + 1, start[2:]
+                reader, names, first = self._reader(lines, **found), self.fieldnames or names, line
+            else:
+                reader, names, first, found = self._start(name, lines)
+            blocks.header = [None if self.fieldnames else list(names), found]
+            width, line = len(names), reader.line_num + first
+            for row in reader:
+                if len(row) == width > 0 and row[0] and (width > 1 or str(row[0]).strip()):
+                    record = dict(zip(names, row))  # noqa: B905 (the keyword is slow)
+                else:
+                    record = self._uneven(name, line, names, row)
+                if record:
+                    set_key(name, line)
+                    yield (name, record) if return_path else record
+                line = reader.line_num + first
+        except (_parser().Error, ValueError) as error:
+            _raise_explained(name, line, error)
+        finally:
+            streams.close(stream)
 
-    def _start(self, name: str, stream: Any) -> tuple[Any, list[Any], int]:
-        """A reader that stands after the header, the names, and the number of its first line."""
-        lines, first = self._lines(name, stream, keep_ends=True), self.skip_lines + 1
+    def _start(self, name: str, lines: Iterator[str]) -> tuple[Any, list[Any], int, dict[str, Any]]:
+        """A reader that stands after the header, the names, its first line's number and options."""
+        first = self.skip_lines + 1
         delimiters = csv_layout.DELIMITERS
         if self.fmtparams.keys() & {"delimiter", "dialect"}:
             delimiters = self._reader([]).dialect.delimiter
@@ -190,19 +226,23 @@ class CSVDictParser(_CSVReader):
             raise FileFormatError.at(name, f"line {first}", error) from None
         found: dict[str, Any] = {"delimiter": layout.delimiter}
         if self.fieldnames is not None:
-            return self._reader(lines, **found), self.fieldnames, first
+            return self._reader(lines, **found), self.fieldnames, first, found
         if layout.spaced and not self.fmtparams.keys() & {"skipinitialspace", "dialect"}:
             found["skipinitialspace"] = True
         reader = self._reader(lines, **found)
         line = first
+        titles: list[str] = []
         try:
             for index, row in enumerate(reader):
                 if index >= layout.rows_above and not is_blank(row):
-                    return reader, _distinct(name, line, row[: layout.width or None]), first
+                    if layout.doubtful:
+                        _warn_of_title(name, titles[0], line)
+                    return reader, _distinct(name, line, row[: layout.width or None]), first, found
+                titles += [] if is_blank(row) else [layout.delimiter.join(map(str, row))]
                 line = reader.line_num + first
         except _parser().Error as error:
             _raise_explained(name, line, error)
-        return reader, [], first
+        return reader, [], first, found
 
     def _sample(self, start: Any, delimiter: str) -> list[list[str]]:
         rows: list[list[str]] = []
@@ -233,6 +273,14 @@ class CSVDictParser(_CSVReader):
                 f"or delimiter=. To accept such rows, pass {'restkey' if extra else 'restval'}=",
             )
         return record
+
+
+def _warn_of_title(name: str, title: str, line: int) -> None:
+    warnings.warn(
+        f"{without_secrets(str(name))!r}: took line {line} for the header, and passed over "
+        f"{title[:80]!r} above it as a title. Pass skip_lines= to say where the header is.",
+        stacklevel=2,
+    )
 
 
 def _distinct(name: str, line: int, names: list[Any]) -> list[Any]:

@@ -8,10 +8,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from _native.errors import pass_on_interrupt
 from datapipes import arguments, streams
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
 from datapipes.readers import text
+from datapipes.readers.encodings import encoding_of
 from datapipes.readers.errors import FileFormatError
+from datapipes.resuming.place import Place
 from instrument import set_key
 
 # Takes an extension and a file's content. Returns None to leave the file to the next handler.
@@ -49,10 +52,10 @@ def basichandlers(extension: str, data: bytes) -> Any:
     """
     match extension.lower():
         case "txt" | "text" | "transcript" | "":
-            return data.decode(text.encoding_of(data))
+            return data.decode(encoding_of(data))
         case "cls" | "cls2" | "class" | "count" | "index" | "inx" | "id":
             try:
-                return int(data.decode(text.encoding_of(data)))
+                return int(data.decode(encoding_of(data)))
             except ValueError:
                 return None
         case "json" | "jsn":
@@ -127,7 +130,7 @@ def handle_extension(extensions: str, f: Callable[[Any], Any]) -> Handler:
 
 
 @functional_datapipe("routed_decode")
-class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
+class RoutedDecoder(Resumable[tuple[str, Any]]):
     """Yields `(name, object)` for each `(name, stream)`, from the first handler that answers.
 
     >>> list(RoutedDecoder([("a.json", io.BytesIO(b"[1]")), ("a.bin", io.BytesIO(b"?"))]))
@@ -136,6 +139,8 @@ class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
     A handler is called with `key_fn(name)` and the bytes, and returns None to pass. The default
     ones are `basichandlers` and `imagehandler("torch")`.
     """
+
+    _one_for_one = True
 
     def __init__(
         self,
@@ -152,8 +157,11 @@ class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
         """Put handlers ahead of the present ones."""
         self.handlers[:0] = [arguments.function("handler", each, takes=2) for each in handler]
 
-    def __iter__(self) -> Iterator[tuple[str, Any]]:
-        for name, data in self.datapipe:
+    def _open_pass(self, at: Place) -> Iterator[tuple[str, Any]]:
+        return self._each(at.input(self.datapipe))
+
+    def _each(self, items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+        for name, data in items:
             set_key(name)
             yield name, self._decode(name, data)
 
@@ -172,6 +180,7 @@ class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
             try:
                 result = handler(key, data)
             except Exception as error:
+                pass_on_interrupt(error)
                 ours = handler is basichandlers or type(handler) is ImageHandler
                 if not ours or isinstance(error, ImportError | MemoryError):
                     raise

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from instrument.base.urls import without_secrets
+
 
 class FileFormatError(ValueError):
     """A file is broken or ambiguous. The message names the file, the place and the cause.
@@ -15,4 +17,4 @@ class FileFormatError(ValueError):
     @classmethod
     def at(cls, name: object, place: str | None, cause: object) -> FileFormatError:
         where = repr(str(name)) if place is None else f"{str(name)!r}, {place}"
-        return cls(f"{where}: {cause}")
+        return cls(without_secrets(f"{where}: {cause}"))

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, NoReturn, TypeVar
 
+from _native.combinators import Expand
 from datapipes import arguments, streams
-from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.iter.wrapping import IterableWrapper
-from datapipes.readers import text
+from datapipes.base import IterDataPipe, Resumable, functional_datapipe
+from datapipes.iter.wrapping import IterableWrapper, listed_by
+from datapipes.readers import encodings, text
+from datapipes.resuming.expanding import Spot, reading
+from datapipes.resuming.place import Place
 from datapipes.streams import StreamWrapper
 from instrument import set_key
 
@@ -18,7 +21,7 @@ T = TypeVar("T")
 Path = str | os.PathLike[str]
 
 
-class NominalLength(IterDataPipe[T]):
+class NominalLength(Resumable[T]):
     """A pipe that cannot count its items, so that `len()` is what the user said, if anything."""
 
     def __init__(self, datapipe: Iterable[Any], length: int = -1) -> None:
@@ -74,13 +77,21 @@ class FileLister(NominalLength[str]):
         self.masks, self.recursive, self.abspath = masks, recursive, abspath
         self.non_deterministic = non_deterministic
 
-    def __iter__(self) -> Iterator[str]:
-        for root in self.datapipe:
-            for path in self._under(os.path.abspath(root) if self.abspath else os.fspath(root)):
-                set_key(path)
-                yield path
+    def _open_pass(self, at: Place) -> Iterator[str]:
+        items, marks = at.follow(self.datapipe)
+        return at.select(Expand(items, self._keyed, marks), marks.given)
 
-    def _under(self, root: str) -> Iterator[str]:
+    def _keyed(self, root: Path) -> Iterator[str]:
+        for path in self._under(root):
+            set_key(path)
+            yield path
+
+    def _listed(self) -> list[str] | None:
+        roots = listed_by(self.datapipe)
+        return None if roots is None else [path for root in roots for path in self._under(root)]
+
+    def _under(self, given: Path) -> Iterator[str]:
+        root = os.path.abspath(given) if self.abspath else os.fspath(given)
         if os.path.isfile(root):
             if matches(os.path.basename(root), self.masks):
                 yield root
@@ -111,6 +122,8 @@ class FileOpener(NominalLength[tuple[str, StreamWrapper]]):
     closes when a reader has finished it, or when it is dropped.
     """
 
+    _one_for_one = True
+
     def __init__(
         self,
         datapipe: Iterable[Path],
@@ -124,11 +137,14 @@ class FileOpener(NominalLength[tuple[str, StreamWrapper]]):
         self.mode = arguments.choice("mode", mode, ("r", "t", "rt", "b", "rb"))
         if "b" in mode and encoding is not None:
             raise ValueError("encoding has no meaning in binary mode")
-        text.check(encoding)
+        encodings.check(encoding)
         self.encoding = encoding
 
-    def __iter__(self) -> Iterator[tuple[str, StreamWrapper]]:
-        for item in self.datapipe:
+    def _open_pass(self, at: Place) -> Iterator[tuple[str, StreamWrapper]]:
+        return self._each(at.input(self.datapipe))
+
+    def _each(self, items: Iterable[Any]) -> Iterator[tuple[str, StreamWrapper]]:
+        for item in items:
             path = os.fspath(item)
             set_key(path)
             yield path, self._open(path)  # held in no variable, so it closes when it is dropped
@@ -142,7 +158,7 @@ class FileOpener(NominalLength[tuple[str, StreamWrapper]]):
 
 
 @functional_datapipe("read_from_stream")
-class StreamReader(IterDataPipe[tuple[str, Any]]):
+class StreamReader(Resumable[tuple[str, Any]]):
     """Yields `(name, content)` for each `(name, stream)`, in pieces of size `chunk` if given.
 
     >>> from io import StringIO
@@ -156,14 +172,21 @@ class StreamReader(IterDataPipe[tuple[str, Any]]):
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.chunk = None if chunk in (None, -1) else arguments.count("chunk", chunk)
 
-    def __iter__(self) -> Iterator[tuple[str, Any]]:
-        for name, stream in map(streams.named, self.datapipe):
-            try:
-                for number in count(1):
-                    set_key(name, number if self.chunk else None)
-                    if not (content := stream.read(self.chunk) if self.chunk else stream.read()):
-                        break
-                    yield name, content
-            finally:
-                streams.close(stream)
-            set_key(None)  # finding the end made no sample
+    def _open_pass(self, at: Place) -> Iterator[tuple[str, Any]]:
+        return reading(at, self.datapipe, self._read)
+
+    def _read(self, item: object, spot: Spot) -> Iterator[tuple[str, Any]]:
+        name, stream = streams.named(item)
+        try:
+            if self.chunk:
+                spot.open(name, stream)
+            for number in count(1):
+                set_key(name, number if self.chunk else None)
+                if not (content := stream.read(self.chunk) if self.chunk else stream.read()):
+                    break
+                if not self.chunk:
+                    spot.note_end()
+                yield name, content
+        finally:
+            streams.close(stream)
+        set_key(None)  # finding the end made no sample

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from datapipes import arguments, streams
-from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.readers import text
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.readers import encodings, text
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.lines import TextReader
+from datapipes.resuming.expanding import Spot
+from datapipes.resuming.place import Place
 from instrument import set_key
 
 
@@ -34,13 +36,15 @@ def _explained(name: str, line: int | None, error: Any) -> FileFormatError:
 
 
 @functional_datapipe("parse_json_files")
-class JsonParser(IterDataPipe[tuple[str, Any]]):
+class JsonParser(Resumable[tuple[str, Any]]):
     """Yields `(name, value)` for each `(name, stream)`. `kwargs` are those of `json.loads`.
 
     >>> from io import StringIO
     >>> list(JsonParser([("a.json", StringIO('{"size": 1.5}'))], parse_float=str))
     [('a.json', {'size': '1.5'})]
     """
+
+    _one_for_one = True
 
     def __init__(
         self,
@@ -50,15 +54,18 @@ class JsonParser(IterDataPipe[tuple[str, Any]]):
         **kwargs: Any,
     ) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
-        text.check(encoding)
+        encodings.check(encoding)
         _decoder(kwargs)
         self.encoding, self.kwargs = encoding, kwargs
 
-    def __iter__(self) -> Iterator[tuple[str, Any]]:
+    def _open_pass(self, at: Place) -> Iterator[tuple[str, Any]]:
+        return self._values(at.input(self.source_datapipe))
+
+    def _values(self, items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
         from json import JSONDecodeError
 
         decode = _decoder(self.kwargs)
-        for name, stream in map(streams.named, self.source_datapipe):
+        for name, stream in map(streams.named, items):
             set_key(name)
             content = text.read(name, stream, self.encoding)
             try:
@@ -97,20 +104,21 @@ class JsonLinesParser(TextReader):
         _decoder(kwargs)
         self.kwargs = kwargs
 
-    def __iter__(self) -> Iterator[Any]:
+    def _read(self, item: object, spot: Spot) -> Iterator[Any]:
         from json import JSONDecodeError
 
         decode, return_path = _decoder(self.kwargs), self.return_path
-        for name, stream in map(streams.named, self.source_datapipe):
-            try:
-                for number, line in enumerate(self._lines(name, stream), self.skip_lines + 1):
-                    if not line or line.isspace():
-                        continue
-                    set_key(name, number)
-                    try:
-                        value = decode(line)
-                    except (JSONDecodeError, RecursionError) as error:
-                        raise _explained(name, number, error) from error
-                    yield (name, value) if return_path else value
-            finally:
-                streams.close(stream)
+        name, stream = streams.named(item)
+        try:
+            first, lines = self._from_spot(name, stream, spot)
+            for number, line in enumerate(lines, first):
+                if not line or line.isspace():
+                    continue
+                set_key(name, number)
+                try:
+                    value = decode(line)
+                except (JSONDecodeError, RecursionError) as error:
+                    raise _explained(name, number, error) from error
+                yield (name, value) if return_path else value
+        finally:
+            streams.close(stream)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any
 
-from _native import combinators
 from datapipes import arguments, streams
-from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.readers import text
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.readers import encodings, text
+from datapipes.resuming.expanding import Spot, reading
+from datapipes.resuming.place import Place
 from instrument import set_key
 
 
-class TextReader(IterDataPipe[Any]):
+class TextReader(Resumable[Any]):
     """The arguments that the readers of lines, CSV and JSON Lines share."""
 
     def __init__(
@@ -26,12 +27,27 @@ class TextReader(IterDataPipe[Any]):
     ) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.skip_lines = arguments.count("skip_lines", skip_lines, least=0)
-        text.check(encoding, errors)
+        encodings.check(encoding, errors)
         self.encoding, self.errors, self.return_path = encoding, errors, return_path
 
-    def _lines(self, name: str, stream: Any, **options: bool) -> Iterator[Any]:
-        lines = text.lines(name, stream, self.encoding, self.errors, **options)
-        return islice(lines, self.skip_lines, None) if self.skip_lines else lines
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        return reading(at, self.source_datapipe, self._read)
+
+    def _read(self, item: object, spot: Spot) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def _lines(self, name: str, stream: Any, **options: Any) -> Iterator[Any]:
+        return text.lines(name, stream, self.encoding, self.errors, skip=self.skip_lines, **options)
+
+    def _from_spot(
+        self, name: str, stream: Any, spot: Spot, **options: Any
+    ) -> tuple[int, Iterator[Any]]:
+        """The lines from where the pass begins, with the number of the first."""
+        start = spot.open(name, stream)
+        lines = self._lines(
+            name, stream, start=start, noted=lambda *where: spot.note(list(where[:2])), **options
+        )
+        return max(self.skip_lines, start[0] if start else 0) + 1, lines
 
 
 @functional_datapipe("readlines")
@@ -60,18 +76,19 @@ class LineReader(TextReader):
         super().__init__(source_datapipe, skip_lines, encoding, errors, return_path)
         self.strip_newline, self.decode = strip_newline, decode
 
-    def __iter__(self) -> Iterator[Any]:
-        if self.skip_lines:  # the native numbering starts at 1
-            return self._numbered()
-        return combinators.Expand(self.source_datapipe, self._open, True)
+    def _open_pass(self, at: Place) -> Iterator[Any]:
+        if self.skip_lines or at.saved:  # the native numbering starts at 1
+            return reading(at, self.source_datapipe, self._read)
+        return reading(at, self.source_datapipe, lambda *given: self._open(*given)[::2], True)
 
-    def _open(self, item: object) -> tuple[str, Iterator[Any]]:
+    def _open(self, item: object, spot: Spot) -> tuple[str, int, Iterator[Any]]:
         name, stream = streams.named(item)
-        lines = self._lines(name, stream, keep_ends=not self.strip_newline, decode=self.decode)
-        return str(name), zip(repeat(name), lines) if self.return_path else lines
+        options = {"keep_ends": not self.strip_newline, "decode": self.decode}
+        first, lines = self._from_spot(name, stream, spot, **options)
+        return str(name), first, zip(repeat(name), lines) if self.return_path else lines
 
-    def _numbered(self) -> Iterator[Any]:
-        for name, lines in map(self._open, self.source_datapipe):
-            for number, line in enumerate(lines, self.skip_lines + 1):
-                set_key(name, number)
-                yield line
+    def _read(self, item: object, spot: Spot) -> Iterator[Any]:
+        name, first, lines = self._open(item, spot)
+        for number, line in enumerate(lines, first):
+            set_key(name, number)
+            yield line

@@ -9,17 +9,19 @@ import tempfile
 import threading
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from datapipes import streams
-from datapipes.readers import binary, compression, members
+from datapipes.readers import binary, compression, limits, members
 from datapipes.readers.errors import FileFormatError
+from instrument.base.urls import without_secrets
 
 # Going back in a compressed archive means starting again, so more is worth keeping in memory.
 _SMALL_IF_COMPRESSED = 16 * members.SMALL
 # A file or a pax header, with an octal size, and with no prefix to its name.
 _USUAL_HEADER = re.compile(rb"(?s)(.{100}).{24}([0-7]{11})\0.{12}([0-7]{6})\0 ([0x]).{188}\0.{166}")
+_DESCRIBING = (b"x", b"g", b"X", b"L", b"K")  # pax headers, and GNU's long names
 _tarfile: Any = tarfile  # its header errors have no type stubs
 
 
@@ -45,6 +47,31 @@ class _StrictHeader(tarfile.TarInfo):
                 return header
             cause = "not a valid tar header (negative size)"
         raise FileFormatError.at(tarfile.label, f"byte {tarfile.offset}", cause)
+
+    def _proc_member(self, archive: Any) -> Any:
+        """`tarfile` reads into memory whatever a header says of itself."""
+        if self.type not in _DESCRIBING and self.type != tarfile.GNUTYPE_SPARSE:
+            return super()._proc_member(archive)  # type: ignore[misc]
+        file = archive.fileobj
+        if type(file) is not _Rationed:  # one header may lead to the next
+            archive.fileobj = _Rationed(file, archive.label, archive.offset)
+        try:
+            return super()._proc_member(archive)  # type: ignore[misc]
+        finally:
+            archive.fileobj = file
+
+
+class _Rationed:
+    def __init__(self, file: Any, name: str, offset: int) -> None:
+        self.file, self.name, self.offset, self.left = file, name, offset, limits.HEADER_BYTES
+        self.tell, self.seek = file.tell, file.seek
+
+    def read(self, size: int) -> bytes:
+        self.left -= size
+        if self.left < 0 or size < 0:
+            cause = f"a member's header is longer than {limits.HEADER_BYTES >> 20} MiB, or damaged"
+            raise FileFormatError.at(self.name, f"byte {self.offset}", cause)
+        return self.file.read(size)  # type: ignore[no-any-return]
 
 
 class _BriefHeader(_StrictHeader):
@@ -74,7 +101,7 @@ class Archive(tarfile.TarFile):
         if kind == "*":
             head, file = binary.peek(file, tarfile.BLOCKSIZE)
             kind = compression.detect(head)
-        if kind in ("gzip", "bz2", "lzma"):
+        if kind in ("gzip", "bz2", "lzma", "zstd"):
             file = compression.decompressed(name, file, kind)
         self.label = name
         self.sequential = binary.is_computed(file) or not binary.is_seekable(file)
@@ -162,14 +189,20 @@ def _content(name: str, file: Any, header: tarfile.TarInfo, at: int, size: int) 
     return data
 
 
-def _headers(name: str, archive: Any, lock: Any) -> Iterator[tarfile.TarInfo]:
+def _headers(
+    name: str, archive: Any, lock: Any, start: int | None, note: Callable[[int], None]
+) -> Iterator[tarfile.TarInfo]:
     if archive.firstmember is None:  # somebody has read from it already, or it is empty
         yield from archive
         return
     if isinstance(archive, Archive):
         archive.tarinfo = _BriefHeader
+    if start is not None:
+        archive.firstmember, archive.offset = None, start
     place = None
     while True:
+        if archive.firstmember is None and not archive.pax_headers:
+            note(archive.offset)
         try:
             with lock:
                 header = archive.next()
@@ -182,17 +215,20 @@ def _headers(name: str, archive: Any, lock: Any) -> Iterator[tarfile.TarInfo]:
         yield header
 
 
-def files(name: str, archive: Any) -> Iterator[tuple[str, Any]]:
-    """The path and the content of each regular file."""
+def files(
+    name: str, archive: Any, start: int | None, note: Callable[[int], None]
+) -> Iterator[tuple[str, Any]]:
+    """The path and content of each regular file. `note` gets offsets that do for `start`."""
     lock, file, warned = threading.Lock(), archive.fileobj, False
     sequential = getattr(archive, "sequential", True)
     small = _SMALL_IF_COMPRESSED if sequential else members.SMALL
-    for header in _headers(name, archive, lock):
+    for header in _headers(name, archive, lock, start, note):
         if not header.isfile():
             if not warned and (header.islnk() or header.issym()):
                 warned = True
                 warnings.warn(
-                    f"{name!r} holds links, such as {header.name!r}, which are passed over. "
+                    f"{without_secrets(name)!r} holds links, such as {header.name!r}, which are "
+                    "passed over. "
                     "To store their content, use tar --dereference --hard-dereference.",
                     stacklevel=2,
                 )

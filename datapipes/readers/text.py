@@ -1,4 +1,4 @@
-"""Text from any stream: encodings, byte-order marks and line ends are settled here alone.
+"""Text from any stream: decoding and line ends are settled here alone.
 
 Work is done a block at a time, so that no Python code runs for a line.
 """
@@ -7,70 +7,26 @@ from __future__ import annotations
 
 import codecs
 import io
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+from datapipes.readers import limits
+from datapipes.readers.encodings import HEAD_BYTES, encoding_of
 from datapipes.readers.errors import FileFormatError
 from datapipes.streams import blocks, close, unwrapped
+from instrument.base.urls import without_secrets
 
-_HEAD_BYTES = 256
-_MARKS = {  # UTF-32's begins like UTF-16's, so it comes first
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_ANY_MARK = tuple(_MARKS)
-_NOT_IN_TEXT = bytes(range(9))
 # `str.splitlines` breaks at these too, but a file's lines do not end at them.
 _FALSE_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 _SIGNATURES = {
     b"\x1f\x8b": "is compressed with gzip: put .decompress() first",
     b"BZh91AY": "is compressed with bzip2: put .decompress() first",
     b"\xfd7zXZ": "is compressed with xz: put .decompress() first",
+    b"\x28\xb5\x2f\xfd": "is compressed with zstd: put .decompress() first",
     b"PK\x03\x04": "is a zip archive or a spreadsheet",
     b"PAR1\x15": "is a Parquet file: use .read_parquet()",
 }
-
-
-def check(encoding: str | None, errors: str = "strict") -> None:
-    """Fail where the pipe is built."""
-    try:
-        "".encode("utf-8" if encoding is None else encoding)
-    except (LookupError, TypeError):
-        raise ValueError(f"encoding must name a text encoding, not {encoding!r}") from None
-    try:
-        codecs.lookup_error(errors)
-    except (LookupError, TypeError):
-        raise ValueError(f"errors must be a handler like 'replace', not {errors!r}") from None
-
-
-def encoding_of(head: bytes, given: str | None = None) -> str:
-    """The codec for a file that begins with `head`. It drops the byte-order mark, if any."""
-    found = "utf-8"
-    if head.startswith(_ANY_MARK):
-        found = next(codec for mark, codec in _MARKS.items() if head.startswith(mark))
-    elif 0 in (head := head[:_HEAD_BYTES]) and len(head) >= 4:
-        # Most alphabets lie below U+0900, so in UTF-16 every other byte is one that text lacks.
-        even, odd = (1 - len(b.translate(None, _NOT_IN_TEXT)) / len(b) for b in _halves(head))
-        if max(even, odd) > 0.6 and min(even, odd) < 0.2:
-            found = "utf-16-le" if odd > even else "utf-16-be"
-    if given is None:
-        return found
-    given = codecs.lookup(given).name
-    if found.startswith(given):
-        return found
-    if given in ("utf-16", "utf-32"):
-        return f"{given}-le"
-    if given.startswith(found) and found != "utf-8" and head.startswith("\ufeff".encode(given)):
-        return found
-    return given
-
-
-def _halves(data: bytes) -> tuple[bytes, bytes]:
-    return data[::2], data[1::2]
 
 
 class TextFile(io.TextIOWrapper):
@@ -137,6 +93,7 @@ def binary(name: str, stream: Any) -> Any:
     """The binary file that `stream` is, or stands on."""
     file, _, _ = _underneath(stream, None)
     if isinstance(file, io.TextIOBase):
+        name = without_secrets(name)
         raise TypeError(f"{name!r} is open as text, but its bytes are needed: open it in mode 'b'")
     return file
 
@@ -171,20 +128,36 @@ def line_blocks(
     *,
     keep_ends: bool = False,
     decode: bool = True,
+    skip: int = 0,
+    start: Sequence[Any] | None = None,
+    noted: Callable[[int, int | None, int], object] | None = None,
 ) -> Generator[list[Any], None, None]:
     """Lists of the stream's lines, which end at LF, CRLF or CR. The stream is closed afterwards.
 
     Without `decode`, a binary stream gives bytes: those that the file would hold if it were
     saved with no byte-order mark and, if it is UTF-16 or UTF-32, as UTF-8.
+
+    Before each list, `noted` gets the number of lines before it, their bytes if that is known, and
+    the list's size. The first two may be given back as `start`.
     """
     file, encoding, as_text = _underneath(stream, encoding)
-    count = 0
+    count, offset = start[:2] if start else (0, None)
+    skip, decode = max(skip, count), decode or as_text
     try:
-        for text in _whole_lines(_content(blocks(file), encoding, errors, decode or as_text)):
+        if offset and getattr(file, "seekable", bool)():
+            file.seek(offset, io.SEEK_CUR)
+            content = _decoded(b"", blocks(file), "utf-8", errors) if decode else blocks(file)
+        else:
+            count, (content, offset) = 0, _content(blocks(file), encoding, errors, decode)
+        for text in _whole_lines(content):
             found = _split(text, keep_ends, translate=as_text)
+            if noted is not None and count >= skip:
+                noted(count, offset, len(text))
+            if offset is not None:
+                offset += len(text) if type(text) is bytes or text.isascii() else len(text.encode())
             count += len(found)
-            yield found
-    except _Undecodable as error:
+            yield found if count - len(found) >= skip else found[len(found) - count + skip :]
+    except _Unreadable as error:
         raise FileFormatError.at(name, f"line {count + 1}", error) from error.__cause__
     except UnicodeDecodeError as error:  # from a text stream that somebody else opened
         raise FileFormatError.at(name, f"line {count + 1} or later", error) from error
@@ -192,29 +165,32 @@ def line_blocks(
         close(stream)
 
 
-class _Undecodable(Exception):
+class _Unreadable(Exception):
     pass
 
 
 def _content(
     source: Iterator[Any], encoding: str | None, errors: str, decode: bool
-) -> Iterator[Any]:
+) -> tuple[Iterator[Any], int | None]:
+    """Also the bytes before it, if each of its characters tells how many more it took."""
     head = next(source, b"")
     if isinstance(head, str):
-        return chain([head.removeprefix("\ufeff")], source)
-    while len(head) < _HEAD_BYTES and (more := next(source, b"")):
+        return chain([head.removeprefix("\ufeff")], source), None
+    while len(head) < HEAD_BYTES and (more := next(source, b"")):
         head += more
     codec = encoding_of(head, encoding)
+    mark = 3 * (codec == "utf-8-sig" and head.startswith(codecs.BOM_UTF8))
     if decode:
-        return _decoded(head, source, codec, errors)
+        is_exact = codec.startswith("utf-8") and errors == "strict"
+        return _decoded(head, source, codec, errors), mark if is_exact else None
     if codec.startswith(("utf-16", "utf-32")):
-        return map(str.encode, _decoded(head, source, codec, errors))
-    return chain([head.removeprefix(codecs.BOM_UTF8) if codec == "utf-8-sig" else head], source)
+        return map(str.encode, _decoded(head, source, codec, errors)), None
+    return chain([head[mark:]], source), mark
 
 
 def _decoded(head: bytes, rest: Iterator[bytes], codec: str, errors: str) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(codec)(errors)
-    for block in chain([head], rest, [b""]):
+    for block in chain([head] * bool(head), rest, [b""]):
         state = decoder.getstate()
         try:
             text = decoder.decode(block, final=not block)
@@ -223,7 +199,7 @@ def _decoded(head: bytes, rest: Iterator[bytes], codec: str, errors: str) -> Ite
             decoder.setstate(state)
             good = block[: max(0, len(block) - len(error.object) + error.start)]
             yield decoder.decode(good) + "\ufffd"
-            raise _Undecodable(_why(error, head)) from error
+            raise _Unreadable(_why(error, head)) from error
         yield text
 
 
@@ -240,6 +216,7 @@ def _why(error: UnicodeDecodeError, head: bytes) -> str:
 def _whole_lines(source: Iterator[Any]) -> Iterator[Any]:
     """The same text or bytes, cut only after line ends."""
     pending: list[Any] = []
+    held = limit = 0
     for block in filter(None, source):
         lf, cr = ("\n", "\r") if isinstance(block, str) else (b"\n", b"\r")
         # A CR at the very end may be half of a CRLF: the next block decides.
@@ -248,8 +225,13 @@ def _whole_lines(source: Iterator[Any]) -> Iterator[Any]:
             pending.append(block[:end])
             yield block[:0].join(pending)
             pending.clear()
+            held = 0
         if end < len(block):
             pending.append(block[end:])
+            held += len(block) - end
+            if held > 1 << 20 and held > (limit := limit or limits.record_bytes()):
+                pending.clear()
+                raise _Unreadable(limits.too_large("line", limit))
     if pending:
         yield pending[0][:0].join(pending)
 

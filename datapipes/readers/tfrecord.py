@@ -10,9 +10,11 @@ from itertools import count
 from typing import Any
 
 from datapipes.base import functional_datapipe
-from datapipes.readers import binary, compression
+from datapipes.readers import binary, compression, limits
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.files import NominalLength
+from datapipes.resuming.expanding import Spot, reading
+from datapipes.resuming.place import Place
 from instrument import set_key
 
 # For each feature: its shape and its dtype, either of which may be None; or just None.
@@ -30,7 +32,7 @@ class TFRecordLoader(NominalLength[dict[str, Any]]):
 
     Numbers come as tensors if the program has imported torch, otherwise as numpy arrays. `spec`
     selects features and gives each a `(shape, dtype)`. Checksums are verified unless
-    `checksums=False`.
+    `checksums=False`. A file that is compressed, with GZIP or ZLIB, is read as it is.
     """
 
     def __init__(
@@ -49,15 +51,21 @@ class TFRecordLoader(NominalLength[dict[str, Any]]):
             raise TypeError("spec must map each feature's name to (shape, dtype) or None")
         self.spec, self.checksums = spec, checksums
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def _open_pass(self, at: Place) -> Iterator[dict[str, Any]]:
+        return reading(at, self.datapipe, self._read)
+
+    def _read(self, item: object, spot: Spot) -> Iterator[dict[str, Any]]:
         from datapipes.readers import tf_example
 
-        for name, _, file in binary.sources(self.datapipe):
-            offset = 0
-            for number in count(1):
+        for name, parent, file in binary.sources([item]):
+            (offset, first), limit = spot.open(name, parent) or (0, 1), limits.record_bytes()
+            file = _uncompressed(name, file)
+            binary.skip(file, offset)
+            for number in count(first):
+                spot.note([offset, number])
                 set_key(name, number)
                 try:
-                    if (record := self._record(file)) is None:
+                    if (record := self._record(file, limit)) is None:
                         break
                     example = self._example(tf_example, record)
                 except (tf_example.Malformed, _Unreadable) as error:
@@ -67,19 +75,19 @@ class TFRecordLoader(NominalLength[dict[str, Any]]):
                 yield example
             set_key(None)  # finding the end made no sample
 
-    def _record(self, file: Any) -> bytes | None:
+    def _record(self, file: Any, limit: int) -> bytes | None:
         """A record is its length in 8 bytes, their checksum, the data, and its checksum."""
         if not (header := binary.read_up_to(file, 12)):
             return None
         if len(header) < 12:
             raise _Unreadable("the file is cut off")
         if self.checksums and _checksum(header[:8]) != header[8:]:
-            if compression.detect(header):
-                raise _Unreadable("the file is compressed: put .decompress() first")
             raise _Unreadable("the length's checksum is wrong: damaged, or not a TFRecord file")
         size = int.from_bytes(header[:8], "little")
         if size >= 1 << 31:
             raise _Unreadable(f"a length of {size} bytes is more than protobuf allows")
+        if size > limit:
+            raise _Unreadable(limits.too_large("record", limit))
         record, checksum = binary.read_up_to(file, size), binary.read_up_to(file, 4)
         if len(checksum) < 4:
             raise _Unreadable(f"the file is cut off within the record's {size} bytes")
@@ -110,6 +118,16 @@ class TFRecordLoader(NominalLength[dict[str, Any]]):
 
 class _Unreadable(Exception):
     pass
+
+
+def _uncompressed(name: str, file: Any) -> Any:
+    """TensorFlow writes GZIP and ZLIB under any name. A length with its checksum is neither."""
+    head, file = binary.peek(file, 12)
+    if _checksum(head[:8]) == head[8:]:
+        return file
+    head, file = binary.peek(file, 512)
+    kind = compression.detect(head) or ("zlib" if compression.is_zlib(head) else None)
+    return file if kind in (None, "tar", "zip") else compression.decompressed(name, file, kind)
 
 
 def _checksum(data: bytes) -> bytes:

@@ -6,15 +6,18 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from _native.landmarks import Landmarks
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
 from datapipes.readers.errors import FileFormatError
+from datapipes.resuming.place import Place
 from datapipes.streams import StreamWrapper
 from instrument import set_key
+from instrument.base.urls import without_secrets
 
 
 @functional_datapipe("webdataset")
-class WebDataset(IterDataPipe[dict[str, Any]]):
+class WebDataset(Resumable[dict[str, Any]]):
     """Makes a dict of each run of `(path, data)` pairs whose paths differ only in extension.
 
     >>> list(WebDataset([("a.tar/1.JPG", b"..."), ("a.tar/1.cls", 7), ("a.tar/2.cls", 3)]))
@@ -27,10 +30,13 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
     def __init__(self, source_datapipe: Iterable[tuple[str, Any]]) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def _open_pass(self, at: Place) -> Iterator[dict[str, Any]]:
+        return at.run(self.source_datapipe, self._samples)
+
+    def _samples(self, files: Iterator[Any], marks: Landmarks) -> Iterator[dict[str, Any]]:
         sample: dict[str, Any] = {}
         current, warned = None, False
-        for path, data in self.source_datapipe:
+        for path, data in files:
             if not isinstance(path, str):
                 raise TypeError(f"webdataset needs (path, data) pairs; {path!r:.80} is no path")
             path = path.replace("\\", "/")
@@ -38,13 +44,14 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
             if (dot := path.find(".", start)) <= start:
                 if not warned:
                     message = f"files like {path!r}, with no name.extension, are in no sample"
-                    warnings.warn(message, stacklevel=2)
+                    warnings.warn(without_secrets(message), stacklevel=2)
                     warned = True
                 StreamWrapper.close_streams(data)
                 continue
             key, extension = path[:dot], path[dot:].lower()
             if key != current:
                 if sample:
+                    marks.note(held=1, ahead=1)
                     set_key(current)
                     yield sample
                 sample, current = {"__key__": key}, key

@@ -7,9 +7,10 @@ import errno
 import functools
 import io
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from _native.errors import pass_on_interrupt
 from datapipes.readers import binary, members
 from datapipes.readers.errors import FileFormatError
 
@@ -18,6 +19,7 @@ _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
 def _raise_explained(name: str, place: str | None, error: Exception) -> NoReturn:
     """Damage shows as a dozen kinds of error. Those of the machine or the source pass unchanged."""
+    pass_on_interrupt(error)
     of_source = isinstance(error, OSError) and (
         type(error) is not OSError or error.errno not in (None, errno.EINVAL)
     )
@@ -35,9 +37,12 @@ def open_archive(name: str, file: Any) -> zipfile.ZipFile:
         _raise_explained(name, "list of members", error)
 
 
-def files(name: str, archive: zipfile.ZipFile) -> Iterator[tuple[str, Any]]:
-    """The path and the content of each file."""
-    for header in archive.infolist():
+def files(
+    name: str, archive: zipfile.ZipFile, start: int, note: Callable[[int], None]
+) -> Iterator[tuple[str, Any]]:
+    """The path and the content of each file from the member `start` on. `note` gets each number."""
+    for number, header in enumerate(archive.infolist()[start:], start):
+        note(number)
         member = _name_of(header)
         if member.endswith("/"):
             continue

@@ -1,21 +1,7 @@
 """Pipes that fetch, cache and save files."""
 
-from datapipes.storage import indexed_cache as indexed_cache
-from datapipes.storage.disk_cache import EndOnDiskCacheHolder, OnDiskCacheHolder
-from datapipes.storage.filesystems import FSSpecFileLister, FSSpecFileOpener, FSSpecSaver
-from datapipes.storage.hashing import HashChecker
-from datapipes.storage.http import HttpReader
-from datapipes.storage.memory_cache import InMemoryCacheHolder
-from datapipes.storage.saving import Saver
+from datapipes import catalogue
 
-__all__ = [
-    "EndOnDiskCacheHolder",
-    "FSSpecFileLister",
-    "FSSpecFileOpener",
-    "FSSpecSaver",
-    "HashChecker",
-    "HttpReader",
-    "InMemoryCacheHolder",
-    "OnDiskCacheHolder",
-    "Saver",
-]
+_modules = catalogue.modules_by_name(catalogue.ITERABLE, "storage")
+__getattr__, __dir__ = catalogue.on_first_use(__name__, _modules)
+__all__ = list(_modules)

@@ -13,12 +13,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from _native.landmarks import Landmarks
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import IterDataPipe, Resumable, functional_datapipe
 from datapipes.graph import sources_first
 from datapipes.iter.combining import Concater, Multiplexer, Zipper
 from datapipes.iter.sharding import ShardingFilter
 from datapipes.pipe import Pipe, is_pipe
+from datapipes.resuming.place import Place
 from datapipes.storage import contents, entries
 from datapipes.storage.hashing import Hashes
 from datapipes.storage.locks import locked
@@ -82,14 +84,14 @@ class OnDiskCacheHolder(IterDataPipe[Any]):
             set_key(miss.entry)
             yield miss.item
             return
-        for item, target, entry in self._entries():
+        for item, target, entry in self._entries(self.source_datapipe):
             if self._cached(target, entry) is None:
                 set_key(entry)
                 yield item
 
-    def _entries(self) -> Iterator[tuple[Any, Any, str]]:
+    def _entries(self, items: Iterable[Any]) -> Iterator[tuple[Any, Any, str]]:
         """Each item with its path, as the user gave it and as text."""
-        for item in self.source_datapipe:
+        for item in items:
             target = target_of(item, self.filepath_fn)
             yield item, target, os.fspath(target).rstrip("/")
 
@@ -104,7 +106,7 @@ class OnDiskCacheHolder(IterDataPipe[Any]):
 
 
 @functional_datapipe("end_caching")
-class EndOnDiskCacheHolder(IterDataPipe[str]):
+class EndOnDiskCacheHolder(Resumable[str]):
     """Saves each `(name, data)` made since `on_disk_cache`, and yields all paths, cached or new.
 
     >>> import os, tempfile
@@ -120,6 +122,8 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
     `same_filepath_fn`, or else to `name`. Data is a stream or its contents, whatever `skip_read`
     says. If another process is making an item, this one waits for up to `timeout` seconds.
     """
+
+    _free_settings = ("timeout",)
 
     def __init__(
         self,
@@ -144,10 +148,14 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
         self.filepath_fn = self.holder.filepath_fn if same_filepath_fn else filepath_fn
         self.holder._ended = True
 
-    def __iter__(self) -> Iterator[str]:
+    def _open_pass(self, at: Place) -> Iterator[str]:
+        return at.run(self.holder.source_datapipe, self._paths)
+
+    def _paths(self, items: Iterator[Any], marks: Landmarks) -> Iterator[str]:
         holder = self.holder
         last_made: list[str] = []
-        for item, target, entry in holder._entries():
+        for item, target, entry in holder._entries(items):
+            marks.note(held=1)
             paths = holder._cached(target, entry)
             if paths is None:
                 with locked(entry, self.timeout):

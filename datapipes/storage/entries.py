@@ -10,7 +10,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from datapipes.storage.drafts import Draft, companion, save
+from instrument.base.drafts import Draft, companion, save
 
 
 def files_of(entry: str) -> list[str] | None:

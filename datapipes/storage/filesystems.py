@@ -7,17 +7,20 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from _native.combinators import Expand
 from datapipes import arguments, streams
-from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.iter.wrapping import IterableWrapper
-from datapipes.readers import text
+from datapipes.base import IterDataPipe, Resumable, functional_datapipe
+from datapipes.iter.wrapping import IterableWrapper, listed_by
+from datapipes.readers import encodings, text
 from datapipes.readers.files import matches
-from datapipes.storage import contents, drafts
+from datapipes.resuming.place import Place
+from datapipes.storage import contents
 from datapipes.storage.downloads import Download
 from datapipes.storage.saving import Saving
 from datapipes.storage.urls import cause_of, public
 from datapipes.streams import StreamWrapper
 from instrument import set_key
+from instrument.base import drafts
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
@@ -51,7 +54,7 @@ def _is_local(fs: Any) -> bool:
 
 
 @functional_datapipe("list_files_by_fsspec")
-class FSSpecFileLister(IterDataPipe[str]):
+class FSSpecFileLister(Resumable[str]):
     """Yields the URL of everything directly in each `root` that fits `masks`, in sorted order.
 
     >>> import fsspec
@@ -73,12 +76,21 @@ class FSSpecFileLister(IterDataPipe[str]):
             raise TypeError(f"masks must be a str or a list of them, not {masks!r}")
         self.masks, self.kwargs_for_connection = masks, kwargs
 
-    def __iter__(self) -> Iterator[str]:
-        for item in self.datapipe:
-            root = os.fspath(item)
-            for url in _at(root, self.kwargs_for_connection, self._list, root):
-                set_key(public(url))
-                yield url
+    def _open_pass(self, at: Place) -> Iterator[str]:
+        items, marks = at.follow(self.datapipe)
+        return at.select(Expand(items, self._keyed, marks), marks.given)
+
+    def _keyed(self, root: Path) -> Iterator[str]:
+        for url in self._under(root):
+            set_key(public(url))
+            yield url
+
+    def _listed(self) -> list[str] | None:
+        roots = listed_by(self.datapipe)
+        return None if roots is None else [url for root in roots for url in self._under(root)]
+
+    def _under(self, root: Path) -> list[str]:
+        return _at(os.fspath(root), self.kwargs_for_connection, self._list, os.fspath(root))
 
     def _list(self, fs: Any, path: str, root: str) -> list[str]:
         # To HTTP a folder is a file too: a page of links.
@@ -88,9 +100,20 @@ class FSSpecFileLister(IterDataPipe[str]):
         if _is_local(fs):  # quicker than its own
             paths = [f"{path.rstrip('/')}/{name}" for name in os.listdir(path)]
         else:
-            paths = fs.ls(path, detail=False)
+            paths = [
+                each["name"] for each in fs.ls(path, detail=True) if not _is_marker(each, path)
+            ]
         found = _fitting(paths, self.masks or "*")
         return [name if "://" in name else before + name + after for name in sorted(found)]
+
+
+def _is_marker(entry: dict[str, Any], folder: str) -> bool:
+    """An object store has no folders, so programs put an empty object in the place of each."""
+    name = entry["name"]
+    if entry.get("size") or "://" in name:
+        return False
+    is_itself = name.rstrip("/") == folder.rstrip("/")
+    return is_itself or (entry.get("type") == "file" and name.endswith(("/", "_$folder$")))
 
 
 def _fitting(paths: Iterable[str], masks: str | Sequence[str]) -> Iterator[str]:
@@ -125,7 +148,7 @@ class _Opened(StreamWrapper):
 
 
 @functional_datapipe("open_files_by_fsspec")
-class FSSpecFileOpener(IterDataPipe[tuple[str, StreamWrapper]]):
+class FSSpecFileOpener(Resumable[tuple[str, StreamWrapper]]):
     """Opens each URL as text, or as bytes with `mode="rb"`, and yields `(url, stream)`.
 
     >>> import fsspec
@@ -136,6 +159,8 @@ class FSSpecFileOpener(IterDataPipe[tuple[str, StreamWrapper]]):
     Text is decoded as by `open_files`. `kwargs_for_open` go to the file system's `open`, such as
     `encoding` or `block_size`, and other keywords to the file system itself.
     """
+
+    _one_for_one = True
 
     def __init__(
         self,
@@ -151,10 +176,13 @@ class FSSpecFileOpener(IterDataPipe[tuple[str, StreamWrapper]]):
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.mode = arguments.choice("mode", mode, _modes("rwax", bare=True))
         self.kwargs_for_open, self.kwargs_for_connection = dict(kwargs_for_open or {}), kwargs
-        text.check(self.kwargs_for_open.get("encoding"))
+        encodings.check(self.kwargs_for_open.get("encoding"))
 
-    def __iter__(self) -> Iterator[tuple[str, StreamWrapper]]:
-        for item in self.source_datapipe:
+    def _open_pass(self, at: Place) -> Iterator[tuple[str, StreamWrapper]]:
+        return self._each(at.input(self.source_datapipe))
+
+    def _each(self, items: Iterable[Any]) -> Iterator[tuple[str, StreamWrapper]]:
+        for item in items:
             url = os.fspath(item)
             set_key(public(url))
             yield url, _at(url, self.kwargs_for_connection, self._open, url)
@@ -177,7 +205,7 @@ class FSSpecFileOpener(IterDataPipe[tuple[str, StreamWrapper]]):
         if "b" not in self.mode:
             encoding = decoding.pop("encoding", None)
             stream.file_obj = (
-                io.TextIOWrapper(file, text.encoding_of(file.peek(), encoding), **decoding)
+                io.TextIOWrapper(file, encodings.encoding_of(file.peek(), encoding), **decoding)
                 if decoding
                 else text.TextFile(file, encoding)
             )
@@ -215,7 +243,7 @@ class FSSpecSaver(Saving):
             source_datapipe, arguments.choice("mode", mode, _modes("wax")), filepath_fn
         )
         self.kwargs_for_open, self.kwargs_for_connection = dict(kwargs_for_open or {}), kwargs
-        text.check(self.kwargs_for_open.get("encoding"))
+        encodings.check(self.kwargs_for_open.get("encoding"))
 
     def _save(self, path: str, data: Any, chunks: Iterable[bytes]) -> None:
         if isinstance(data, contents.IN_MEMORY):

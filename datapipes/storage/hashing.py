@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
 from datapipes.readers.binary import is_seekable
+from datapipes.resuming.place import Place
 from datapipes.storage import contents
 from datapipes.storage.urls import public
 from datapipes.streams import StreamWrapper
@@ -62,7 +63,7 @@ def _plain(name: Any) -> Any:
 
 
 @functional_datapipe("check_hash")
-class HashChecker(IterDataPipe[tuple[Any, Any]]):
+class HashChecker(Resumable[tuple[Any, Any]]):
     """Passes on each `(name, data)` whose hash is `hash_dict[name]`; else raises RuntimeError.
 
     >>> from datapipes import IterableWrapper
@@ -74,7 +75,7 @@ class HashChecker(IterDataPipe[tuple[Any, Any]]):
     rewound unless `rewind=False`. One that cannot seek is replaced with a temporary copy.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(
         self,
@@ -86,8 +87,11 @@ class HashChecker(IterDataPipe[tuple[Any, Any]]):
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
         self.hashes, self.rewind = Hashes(hash_dict, hash_type), rewind
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        for item in self.source_datapipe:
+    def _open_pass(self, at: Place) -> Iterator[tuple[Any, Any]]:
+        return self._each(at.input(self.source_datapipe))
+
+    def _each(self, items: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+        for item in items:
             name, data = contents.pair(item, self)
             if isinstance(data, contents.IN_MEMORY):
                 whole: Any = data.encode() if isinstance(data, str) else data

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from _native.landmarks import Landmarks
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.resuming.place import Place
+from datapipes.storage import replies
 from datapipes.storage.downloads import Download
 from datapipes.storage.urls import cause_of, public
 from datapipes.streams import StreamWrapper
@@ -16,6 +20,7 @@ from instrument import set_key
 if TYPE_CHECKING:
     import requests
 
+LONGEST_WAIT_S = 300  # whatever Retry-After says
 _OPTIONS = (
     *("allow_redirects", "auth", "cert", "cookies", "data", "files", "headers", "hooks", "json"),
     *("params", "proxies", "verify"),
@@ -23,7 +28,7 @@ _OPTIONS = (
 
 
 @functional_datapipe("read_from_http")
-class HttpReader(IterDataPipe[tuple[str, StreamWrapper]]):
+class HttpReader(Resumable[tuple[str, StreamWrapper]]):
     """Requests each URL, and yields it with a binary stream of the reply's body.
 
     >>> from datapipes import IterableWrapper
@@ -34,13 +39,21 @@ class HttpReader(IterDataPipe[tuple[str, StreamWrapper]]):
     Other keywords go to `requests`, and failures are its exceptions, naming the URL without its
     credentials. `skip_on_error` turns a failed request into a warning. A body that is cut off
     raises when it is read, whatever `skip_on_error` says.
+
+    A busy or failing server is asked `retries` more times, and a broken download is taken up again.
     """
+
+    _free_settings = ("timeout", "retries")
+    _errors: tuple[type[Exception], ...] = (OSError,)
+    retries = 3
 
     def __init__(
         self,
         source_datapipe: Iterable[str],
         timeout: float | tuple[float, float] | None = None,
         skip_on_error: bool = False,
+        *,
+        retries: int = 3,
         **kwargs: Any,
     ) -> None:
         if isinstance(source_datapipe, str):
@@ -53,50 +66,62 @@ class HttpReader(IterDataPipe[tuple[str, StreamWrapper]]):
             if option not in _OPTIONS:
                 raise TypeError(f"{option!r} is not an option; these are: {', '.join(_OPTIONS)}")
         self.timeout, self.skip_on_error, self.query_params = timeout, skip_on_error, kwargs
+        self.retries = arguments.count("retries", retries, least=0)
 
-    def __iter__(self) -> Iterator[tuple[str, StreamWrapper]]:
-        import requests
+    def _open_pass(self, at: Place) -> Iterator[tuple[str, StreamWrapper]]:
+        if self.skip_on_error:
+            return at.run(self.source_datapipe, self._replies)
+        return self._replies(at.input(self.source_datapipe), Landmarks())
 
-        with requests.Session() as session:
-            session.headers["Accept-Encoding"] = "identity"  # the file's own bytes, as hashed
-            for url in self.source_datapipe:
+    def _replies(
+        self, urls: Iterable[Any], marks: Landmarks
+    ) -> Iterator[tuple[str, StreamWrapper]]:
+        with _session(self.retries) as session:
+            for url in urls:
                 if not isinstance(url, str):
                     raise TypeError(f"a URL must be a str, not {type(url).__name__}")
                 set_key(public(url))
                 session.cookies.clear()  # URLs share connections, and nothing else
                 try:
-                    stream = self._open(session, url)
-                except OSError as error:
+                    name, stream = self._open(session, url)
+                except self._errors as error:
                     if not self.skip_on_error:
                         raise
                     warnings.warn(f"{error}, skipping...", stacklevel=2)
                     continue
-                yield url, stream
+                marks.note(ahead=1)
+                yield name, stream
                 del stream  # so that it closes as soon as the consumer drops it
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_datapipe, self)
 
-    def _open(self, session: requests.Session, url: str) -> StreamWrapper:
+    def _open(self, session: requests.Session, url: str) -> tuple[str, StreamWrapper]:
         import requests
 
-        reply = self._request(session, url)
+        reply = self._request(session, url, {})
         if isinstance(reply, Exception):
             raise reply
-        if reply.status_code >= 300:
+        if reply.status_code >= 300 or replies.is_part(reply):
             reply.close()
             raise requests.HTTPError(_refusal(url, reply), response=reply)
-        reply.raw.enforce_content_length = True  # not the default before urllib3 2
-        body = Download(reply.raw, url, requests.ConnectionError, reply.close)
-        return StreamWrapper(body, name=public(url))
+        again = functools.partial(self._request, session, url)
+        source = replies.Body(reply, again, self.retries)
+        body = Download(source, url, requests.ConnectionError, source.close)
+        return url, StreamWrapper(replies.decoded(url, reply, body), name=public(url))
 
-    def _request(self, session: requests.Session, url: str) -> requests.Response | Exception:
+    def _request(
+        self, session: requests.Session, url: str, headers: dict[str, str]
+    ) -> requests.Response | Exception:
         """An error is returned, so that it is not chained to one that shows the credentials."""
         import requests
         from requests import exceptions
 
+        options: dict[str, Any] = self.query_params | {
+            "headers": {**(self.query_params.get("headers") or {}), **headers}
+        }
         try:
-            return session.get(url, timeout=self.timeout, stream=True, **self.query_params)
+            return session.get(url, timeout=self.timeout, stream=True, **options)
         except (exceptions.MissingSchema, exceptions.InvalidSchema, exceptions.InvalidURL) as error:
             shown = public(url if "://" in url else f"://{url}").removeprefix("://")
             return type(error)(f"{shown} is not a valid HTTP URL, or redirects to one that is not")
@@ -105,6 +130,38 @@ class HttpReader(IterDataPipe[tuple[str, StreamWrapper]]):
         except requests.RequestException as error:
             message = f"could not fetch {public(url)}: {cause_of(error)}"
             return type(error)(message, request=error.request, response=error.response)
+
+
+def _session(retries: int) -> requests.Session:
+    import requests
+    from requests.adapters import HTTPAdapter
+    from urllib3.exceptions import InvalidHeader
+    from urllib3.util import Retry
+
+    class Patient(Retry):
+        def get_retry_after(self, response: Any) -> float | None:
+            try:
+                seconds = super().get_retry_after(response)
+            except InvalidHeader:
+                return None
+            return seconds and min(seconds, LONGEST_WAIT_S)
+
+    # With no answer at all it fails at once, so that `timeout` means what it says.
+    retry = Patient(
+        total=None,
+        connect=0,
+        read=False,
+        other=0,
+        status=retries,
+        status_forcelist={429, *range(500, 600)} - {501, 505},
+        backoff_factor=replies.PAUSE_S,
+        raise_on_status=False,
+    )
+    session = requests.Session()
+    session.headers["Accept-Encoding"] = "identity"  # the file's own bytes, as hashed
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    return session
 
 
 def _refusal(url: str, reply: requests.Response) -> str:

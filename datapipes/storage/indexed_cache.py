@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from _native import lookups
 from datapipes import arguments
 from datapipes.base import MapDataPipe, functional_datapipe
 
@@ -29,10 +30,7 @@ class InMemoryCacheHolder(MapDataPipe[T]):
         self.source_dp = source_dp
         self.cache: dict[Any, T] = {}
 
-    def __getitem__(self, index: Any) -> T:
-        if index not in self.cache:
-            return self.cache.setdefault(index, self.source_dp[index])  # one item for all threads
-        return self.cache[index]
+    __getitem__ = lookups.cached
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_dp, self)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from datapipes.storage.drafts import companion
+from instrument.base import owners
+from instrument.base.drafts import companion
 
 _LONGEST_PAUSE_S = 0.05
 _open_locks: set[int] = set()
@@ -22,7 +24,14 @@ def locked(path: str, timeout: float) -> Iterator[None]:
     while True:
         fd = _open(name)
         try:
-            _acquire(fd, path, deadline, timeout)
+            try:
+                _wait_until(functools.partial(_flock, fd), path, deadline, timeout)
+            except OSError as error:
+                if error.errno not in owners.NO_FLOCK:
+                    raise
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(name)
+                break
             if not _is_at(fd, name):  # the holder before us removed this file
                 continue
             try:
@@ -37,6 +46,12 @@ def locked(path: str, timeout: float) -> Iterator[None]:
             if fd in _open_locks:
                 _open_locks.remove(fd)
                 os.close(fd)
+    name = companion(path, "owner")
+    _wait_until(functools.partial(owners.take, name), path, deadline, timeout)
+    try:
+        yield
+    finally:
+        owners.give_up(name)
 
 
 def _open(name: str) -> int:
@@ -49,18 +64,20 @@ def _open(name: str) -> int:
     return fd
 
 
-def _acquire(fd: int, path: str, deadline: float, timeout: float) -> None:
+def _flock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno != errno.ESTALE:  # removed by its holder on another host
+            raise
+    return True
+
+
+def _wait_until(locks: Callable[[], bool], path: str, deadline: float, timeout: float) -> None:
     pause = 0.001
-    while True:
-        try:
-            return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            pass
-        except OSError as error:
-            if error.errno == errno.ESTALE:  # removed by its holder on another host
-                return None
-            message = f"this file system cannot lock files ({error.strerror}); cache elsewhere"
-            raise OSError(error.errno, message, path) from None
+    while not locks():
         if time.monotonic() >= deadline:
             raise TimeoutError(
                 f"another process or thread is still writing {path} after {timeout:g} s. "
@@ -79,10 +96,7 @@ def _is_at(fd: int, name: str) -> bool:
         raise
 
 
-def _disown() -> None:
+def after_fork() -> None:
     """A forked child shares its parent's locks, and would keep them after the parent's death."""
     while _open_locks:
         os.close(_open_locks.pop())
-
-
-os.register_at_fork(after_in_child=_disown)

@@ -7,15 +7,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from datapipes import arguments
-from datapipes.base import IterDataPipe, functional_datapipe
-from datapipes.storage import contents, drafts
+from datapipes.base import Resumable, functional_datapipe
+from datapipes.resuming.place import Place
+from datapipes.storage import contents
 from datapipes.storage.targets import target_of
+from instrument.base import drafts
 
 
-class Saving(IterDataPipe[str]):
+class Saving(Resumable[str]):
     """What the savers share. A subclass defines `_save`."""
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(
         self,
@@ -28,9 +30,12 @@ class Saving(IterDataPipe[str]):
             arguments.function("filepath_fn", filepath_fn, takes=1)
         self.mode, self.filepath_fn = mode, filepath_fn
 
-    def __iter__(self) -> Iterator[str]:
+    def _open_pass(self, at: Place) -> Iterator[str]:
+        return self._each(at.input(self.source_datapipe))
+
+    def _each(self, items: Iterable[Any]) -> Iterator[str]:
         binary = "b" in self.mode
-        for item in self.source_datapipe:
+        for item in items:
             name, data = contents.pair(item, self)
             target = target_of(name, self.filepath_fn)
             self._save(os.fspath(target), data, contents.to_write(name, data, binary))

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from _native.errors import pass_on_interrupt
 from datapipes.storage.urls import public
 
 
@@ -50,7 +51,8 @@ def _overrides_folder(name: str, path: str, filepath_fn: Callable[[Any], Any]) -
         return False
     try:
         joined = os.path.abspath(filepath_fn(relative))
-    except Exception:  # it wants absolute names, then
+    except Exception as error:  # it wants absolute names, then
+        pass_on_interrupt(error)
         return False
     tail = os.path.normpath(relative)
     if joined == os.path.abspath(relative) or not joined.endswith(f"/{tail}"):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-# People leave @, / and ? unescaped in passwords: what follows a colon and is no port is one.
-_USER = r"(?<=://)(?:[^/?]*@|[^/:\[]*:(?!:|\d*(?:[/?#]|$))\S*@)"
+from _native.errors import pass_on_interrupt
+from instrument.base.urls import without_users
+
 _QUERY = r"\?[^\s'\"]+"
 
 
@@ -18,17 +19,21 @@ def public(name: object) -> str:
     text = str(name)
     if "://" not in text:
         return text
-    address, asks, _ = (re.sub(_USER, "", text) if "@" in text else text).partition("?")
+    address, asks, _ = without_users(text).partition("?")
     return f"{address}?..." if asks else address
 
 
 def cause_of(error: BaseException) -> str:
-    """What went wrong, in the words of the innermost error, with no credentials."""
+    """What went wrong, in the words of the innermost error, with no credentials.
+
+    An error from a signal handler is no failure of the transfer, and is raised as it is.
+    """
+    pass_on_interrupt(error)
     seen = {id(error)}
     while (inner := error.__cause__ or error.__context__) and id(inner) not in seen:
         if error.__suppress_context__ and error.__cause__ is None:
             break
         seen.add(id(error := inner))
-    text = re.sub(_QUERY, "?...", re.sub(_USER, "", str(error)))
+    text = re.sub(_QUERY, "?...", without_users(str(error)))
     kind = type(error).__name__
     return text if text.startswith(kind) else f"{kind}: {text}".removesuffix(": ")

@@ -1,1 +1,1 @@
-"""The `pipespan` command, a file for each subcommand. `instrument.launcher` starts it."""
+"""The `pipespan` command, a file for each subcommand. `pipespan_command` starts it."""

@@ -10,7 +10,7 @@ import click
 from export.cli.messages import say
 from export.cli.sources import open_profile
 from instrument import Profile
-from instrument.analysis.text import table
+from instrument.base.text import table
 
 TOTAL = "(all stages)"
 # Below any of these, a stage's change is as likely to be the scheduler's as the code's.
@@ -50,7 +50,7 @@ def _per_item(prof: Profile) -> dict[str, Cost]:
         parts = [stage.totals, *([stage.work.totals] if stage.work else [])]
         ns, items = sum(part.steady_ns for part in parts), stage.totals.steady_items
         if not items:  # all its work went into the first batch
-            ns, items = sum(part.sums["self_ns"] for part in parts), stage.totals.sums["items"]
+            ns, items = sum(part.sums.self_ns for part in parts), stage.totals.sums.items
         if items:
             costs[stage.name] = Cost(ns / items / 1e6, ns)
     return costs

@@ -7,12 +7,13 @@ import os
 
 import click
 
-from export.cli.glance import glance
 from export.cli.messages import say
+from export.cli.snapshot import take_snapshot
 from export.cli.sources import journals_in, open_profile
 from export.cli.where import stacks
-from export.parquet_writer import to_parquet
-from instrument import place
+from export.parquet_writer import to_file
+from instrument.base import topology
+from instrument.base.text import printable
 from instrument.writing.files import SPANS, TOTALS
 
 
@@ -21,7 +22,7 @@ from instrument.writing.files import SPANS, TOTALS
 def command(folder: str) -> None:
     """What a program that was recorded through PIPESPAN_DIR starts as it ends."""
     files = journals_in(folder)
-    seen = glance([folder]) if files else None
+    seen = take_snapshot([folder]) if files else None
     if seen is None or seen.capture.catalog.sites:
         finish(folder)
     elif seen.alive:
@@ -45,12 +46,14 @@ def finish(folder: str) -> None:
         return
     prof = open_profile([folder])
     try:
-        rank = place.rank()
+        rank = topology.rank()
         sections = ["" if rank is None else f"\nRank {rank.number}:", prof.report()]
-        if still_open := stacks(glance([folder])):
+        if lines := prof.dump_string():
+            sections += ["", *map(printable, lines.expandtabs().splitlines())]
+        if still_open := stacks(take_snapshot([folder])):
             sections += ["\nOpen at the end:", still_open]
         with contextlib.suppress(OSError):  # nobody reads it, but the file is still wanted
             click.echo("\n".join(sections) + "\n", err=True)
     finally:
-        path = to_parquet(prof, folder + ".parquet")
+        to_file(prof, path := folder + ".parquet", 0o600)  # as private as the run
     say(f"wrote {path}")

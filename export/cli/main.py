@@ -10,14 +10,14 @@ from typing import NoReturn
 
 import click
 
-from export.cli import diff, export, finish, report, run, top, where
+from export.cli import diff, export, finish, report, run, top, tune, where
 from export.cli.messages import explain, say, warnings_as_lines
 
 TROUBLE = 2  # as with diff(1), 1 is kept for a difference
 
 
 @click.group(
-    commands=[module.command for module in (run, report, export, diff, top, where, finish)],
+    commands=[module.command for module in (run, tune, report, export, diff, top, where, finish)],
     context_settings={"help_option_names": ["-h", "--help"]},
     invoke_without_command=True,
 )

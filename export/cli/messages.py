@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 import click
 
-from instrument.analysis.text import printable
-from instrument.notices import describe
+from instrument.base.text import printable
+from instrument.base.urls import without_secrets
+from instrument.base.warning import describe
 
 
 def say(message: str) -> None:
     with contextlib.suppress(OSError):
-        click.echo(f"pipespan: {printable(message)}", err=True)
+        click.echo(f"pipespan: {printable(without_secrets(message))}", err=True)
 
 
 def explain(error: Exception) -> str:

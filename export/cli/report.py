@@ -19,7 +19,9 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
     if not as_json:
         click.echo(prof.report())
         return
-    answer = prof.diagnose().to_dict()
+    diagnosis = prof.diagnose()
+    answer = diagnosis.to_dict()
+    answer["history"] = [dataclasses.asdict(window) for window in diagnosis.history()]
     # The diagnosis knows only the stages of its own loop.
     in_loop = {stage["name"]: stage for stage in answer["stages"]}
     unknown = {"ms_per_step": None, "share_of_wait": None}

@@ -15,7 +15,7 @@ from export.cli import startup
 from export.cli.finish import finish
 from export.cli.messages import explain, say, warnings_as_lines
 from export.cli.supervisor import exit_as, supervise
-from instrument import autostart
+from instrument import adapters, autostart
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -32,6 +32,15 @@ from instrument import autostart
 @click.option(
     "--max-bytes", type=click.IntRange(min=1), metavar="N", help="The journal's size, a process."
 )
+@click.option(
+    "--check-gpu", flag_value="1", default=None, help="Count only waits in which the GPU is idle."
+)
+@click.option(
+    "--no-sample-lines", "sample_lines", flag_value="0", default=None, help="Time no lines."
+)
+@click.option(
+    "--with-lines", flag_value="1", default=None, help="Time every line, with line_profiler."
+)
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with python -m.")
 @click.argument("program")
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
@@ -42,6 +51,7 @@ def command(
     is_module: bool,
     program: str,
     args: tuple[str, ...],
+    **switches: str | None,
 ) -> None:
     """Record a program and its workers, and report on it.
 
@@ -49,11 +59,14 @@ def command(
     it is its own. The report goes to stderr, and the exit status is the program's.
     """
     start = [sys.executable, "-m", program] if is_module else _command_for(program)
-    for name, value in ((autostart.MODE, mode), (autostart.MAX_BYTES, max_bytes)):
+    given = {autostart.MODE: mode, autostart.MAX_BYTES: max_bytes}
+    given |= {autostart.SWITCHES[option]: value for option, value in switches.items()}
+    for name, value in given.items():
         if value is not None:
             os.environ[name] = str(value)
-    autostart.options()  # better refused now than after a day's training
+    adapters.check(autostart.options())  # better refused now than after a day's training
     folder = autostart.open_run(directory)
+    os.environ["_PIPESPAN_FIRST"] = "1"  # later Pythons wait until they have something to record
     # pipespan.pth does the same, but only for the Python that it is installed in.
     paths = [os.path.dirname(startup.__file__), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -14,7 +14,7 @@ import subprocess
 import sys
 from typing import NoReturn
 
-from export.cli import witness
+from export.cli import signal_probe
 
 PASSED_ON = {
     *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGABRT),
@@ -31,8 +31,8 @@ def supervise(argv: list[str]) -> int:
         pid = os.posix_spawn(
             argv[0], argv, os.environ, setsigmask=mask, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
         )
-        bystander = subprocess.Popen(
-            [sys.executable, "-I", "-S", witness.__file__, str(pid)],
+        probe = subprocess.Popen(
+            [sys.executable, "-I", "-S", signal_probe.__file__, str(pid)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -46,11 +46,11 @@ def supervise(argv: list[str]) -> int:
         for number in dict.fromkeys(os.read(arrivals, 256)):
             with contextlib.suppress(ProcessLookupError):
                 if number in PASSED_ON and not (
-                    _saw(bystander, number) and os.getpgid(pid) == os.getpgrp()
+                    _saw(probe, number) and os.getpgid(pid) == os.getpgrp()
                 ):
                     os.kill(pid, number)
-    with bystander:
-        bystander.kill()
+    with probe:
+        probe.kill()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     return os.waitstatus_to_exitcode(ended[1])
 
@@ -84,10 +84,10 @@ def _leave_streams() -> None:
             os.dup2(nothing.fileno(), stream.fileno())
 
 
-def _saw(bystander: subprocess.Popen[bytes], number: int) -> bool:
-    assert bystander.stdin is not None and bystander.stdout is not None
+def _saw(probe: subprocess.Popen[bytes], number: int) -> bool:
+    assert probe.stdin is not None and probe.stdout is not None
     try:
-        bystander.stdin.write(bytes([number]))
-        return bystander.stdout.read(1) == witness.YES
+        probe.stdin.write(bytes([number]))
+        return probe.stdout.read(1) == signal_probe.YES
     except OSError:
         return False

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import shutil
 import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import click
 
-from export.cli.glance import Glance, glance
+from export.cli.snapshot import Snapshot, take_snapshot
 from export.cli.sources import profiles_argument
 from export.cli.where import open_spans, thread_of
 from instrument import Profile
-from instrument.analysis.text import duration, printable, table
+from instrument.base.text import duration, printable, table
+from instrument.diagnosis.report import shares_of_wait
 from instrument.reading.capture import Capture
-from instrument.reading.totals import Totals
 
 LONGEST_WINDOW_S = 60.0
 _CLEAR = "\x1b[H\x1b[J"
@@ -56,7 +54,7 @@ def command(paths: tuple[str, ...], interval: float, once: bool) -> None:
 
 def _screens(paths: Sequence[str], interval: float) -> Iterator[str]:
     history: deque[tuple[float, Capture]] = deque()
-    while (seen := glance(paths)).alive:
+    while (seen := take_snapshot(paths)).alive:
         now = time.monotonic()
         if history:
             yield _recent(seen, now, history, interval)
@@ -73,11 +71,11 @@ def _screens(paths: Sequence[str], interval: float) -> Iterator[str]:
 
 
 def _recent(
-    seen: Glance, now: float, history: Sequence[tuple[float, Capture]], interval: float
+    seen: Snapshot, now: float, history: Sequence[tuple[float, Capture]], interval: float
 ) -> str:
     """The last interval; for a slow loop, as many more as a verdict needs."""
     for then, earlier in reversed(history):
-        prof, seconds = _since(earlier, seen.capture), now - then
+        prof, seconds = Profile.from_capture(seen.capture.totals_since(earlier)), now - then
         if prof.diagnose().starved is not None:
             break
     stuck = [
@@ -90,36 +88,6 @@ def _recent(
     return _screen(heading, prof, seconds, stuck)
 
 
-class _Difference:
-    """A source of what the totals have gained. It has no spans."""
-
-    def __init__(self, earlier: Capture, later: Capture) -> None:
-        before = {(p.id, site.key): site.totals for p in earlier.processes for site in p.sites}
-
-        def gain(now: Totals, was: Totals) -> Totals:
-            return Totals(now.sums - was.sums, now.histogram - was.histogram, now.slowest)
-
-        self.processes = [
-            dataclasses.replace(
-                process,
-                sites=[
-                    dataclasses.replace(
-                        site, totals=gain(site.totals, before.get((process.id, site.key), Totals()))
-                    )
-                    for site in process.sites
-                ],
-            )
-            for process in later.processes
-        ]
-
-    def batches(self, catalog: object) -> Iterator[Any]:
-        return iter(())
-
-
-def _since(earlier: Capture, later: Capture) -> Profile:
-    return Profile.from_capture(Capture([_Difference(earlier, later)]))
-
-
 def _screen(heading: str, prof: Profile, seconds: float | None, notes: list[str]) -> str:
     diagnosis = prof.diagnose()
     verdict = f"NO VERDICT: too little data ({diagnosis.steps:,} steps)"
@@ -127,7 +95,7 @@ def _screen(heading: str, prof: Profile, seconds: float | None, notes: list[str]
         waited = f"the loop waited for data {diagnosis.wait_fraction:.0%} of the time"
         verdict = f"{diagnosis.verdict.upper()}: {waited} ({diagnosis.steps:,} steps)"
     in_loop = {stage["name"]: stage for stage in diagnosis.to_dict()["stages"]}
-    culprit = diagnosis.bottleneck
+    culprit, bound = diagnosis.bottleneck, diagnosis.bound or "start-up"
     rows = [["stage", "items", "items/s", "ms/item", "ms/step", "of wait", "errors", ""]]
     own_ns = {
         row.name: max(0, row.self_ns - row.queue_wait_ns) + row.work_ns for row in prof.stages()
@@ -143,7 +111,9 @@ def _screen(heading: str, prof: Profile, seconds: float | None, notes: list[str]
                 f"{cost['ms_per_step']:,.3f}" if cost else "-",
                 f"{cost['share_of_wait']:.0%}" if cost and diagnosis.starved else "-",
                 f"{row.errors:,}",
-                f"◀ bottleneck ({diagnosis.bound})" if culprit and culprit.name == row.name else "",
+                f"◀ bottleneck ({bound})" if culprit and culprit.name == row.name else "",
             ]
         )
+    if diagnosis.starved:
+        notes = [*shares_of_wait(diagnosis), *notes]
     return "\n".join([heading, verdict, *map(printable, notes), "", table(rows, left=(0, 7))])

@@ -9,9 +9,9 @@ from typing import Any
 import click
 import pyarrow.compute as pc
 
-from export.cli.glance import Glance, glance
+from export.cli.snapshot import Snapshot, take_snapshot
 from export.cli.sources import profiles_argument
-from instrument.analysis.text import duration, printable, table
+from instrument.base.text import duration, printable, table
 
 DEEPEST_INDENT = 16
 Span = dict[str, Any]
@@ -21,7 +21,7 @@ Span = dict[str, Any]
 @profiles_argument
 def command(paths: tuple[str, ...]) -> None:
     """Show the stages that a hung or dead run is in."""
-    seen = glance(paths)
+    seen = take_snapshot(paths)
     if text := stacks(seen):
         click.echo(text)
     elif seen.alive:
@@ -30,7 +30,7 @@ def command(paths: tuple[str, ...]) -> None:
         click.echo("No span is open: the run has ended, and in none of its stages.")
 
 
-def open_spans(seen: Glance) -> list[list[Span]]:
+def open_spans(seen: Snapshot) -> list[list[Span]]:
     """Each thread's, the outermost first."""
     threads: dict[tuple[Any, ...], list[Span]] = defaultdict(list)
     for batch in seen.capture.batches():
@@ -48,7 +48,7 @@ def thread_of(span: Span) -> str:
     return ", ".join([*known, f"thread {span['thread_name'] or span['tid']}"])
 
 
-def stacks(seen: Glance) -> str:
+def stacks(seen: Snapshot) -> str:
     """A paragraph for each thread that is in a span; "" if none is."""
     sources = {site.name: site.definition.source for site in seen.capture.catalog.stages}
     paragraphs = []

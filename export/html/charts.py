@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from export.html.graph import Layout
-from instrument.analysis.text import duration
+from instrument.base.text import duration
 
 Bucket = tuple[int, int, int]  # from ns, up to ns, calls
 NODE_WIDTH = 0.82  # of its column, as in page.css

@@ -10,7 +10,7 @@ function palette(element) {
     element.style.color = value;
     return getComputedStyle(element).color;
   };
-  const names = ["card", "band", "line", "text", "muted", "red", "blue"];
+  const names = ["card", "band", "line", "text", "muted", "red", "blue", "edge", "focus"];
   return {
     ...Object.fromEntries(names.map((name) => [name, resolve(`var(--${name})`)])),
     hues: HUES.map((hue) => resolve(`light-dark(oklch(0.74 0.1 ${hue}), oklch(0.54 0.09 ${hue}))`)),
@@ -64,7 +64,48 @@ class Painter {
     for (const row of model.rows) {
       if (visible(row.top, row.height)) this.row(row, row.top - view.scroll);
     }
+    for (const thread of model.threads) {
+      if (!visible(thread.top, thread.bottom - thread.top)) continue;
+      for (const [start, end] of unkept(model, thread, 1 / this.scale)) this.hatch(thread, start, end);
+    }
+    if (view.chosen) this.outline(view.chosen);
     this.axis(step, ticks);
+  }
+
+  hatch(thread, start, end) {
+    const { context, colours, view } = this;
+    const [left, right] = [this.x(start), this.x(end)];
+    const top = Math.max(0, thread.top + HEADING_HEIGHT - view.scroll);
+    const height = Math.min(view.height, thread.bottom - view.scroll) - top;
+    if (right - left < 1) return;
+    context.save();
+    context.beginPath();
+    context.rect(left, top, right - left, height);
+    context.clip();
+    context.beginPath();
+    for (let x = left - height; x < right; x += 9) {
+      context.moveTo(x, top + height);
+      context.lineTo(x + height, top);
+    }
+    context.strokeStyle = colours.edge;
+    context.globalAlpha = 0.55;
+    context.stroke();
+    context.restore();
+    if (right - left < 130) return;
+    this.box(colours.card, left + 6, top + 1, 92, LEVEL_HEIGHT - 2);
+    this.label("spans not kept", colours.muted, left + 10, top + LEVEL_HEIGHT / 2, 86);
+  }
+
+  outline(span) {
+    const { context, colours, model, view } = this;
+    const row = model.rows.find((row) => row.spans.includes(span));
+    const y = row.top - view.scroll + span.level * LEVEL_HEIGHT;
+    if (span.end < view.start || span.start > view.end) return;
+    const [left, right] = [this.x(span.start), this.x(span.end)];
+    this.box(colours.focus, 0, y, view.right, LEVEL_HEIGHT, 0.14);
+    context.strokeStyle = colours.focus;
+    context.lineWidth = 3;
+    context.strokeRect(left - 1, y - 1, right - left + 1, LEVEL_HEIGHT + 2);
   }
 
   ticks() {

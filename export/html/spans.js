@@ -37,16 +37,31 @@ function arrange(data, blamed) {
     for (const row of thread.rows) {
       if (!hues.has(row.name)) hues.set(row.name, hues.size);
       row.hue = hues.get(row.name);
+      row.thread = thread;
       row.top = height;
       row.height = Math.max(1, row.ends.length) * LEVEL_HEIGHT;
       height += row.height;
     }
+    thread.bottom = height;
     height += 6;
   }
   rows.forEach((row, index) => {
     row.coverage = data.coverage.slice(index * data.binCount, (index + 1) * data.binCount);
   });
   return { ...data, threads, rows, height, complete: gap.length === data.total };
+}
+
+// The stretches that would look idle: the journal has dropped their spans, or the page has only
+// their density, which says nothing once a bin is wider than a few pixels.
+function unkept(model, thread, nsPerPixel) {
+  const stretches = thread.keptFrom ? [[0, thread.keptFrom]] : [];
+  if (model.complete || model.binWidth < 4 * nsPerPixel) return stretches;
+  let from = thread.keptFrom;
+  for (const [start, end] of [...model.periods, [model.duration, model.duration]]) {
+    if (start > from) stretches.push([from, start]);
+    from = Math.max(from, end);
+  }
+  return stretches;
 }
 
 function textOf(model, column, span) {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from instrument.analysis.text import printable
+from instrument.base.text import printable
 
 LONGEST = 200
 

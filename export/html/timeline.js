@@ -11,23 +11,30 @@ class Timeline {
     this.length = Math.max(SHORTEST_VIEW_NS, model.duration);
     this.view = { start: 0, end: this.length };
     byId("extent").style.height = `${model.height}px`;
+    const notes = [];
     if (!model.complete) {
       const [kept, all] = [model.spans.gap.length, model.total].map((n) => n.toLocaleString("en"));
-      byId("detail").textContent =
+      notes.push(
         `This page holds ${kept} of ${all} spans: the longest, and every one under the blue marks ` +
-        "on the axis. Elsewhere a row's height is the share of time that its spans cover.";
+          "on the axis. Elsewhere a row's height is the share of time that its spans cover.",
+      );
     }
+    if (!model.complete || model.threads.some((thread) => thread.keptFrom)) {
+      notes.push("In a hatched stretch spans were not kept, so it is not idle.");
+    }
+    byId("detail").textContent = notes.join(" ");
     this.listen();
     this.draw();
   }
 
   draw() {
     const { canvas, view } = this;
-    const viewport = byId("viewport");
-    view.right = viewport.clientWidth;
+    // The canvas is no higher than the window, and stays in it while the page scrolls past the rows.
+    const extent = byId("extent").getBoundingClientRect();
+    view.right = Math.floor(extent.width);
     view.left = Math.round(Math.min(200, view.right / 3));
-    view.height = viewport.clientHeight;
-    view.scroll = viewport.scrollTop;
+    view.height = Math.min(this.model.height, innerHeight);
+    view.scroll = Math.max(0, Math.min(-extent.top, this.model.height - view.height));
     if (!view.right) return;
     canvas.style.height = `${view.height}px`;
     canvas.width = view.right * devicePixelRatio;
@@ -73,12 +80,24 @@ class Timeline {
     this.show(start - duration / 4, duration * 1.5);
   }
 
-  reveal(start, duration) {
+  reveal(start, duration, names) {
     const matches = (span) => span.start === start && span.end - start >= duration;
-    const row = this.model.rows.findLast((row) => row.spans.some(matches));
-    byId("timeline").scrollIntoView({ block: "nearest" });
-    if (row) byId("viewport").scrollTop = row.top - this.view.height / 2;
-    this.fit(start, duration);
+    const rows = this.model.rows.filter((row) => row.spans.some(matches));
+    const row = rows.findLast((row) => names.includes(row.name)) ?? rows.at(-1);
+    const top = byId("extent").getBoundingClientRect().top + scrollY;
+    scrollTo(0, top + Math.max(-90, (row?.top ?? 0) - innerHeight / 2));
+    this.canvas.focus({ preventScroll: true });
+    const span = row?.spans.find(matches);
+    this.choose(row, span);
+    if (!span) byId("chosen").textContent = "This span was not kept. This is when it ran.";
+    byId("chosen").hidden = false;
+    this.fit(start, span ? span.end - start : duration);
+  }
+
+  choose(row, span) {
+    this.view.chosen = span;
+    byId("chosen").hidden = !span;
+    if (span) byId("chosen").textContent = describe(this.model, row, span).replaceAll("\n", " · ");
   }
 
   // The row under the pointer, and the span that is nearest within two pixels.
@@ -98,21 +117,23 @@ class Timeline {
   hover(event) {
     const { row, span } = this.hit(event);
     const tooltip = byId("tooltip");
-    tooltip.hidden = !span && !(row && event.offsetX < this.view.left);
+    const time = this.timeAt(event.offsetX);
+    const lost = row && unkept(this.model, row.thread, this.nsPerPixel).some(([a, b]) => a <= time && time < b);
+    const overName = row && event.offsetX < this.view.left;
+    tooltip.hidden = !span && !overName && !lost;
     if (tooltip.hidden) return;
-    tooltip.textContent = span ? describe(this.model, row, span) : row.name;
+    tooltip.textContent = span ? describe(this.model, row, span) : overName ? row.name : "Spans were not kept here.";
     tooltip.style.left = "0"; // so that it is measured with room to spare
     tooltip.style.left = `${Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 20)}px`;
     tooltip.style.top = `${Math.min(event.clientY + 14, innerHeight - tooltip.offsetHeight - 8)}px`;
   }
 
   wheel(event) {
-    // Over the names, or with nothing left to zoom out to, the wheel scrolls as usual.
+    // The wheel alone is the page's. A pinch comes as Ctrl and the wheel.
     const sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
-    const spent = !sideways && event.deltaY > 0 && this.width >= this.length;
-    if (event.offsetX < this.view.left || spent) return;
+    if (!sideways && !event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
-    const speed = event.deltaMode ? 0.1 : event.ctrlKey ? 0.01 : 0.003;
+    const speed = event.deltaMode ? 0.1 : Math.abs(event.deltaY) < 30 ? 0.01 : 0.003;
     if (sideways) this.pan(event.deltaX);
     else this.zoom(Math.exp(event.deltaY * speed), this.timeAt(event.offsetX));
   }
@@ -124,6 +145,7 @@ class Timeline {
       "=": () => this.zoom(0.5),
       "-": () => this.zoom(2),
       0: () => this.show(0, this.length),
+      Escape: () => (this.choose(), this.draw()),
       ArrowLeft: () => this.pan(-120),
       ArrowRight: () => this.pan(120),
     };
@@ -137,36 +159,55 @@ class Timeline {
     canvas.onpointerdown = (event) => canvas.setPointerCapture(event.pointerId);
     canvas.onpointermove = (event) => {
       if (!canvas.hasPointerCapture(event.pointerId)) return this.hover(event);
-      byId("viewport").scrollTop -= event.movementY;
       this.pan(-event.movementX);
     };
     canvas.onpointerleave = () => (byId("tooltip").hidden = true);
     canvas.ondblclick = (event) => {
-      const { span } = this.hit(event);
+      const { row, span } = this.hit(event);
+      this.choose(row, span);
       if (span) this.fit(span.start, span.end - span.start);
     };
     for (const button of document.querySelectorAll("#stragglers button")) {
-      button.onclick = () => this.reveal(+button.dataset.start, +button.dataset.duration);
+      const { start, duration, names } = button.dataset;
+      button.onclick = () => this.reveal(+start, +duration, JSON.parse(names));
     }
     const draw = () => this.draw();
-    byId("viewport").onscroll = draw;
+    canvas.onblur = () => (byId("chosen").hidden = true);
+    addEventListener("scroll", () => this.model.height > innerHeight && draw());
     byId("theme").addEventListener("click", draw);
     darkScheme.addEventListener("change", draw);
     addEventListener("resize", draw);
   }
 }
 
-byId("theme").onclick = () => {
+// A browser may refuse a file its storage.
+function remembered(action) {
+  try {
+    return action(localStorage);
+  } catch {
+    return null;
+  }
+}
+
+function setTheme(theme) {
   const { dataset } = document.documentElement;
+  if (theme === "light" || theme === "dark") dataset.theme = theme;
   const dark = dataset.theme ? dataset.theme === "dark" : darkScheme.matches;
-  dataset.theme = dark ? "light" : "dark";
+  byId("theme").value = dark ? "light" : "dark";
+  byId("theme").textContent = dark ? "Light theme" : "Dark theme";
+}
+
+setTheme(remembered((storage) => storage.getItem("pipespan theme")));
+darkScheme.addEventListener("change", () => setTheme());
+byId("theme").onclick = ({ target: { value } }) => {
+  setTheme(value);
+  remembered((storage) => storage.setItem("pipespan theme", value));
 };
 
 const culprit = document.querySelector(".node.bottleneck");
 if (culprit) {
   const scroller = culprit.closest(".scroller");
   scroller.scrollLeft = culprit.offsetLeft + (culprit.offsetWidth - scroller.clientWidth) / 2;
-  scroller.scrollTop = culprit.offsetTop + (culprit.offsetHeight - scroller.clientHeight) / 2;
 }
 
 if (byId("spans")) {

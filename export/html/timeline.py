@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import gzip
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,12 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from export.files import with_progress
 from export.html.bins import Bins, Coverage
 from export.html.selection import Selection
 from export.html.text import shortened
 from export.numbering import Numbering, distinct
-from export.threads import Threads
+from export.progress import with_progress
+from export.threads import Place, Threads
 from instrument.reading.capture import Capture
 
 MOST_THREADS = 256
@@ -45,6 +46,8 @@ class Timeline:
         queues: Sequence[str],
     ) -> None:
         self._threads, self._lanes, self._queues = Threads(), Numbering(), queues
+        self._first_alike: dict[object, int] = {}
+        self._earliest_end: dict[Place, int] = {}  # with no pid
         self.origin = self.duration = self.span_count = 0
         self._rows = self._choose_rows(self._survey(capture), favoured)
         count = min(MOST_BINS, MOST_CELLS // max(1, len(self._rows)))
@@ -58,10 +61,21 @@ class Timeline:
         self._spans_in_rows = 0
         for batch in with_progress(capture.batches(), capture.span_count):
             self._add(batch)
+        self._has_dropped = {
+            Place(p.host, p.rank, p.worker, 0) for p in capture.processes if p.dropped
+        }
+
+    def _alike(self, number: int) -> int:
+        """The threads and workers of each epoch are new, and take the rows of those before them."""
+        thread = self._threads.values[number]
+        place = thread.place if thread.place.worker is None else thread.place._replace(pid=0)
+        name = re.sub(r"^Thread-\d+ (?=\(_pin_memory)", "", self._threads.name(number))
+        return self._first_alike.setdefault((place, name), number)
 
     def _lanes_of(self, batch: pa.RecordBatch) -> pa.Array:
         pairs, places = distinct(self._threads.of(batch), batch["name"])
-        return pa.array(map(self._lanes.number, pairs), pa.int64()).take(places)
+        lanes = (self._lanes.number((self._alike(thread), name)) for thread, name in pairs)
+        return pa.array(lanes, pa.int64()).take(places)
 
     def _survey(self, capture: Capture) -> Counter[int]:
         """The time that each lane, a name on a thread, is busy."""
@@ -69,9 +83,14 @@ class Timeline:
         times = []
         for batch in filter(len, capture.batches()):
             start, duration = batch["start_ns"], batch["duration_ns"]
-            times += [pc.min(start).as_py(), pc.max(pc.add(start, duration)).as_py()]
-            lanes = pa.table({"lane": self._lanes_of(batch), "ns": duration})
-            sums = lanes.group_by("lane", use_threads=False).aggregate([("ns", "sum")]).to_pydict()
+            end = pc.add(start, duration)
+            times += [pc.min(start).as_py(), pc.max(end).as_py()]
+            lanes = pa.table({"lane": self._lanes_of(batch), "ns": duration, "end": end})
+            groups = lanes.group_by("lane", use_threads=False)
+            sums = groups.aggregate([("ns", "sum"), ("end", "min")]).to_pydict()
+            for lane, first in zip(sums["lane"], sums["end_min"], strict=True):
+                place = self._threads.values[self._lanes.values[lane][0]].place._replace(pid=0)
+                self._earliest_end[place] = min(first, self._earliest_end.get(place, first))
             busy.update(dict(zip(sums["lane"], sums["ns_sum"], strict=True)))
             self.span_count += batch.num_rows
         if times:
@@ -167,9 +186,16 @@ class Timeline:
             thread, name = self._lanes.values[lane]
             names[thread].append(shortened(name))
         for thread, rows in names.items():
+            place = self._threads.values[thread].place
+            role = place._replace(pid=0)
+            # The journal is a ring, so what it has dropped is what ended first.
+            kept_from = self._earliest_end[role] - self.origin if role in self._has_dropped else 0
             yield {
                 "name": shortened(self._threads.name(thread)),
-                "process": shortened(str(self._threads.values[thread].place)),
+                "process": shortened(
+                    str(place) if place.worker is None else str(role).replace(", pid 0", "")
+                ),
+                "keptFrom": kept_from,
                 "rows": rows,
             }
 

@@ -1,4 +1,4 @@
-"""Spans from libraries that were not written for pipespan. Each adapter is one file here.
+"""Spans from libraries that were not written for pipespan. A file or folder for each.
 
 An adapter has `install(module, patches)`. It is loaded only while a profile is open and its
 library has been imported, and whatever it changed through `patches` is undone afterwards.
@@ -12,37 +12,48 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from instrument import importing
 from instrument.adapters.patches import Patches
-from instrument.notices import describe, warn_once
-from instrument.writing import switchboard
+from instrument.base import import_hooks
+from instrument.base.warning import describe, left_out, warn_once
 from instrument.writing.options import Options
 from instrument.writing.session import Session
 
-# The library's module, and the adapter's.
+# The library's module, the adapter's, and what it records.
 ADAPTERS = (
-    ("torch.utils.data", "dataloader"),
-    ("torch.utils.data", "torch_datapipes"),
-    ("torchdata.nodes", "nodes"),
-    ("webdataset", "webdataset"),
-    ("datasets.iterable_dataset", "huggingface"),  # many projects have a `datasets` of their own
-    ("torch.distributed.rpc.api", "torch_rpc"),
-    ("ray", "ray_calls"),
-    ("ray.data", "ray_data"),
+    ("torch.utils.data", "dataloader.consumer", "DataLoaders"),
+    ("torch.utils.data", "dataloader.workers", "a DataLoader's dataset, transforms and collating"),
+    ("torch.utils.data", "dataloader.sampling", "a DataLoader's sampler"),
+    ("torch.utils.data", "dataloader.startup", "the start and end of a DataLoader's workers"),
+    ("torch.utils.data", "dataloader.transfer", "the transfer of a DataLoader's batches"),
+    ("torch.utils.data", "dataloader.pinning", "a DataLoader's pinning"),
+    ("torch.utils.data", "torch.datapipes", "torch's datapipes"),
+    (
+        "torchdata.stateful_dataloader",
+        "dataloader.stateful",
+        "a StatefulDataLoader's end and pinning",
+    ),
+    ("torchdata.nodes", "nodes", "torchdata's nodes"),
+    ("webdataset", "webdataset", "the steps of webdataset"),
+    # Not `datasets` itself: many projects have one of their own.
+    ("datasets.iterable_dataset", "huggingface", "the steps of a Hugging Face IterableDataset"),
+    ("torch.distributed.rpc.api", "torch.rpc", "torch's RPCs"),
+    ("ray", "ray.calls", "Ray's tasks"),
+    ("ray.data", "ray.data", "Ray Data's functions"),
+)
+# Those for the program itself, which need no library.
+ALWAYS = (
+    ("threading", "loop.looks", "the code around a loader"),
+    ("threading", "process.state", "the state of processes"),
 )
 # The same for adapters that wait until a profile has one of these options.
 ON_REQUEST = (
-    ("torch.autograd.profiler", "torch_events", ("with_torch", "use_cuda")),
-    ("torch.autograd.profiler", "torch_marks", ("show_in_torch",)),
+    ("torch.autograd.profiler", "torch.events", "torch's operators", ("with_torch", "use_cuda")),
+    ("torch.autograd.profiler", "torch.marks", "show_in_torch", ("show_in_torch",)),
 )
 
-# Adapters add to these, to hear of each section of a profile on the thread that delimits it.
-after_start: list[Callable[[Session], None]] = []
-before_stop: list[Callable[[Session], None]] = []
-
 _requested: set[str] = set()
-_hooks: list[tuple[str, importing.Hook]] = []
-_applied: list[Patches] = []
+_hooks: list[tuple[str, import_hooks.Hook]] = []
+_applied: dict[str, Patches] = {}
 
 
 def check(options: Options) -> None:
@@ -51,7 +62,7 @@ def check(options: Options) -> None:
         from instrument.writing.lines import line_profiler_class
 
         line_profiler_class()
-    for module, _, names in ON_REQUEST:
+    for module, _, _, names in ON_REQUEST:
         for name in (name for name in names if getattr(options, name)):
             try:
                 importlib.import_module(module)
@@ -64,51 +75,48 @@ def check(options: Options) -> None:
         )
 
 
-def subscribe(patches: Patches, callbacks: list[Any], callback: Callable[..., Any]) -> None:
-    """Keep `callback` among `callbacks` until `patches` are undone."""
-    callbacks.append(callback)
-    patches.on_undo(lambda: callbacks.remove(callback))
+def if_installed(adapter: str, function: str) -> Callable[..., Any]:
+    """Calls that function of the adapter, or does nothing while the adapter is not installed."""
+    call = import_hooks.if_loaded(f"{__name__}.{adapter}", function)
+    return lambda *args: call(*args) if adapter in _applied else None
 
 
 def tell(callbacks: list[Callable[[Session], None]], session: Session) -> None:
-    for callback in list(callbacks):
+    for callback in callbacks:
         try:
             callback(session)
         except Exception as error:
             warn_once(callback, f"some spans of another library are lost: {describe(error)}")
 
 
-def _install(adapter: str, module: ModuleType) -> None:
+def _install(adapter: str, what: str, module: ModuleType) -> None:
+    if adapter in _applied:  # its library was imported a second time
+        _applied.pop(adapter).undo()
     patches = Patches()
     try:
         importlib.import_module(f"{__name__}.{adapter}").install(module, patches)
     except Exception as error:
         patches.undo()
-        warn_once(
-            ("adapter", describe(error)),  # one library may have several adapters
-            f"this version of {module.__name__} is not profiled: {describe(error)}",
-        )
+        left_out(f"{what} with this version of {module.__name__.partition('.')[0]}", error)
     else:
-        _applied.append(patches)
+        _applied[adapter] = patches
 
 
-def _follow(sessions: list[Session]) -> None:
+def follow(sessions: list[Session]) -> None:
     if sessions and not _hooks:
-        _hooks.extend((name, functools.partial(_install, adapter)) for name, adapter in ADAPTERS)
+        for name, adapter, what in (*ALWAYS, *ADAPTERS):
+            _hooks.append((name, functools.partial(_install, adapter, what)))
         for name, hook in _hooks:
-            importing.when_imported(name, hook)
+            import_hooks.when_imported(name, hook)
     elif not sessions:
         while _hooks:
-            importing.cancel(*_hooks.pop())
+            import_hooks.cancel(*_hooks.pop())
         while _applied:
-            _applied.pop().undo()
+            _applied.popitem()[1].undo()
         _requested.clear()
-    for name, adapter, options in ON_REQUEST:
+    for name, adapter, what, options in ON_REQUEST:
         asked = any(getattr(each.options, option) for each in sessions for option in options)
         if asked and adapter not in _requested:
             _requested.add(adapter)
-            _hooks.append((name, functools.partial(_install, adapter)))
-            importing.when_imported(*_hooks[-1])
-
-
-switchboard.on_change.append(_follow)
+            _hooks.append((name, functools.partial(_install, adapter, what)))
+            import_hooks.when_imported(*_hooks[-1])

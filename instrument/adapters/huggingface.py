@@ -6,25 +6,24 @@ A map-style Dataset needs nothing here: the DataLoader's adapter times it like a
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Generator, Iterator
 from types import ModuleType
 from typing import Any
 
 from _native import running
-from _native.clock import now_ns
+from _native.examples import awaited, numbered
 from _native.proxies import as_stage
 from instrument.adapters import stages
-from instrument.adapters.patches import Patches, require_version, subclasses
-from instrument.ambient import Handover
+from instrument.adapters.patches import Patches, require, subclasses
+from instrument.api.context import Handover
 from instrument.stage import Stage
 
 Examples = Generator[Any, None, None]
-_ONE_TO_ONE = ("Mapped", "Filtered", "Formatted", "SelectColumns", "Step", "Skip", "Take")
+_ONE_TO_ONE = ("Mapped", "Filtered", "Formatted", "SelectColumns", "Step", "Skip", "Take", "Typed")
 
 
 def install(module: ModuleType, patches: Patches) -> None:
-    require_version("datasets", (5, 2), (5, 2))
+    require(module, "_BaseExamplesIterable", "CyclingMultiSourcesExamplesIterable")
     timed_step = stages.timed_iterators(functools.partial(_describe_step, module), _as_step)
     for cls in set(subclasses(module._BaseExamplesIterable)):
         for name in {"__iter__", "_iter_arrow"}.intersection(vars(cls)):
@@ -52,10 +51,15 @@ def _describe_step(module: ModuleType, step: Any) -> stages.Part:
         stages.labelled(name, function),
         function or kind.__iter__,
         inputs,
-        keeps_keys=name in _ONE_TO_ONE and not own.get("batched"),
+        keeps_keys=name in _ONE_TO_ONE and not (own.get("batched") or _formats_tables(name, own)),
         traits={"queue": "prefetch", "buffer": 1} if threaded else {},
         pools_inputs=threaded and _are_shards(inputs),
     )
+
+
+def _formats_tables(name: str, own: dict[str, Any]) -> bool:
+    """Before release 5, this step splits its source's tables into rows."""
+    return name == "Formatted" and "generate_tables_fn" in stages.attributes(own.get("ex_iterable"))
 
 
 def _are_shards(sources: list[Any]) -> bool:
@@ -80,41 +84,21 @@ def _generator_of(own: dict[str, Any]) -> Any:
 
 def _as_step(step: object, examples: Examples, stage: Stage) -> Any:
     if "queue" in stage.definition:
-        examples = _awaited(examples)
-    elif _yields_rows_as_read(step, stage):
-        examples = _numbered(examples)
+        examples = awaited(examples)
+    elif _yields_rows_as_read(step, examples, stage):
+        examples = numbered(examples)
     timed, consumer = as_stage(examples, stage), running.running_stage()
     if isinstance(consumer, Stage) and "queue" in consumer.definition:
         return _Produced(timed)
     return timed
 
 
-def _yields_rows_as_read(step: object, stage: Stage) -> bool:
+def _yields_rows_as_read(step: object, examples: Examples, stage: Stage) -> bool:
     own = stages.attributes(step)
+    if "generate_tables_fn" in own or _formats_tables(stage.name, own):
+        return getattr(examples, "__name__", None) == "__iter__"  # `_iter_arrow` yields tables
     splits_tables = stage.name == "RebatchedArrow" and own.get("batch_size") == 1
     return "generate_examples_fn" in own or (splits_tables and not stage.inputs[0].inputs)
-
-
-def _numbered(examples: Examples) -> Examples:
-    """The library's own keys start afresh in each shard, so they name no example."""
-    running.set_key("row", 0, counting=True)
-    yield from examples
-
-
-def _awaited(examples: Examples) -> Examples:
-    """An interleaving step reads its sources on threads. Off the CPU, it waits for them."""
-    try:
-        while True:
-            start, cpu_start = now_ns(), time.thread_time_ns()
-            try:
-                example = next(examples)
-            except StopIteration:
-                return
-            finally:
-                running.waited(max(0, now_ns() - start - (time.thread_time_ns() - cpu_start)))
-            yield example
-    finally:
-        examples.close()
 
 
 class _Produced:

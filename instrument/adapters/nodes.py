@@ -18,16 +18,17 @@ from _native import ambient, running
 from _native.clock import now_ns
 from _native.proxies import call, call_next
 from instrument.adapters import stages
-from instrument.adapters.patches import Method, Patches, require_version
-from instrument.ambient import Handover
+from instrument.adapters.patches import Method, Patches, require
+from instrument.api.context import Handover
 from instrument.stage import Stage
 
 _POLL_S = 0.05
 
 
 def install(nodes: ModuleType, patches: Patches) -> None:
-    require_version("torchdata", (0, 11), (0, 11))
     mapping, watcher = sys.modules["torchdata.nodes.map"], _Watcher(nodes)
+    require(mapping._SingleThreadedMapper, "source", "_q")
+    require(mapping._ParallelMapperIter, "source", "_out_q", "_max_tasks", "_sem", "_stop")
     patches.replace_method(nodes.BaseNode, "__next__", watcher.timed_next)
     patches.wrap(nodes.BaseNode, "reset", watcher.reset)
     patches.wrap(mapping._ParallelMapperImpl, "_parallel_reset", watcher.start_pool)
@@ -75,7 +76,7 @@ class _Watcher:
         return __next__
 
     def reset(self, original: Method, node: Any, *args: Any, **kwargs: Any) -> Any:
-        """A pipeline is reset from its end, so this seats it before any of its threads starts."""
+        """A pipeline is reset from its end, so this registers it before its threads start."""
         stage = None if type(node) in self.facades else stages.stage_of(node, self.describe)
         if stage is not None:
             stage.calls = 0
@@ -205,7 +206,7 @@ def _start_queue(original: Method, queue: Any, *args: Any, **options: Any) -> No
     buffer = options.get("prefetch_factor") or (pool.definition["buffer"] if pool else 1)
     feed = options["source"] = _Feed(options["source"], buffer)
     if pool is not None and "map_fn" in options:
-        work = options["map_fn"] = _Work(options["map_fn"], pool.seat_work(pool.label), feed)
+        work = options["map_fn"] = _Work(options["map_fn"], pool.register_work(pool.label), feed)
         if options["method"] == "process":
             work.origins = {}  # they are filled in this process only
     original(queue, **options)

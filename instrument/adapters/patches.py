@@ -2,34 +2,37 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-import sys
+import weakref
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
-from instrument import origins
+from instrument.base import locations
+from instrument.base.signatures import passing_for
 
 Method = Callable[..., Any]
 _ABSENT = object()
 
 
-class UnknownVersion(Exception):
-    """The library is not as the adapter knows it, so the adapter steps aside."""
+class MissingHook(Exception):
+    """The library lacks something that the adapter needs, so the adapter steps aside."""
 
 
-def require_version(package: str, oldest: tuple[int, ...], newest: tuple[int, ...]) -> None:
-    """Raise unless the imported `package` is in this range, both ends included."""
-    version = str(getattr(sys.modules[package], "__version__", "unknown"))
-    numbers = tuple(int(part) for part in version.split("+")[0].split(".")[:2] if part.isdigit())
-    if not oldest <= numbers[: len(oldest)] or not numbers[: len(newest)] <= newest:
-        known = " to ".join(".".join(map(str, end)) for end in dict.fromkeys((oldest, newest)))
-        raise UnknownVersion(f"{package} {version} is not among the versions known ({known})")
+def require(owner: Any, *names: str) -> None:
+    """Raise unless `owner` has these attributes, or is a class whose methods use them."""
+    used: set[str] = set()
+    for base in getattr(owner, "__mro__", ()):
+        for function in filter(None, map(locations.python_function, _methods(base))):
+            used.update(function.__code__.co_names)
+    for name in names:
+        if name not in used and not hasattr(owner, name):
+            raise MissingHook(f"{owner.__name__} has no {name}")
 
 
-def require_known_torch() -> None:
-    require_version("torch", (2, 13), (2, 14))
+def _methods(cls: type) -> list[Any]:
+    members = vars(cls).values()
+    return [each for each in members if type(each) is FunctionType or locations.is_stand_in(each)]
 
 
 def subclasses(base: type) -> Iterator[type]:
@@ -45,7 +48,7 @@ def reduce_to(value: object) -> tuple[Any, ...]:
     return operator.getitem, ((value,), 0)
 
 
-class _Replacement(origins.StandIn):
+class Replacement(locations.StandIn):
     """A method in a class's dictionary. A class that is pickled by value takes the original."""
 
     def __init__(self, original: Method, function: Any) -> None:
@@ -62,19 +65,23 @@ class Patches:
     def __init__(self) -> None:
         self.active = True
         self._undo: list[Callable[[], object]] = []
+        self._replaced: weakref.WeakKeyDictionary[Replacement, tuple[weakref.ref[type], str]]
+        self._replaced = weakref.WeakKeyDictionary()
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Replace a class's method or a module's function with `wrapper(original, *args)`."""
+        if not hasattr(owner, name):
+            raise MissingHook(f"{owner.__name__} has no {name}")
         original = getattr(owner, name)
 
-        @functools.wraps(original)
+        @passing_for(original)
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Someone may have wrapped this in turn, and then it outlives `undo`.
             if self.active:
                 return wrapper(original, *args, **kwargs)
             return original(*args, **kwargs)
 
-        self._set(owner, name, patched)
+        self.put(owner, name, patched)
 
     def replace_method(self, cls: type, name: str, make: Callable[[Method], Method]) -> bool:
         """Put `make(original)` in place of a method, once, in the class that defines it.
@@ -84,13 +91,15 @@ class Patches:
         """
         owner = next((base for base in cls.__mro__ if name in vars(base)), None)
         original = None if owner is None else vars(owner)[name]
-        if type(original) is not FunctionType or not self.active:
-            return type(original) is _Replacement
-        function = functools.update_wrapper(make(original), original)
-        self._set(owner, name, _Replacement(original, function))
+        if owner is None or type(original) is not FunctionType or not self.active:
+            return locations.is_stand_in(original)
+        replacement = Replacement(original, passing_for(original)(make(original)))
+        setattr(owner, name, replacement)
+        # Weakly: a class that is defined in a function holds that function's data.
+        self._replaced[replacement] = weakref.ref(owner), name
         return True
 
-    def _set(self, owner: Any, name: str, patched: object) -> None:
+    def put(self, owner: Any, name: str, patched: object) -> None:
         own = vars(owner).get(name, _ABSENT)
 
         def restore() -> None:
@@ -109,5 +118,8 @@ class Patches:
 
     def undo(self) -> None:
         self.active = False
+        for replacement, (reference, name) in list(self._replaced.items()):
+            if (owner := reference()) is not None and vars(owner).get(name) is replacement:
+                setattr(owner, name, replacement.original)
         while self._undo:
             self._undo.pop()()

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 from _native import running
 from _native.proxies import as_stage
-from instrument import origins, place
 from instrument.adapters.patches import Method
-from instrument.notices import describe, warn_once
+from instrument.base import locations, topology
+from instrument.base.warning import describe, warn_once
 from instrument.stage import Stage, digest
 
 
@@ -36,18 +36,20 @@ Describe = Callable[[Any], Part]
 
 _by_place: weakref.WeakValueDictionary[str, Stage] = weakref.WeakValueDictionary()
 _by_id: dict[int, tuple[Stage, object, Stage | None]] = {}
-os.register_at_fork(after_in_child=_by_id.clear)  # in a worker they have another place
+after_fork = _by_id.clear  # in a worker they have another place
 
 
 def stage_at(where: object, part: Part, inputs: Sequence[Stage] = ()) -> Stage:
     """The stage of `part` at `where`, which must print the same in every process."""
-    function = origins.python_function(part.function)
-    source = origins.source_of(function)
+    function = locations.python_function(part.function)
+    source = locations.source_of(function)
     input_keys = [each.key for each in inputs]
     variant = digest(where, part.label, os.path.basename(source or ""), part.traits, *input_keys)
     stage = _by_place.get(variant)
     if stage is None:
-        stage = Stage("").seat(part.label, inputs, source=source, variant=variant, **part.traits)
+        stage = Stage("").register(
+            part.label, inputs, source=source, variant=variant, **part.traits
+        )
         stage.quiet, stage.keeps_keys, stage.key_fn = True, part.keeps_keys, part.key_fn
         _by_place[variant] = stage
     # Held weakly: a closure may lead back to the object whose death frees this stage.
@@ -57,23 +59,27 @@ def stage_at(where: object, part: Part, inputs: Sequence[Stage] = ()) -> Stage:
 
 
 def stage_of(target: object, describe_part: Describe) -> Stage | None:
-    """The stage of a pipeline's object, seated with all before it. None if that fails."""
+    """The stage of a pipeline's object, registered with all before it. None if that fails."""
     known = _by_id.get(id(target))
     if known is not None:
         return known[0]
     try:
         consumer, token = running.running_stage(), None
-        if consumer is None and place.loader_worker_info() is not None and place.launch:
-            consumer = place.launch.stage
+        if (
+            consumer is None
+            and topology.loader_worker_info() is not None
+            and topology.loader_iteration
+        ):
+            consumer = topology.loader_iteration.stage
         if consumer is None:  # a loop of its own, told from others as one of our pipes would be
-            consumer = token = Stage().seat(describe_part(target).label)
-        return _seat(target, describe_part, getattr(consumer, "key", ""), token, set())
+            consumer = token = Stage().register(describe_part(target).label)
+        return _register(target, describe_part, getattr(consumer, "key", ""), token, set())
     except Exception as error:
         step_aside(target, error)
         return None
 
 
-def _seat(
+def _register(
     target: object, describe_part: Describe, where: object, token: Stage | None, path: set[int]
 ) -> Stage:
     key = id(target)
@@ -81,7 +87,7 @@ def _seat(
         part = describe_part(target)
         path.add(key)
         inputs = [
-            _seat(each, describe_part, digest(where, part.pools_inputs or position), None, path)
+            _register(each, describe_part, digest(where, part.pools_inputs or position), None, path)
             for position, each in enumerate(part.inputs)
             if id(each) not in path
         ]
@@ -151,6 +157,6 @@ def held(target: object, kinds: type | tuple[type, ...]) -> list[Any]:
 
 def labelled(name: str, function: object) -> str:
     """`Mapper(decode)`. A dataset's bound `__getitem__` goes by the dataset's class."""
-    if type(function) is MethodType and origins.name_of(function) == "__getitem__":
+    if type(function) is MethodType and locations.name_of(function) == "__getitem__":
         return f"{name}({type(function.__self__).__name__})"
-    return name if function is None else f"{name}({origins.name_of(function)})"
+    return name if function is None else f"{name}({locations.name_of(function)})"

@@ -6,11 +6,13 @@ import functools
 from types import ModuleType
 from typing import Any
 
+from _native.examples import webdataset_key
 from _native.proxies import as_stage
 from _native.stage import StageIterator
-from instrument import loaders, origins
 from instrument.adapters import stages
-from instrument.adapters.patches import Method, Patches, require_version
+from instrument.adapters.dataloader import iterations
+from instrument.adapters.patches import Method, Patches, require
+from instrument.base import locations
 from instrument.stage import Stage
 
 # These may yield tuples, which have no `__key__`, but each comes from the sample read last.
@@ -18,7 +20,8 @@ _ONE_TO_ONE = ("map", "map_dict", "map_tuple", "select", "to_tuple", "extract_ke
 
 
 def install(wds: ModuleType, patches: Patches) -> None:
-    require_version("webdataset", (1, 0), (1, 0))
+    require(wds.DataPipeline, "pipeline", "invoke")
+    require(wds.filters, "FilterFunction", "default_collation_fn")
     patches.wrap(wds.DataPipeline, "iterator1", functools.partial(_chain_steps, wds))
     patches.replace_method(wds.DataPipeline, "__iter__", stages.timed_iterators(_describe))
 
@@ -43,15 +46,15 @@ def _chain_steps(wds: ModuleType, original: Method, pipeline: Any) -> Any:
 
 
 def _is_a_stage(iterator: object) -> bool:
-    return isinstance(iterator, StageIterator) or loaders.launch_of(iterator) is not None
+    return isinstance(iterator, StageIterator) or iterations.iteration_of(iterator) is not None
 
 
 def _describe_step(wds: ModuleType, step: Any) -> stages.Part:
     kind = type(step)
     if kind is not wds.filters.FilterFunction:
         work = getattr(kind, "run", None) or (step if callable(step) else kind.__iter__)
-        return stages.Part(origins.name_of(step), work, key_fn=_key)
-    name = origins.name_of(step.f).lstrip("_")
+        return stages.Part(locations.name_of(step), work, key_fn=webdataset_key)
+    name = locations.name_of(step.f).lstrip("_")
     given = [*step.args, *(value for option, value in step.kw.items() if option != "handler")]
     functions = [each for each in given if callable(each)]
     # Of several, as in map_tuple(identity, augment), the user's own is the one to name.
@@ -62,16 +65,11 @@ def _describe_step(wds: ModuleType, step: Any) -> stages.Part:
         stages.labelled(name, function),
         step.f if function is None else function,
         keeps_keys=name in _ONE_TO_ONE,
-        key_fn=None if name in _ONE_TO_ONE else _key,
+        key_fn=None if name in _ONE_TO_ONE else webdataset_key,
     )
 
 
 def _is_the_librarys(function: object) -> bool:
-    return str(getattr(origins.python_function(function), "__module__", "")).startswith(
+    return str(getattr(locations.python_function(function), "__module__", "")).startswith(
         "webdataset."
     )
-
-
-def _key(sample: object) -> str | None:
-    key = sample.get("__key__") if type(sample) is dict else None
-    return key if type(key) is str else None

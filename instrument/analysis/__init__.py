@@ -1,1 +1,1 @@
-"""What a profile says: events, averages, stages, the diagnosis and the report."""
+"""A profile as tables: its events, their averages and its stages."""

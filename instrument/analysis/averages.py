@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from instrument.analysis import text
 from instrument.analysis.device import self_device_ns
+from instrument.base import text
 from instrument.reading.capture import Capture
 
 if TYPE_CHECKING:
@@ -114,13 +114,13 @@ def key_averages(capture: Capture, by_shape: bool, stack_frames: int) -> Average
         if site.totals.spans:
             name, sums = (site.name, site.definition.scope), site.totals.sums
             row = rows.setdefault(name, Average(*name))
-            row.count += site.totals.spans - sums["exhausted"]
-            row.exhausted += sums["exhausted"]
-            row.cpu_time_total += sums["total_ns"] / 1000
-            row.self_cpu_time_total += sums["self_ns"] / 1000
-            row.cpu_memory_usage += sums["memory_bytes"]
-            row.self_cpu_memory_usage += sums["self_memory_bytes"]
-            row.device_time_total += sums["device_ns"] / 1000
+            row.count += site.totals.spans - sums.exhausted
+            row.exhausted += sums.exhausted
+            row.cpu_time_total += sums.total_ns / 1000
+            row.self_cpu_time_total += sums.self_ns / 1000
+            row.cpu_memory_usage += sums.memory_bytes
+            row.self_cpu_memory_usage += sums.self_memory_bytes
+            row.device_time_total += sums.device_ns / 1000
     if capture.span_count and any(row.device_time_total for row in rows.values()):
         for each in _from_spans(capture, False, 0):
             if (name := (each.key, each.scope)) in rows:

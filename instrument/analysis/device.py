@@ -11,7 +11,7 @@ from instrument.reading.capture import Capture
 def self_device_ns(capture: Capture) -> Counter[int]:
     """By span id. Totals do not hold it, so it covers the spans still in the journal."""
     own: Counter[int] = Counter()
-    if not any(site.totals.sums["device_ns"] for site in capture.catalog.sites.values()):
+    if not any(site.totals.sums.device_ns for site in capture.catalog.sites.values()):
         return own
     for operators in _by_thread(capture).values():
         # By time, as a span of ours between two operators breaks the chain of parents.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from instrument.reading.catalog import Site
+from instrument.analysis.lines import Line, lines_of
+from instrument.reading.catalog import SiteSummary
 
 
 @dataclass(frozen=True)
@@ -32,30 +33,32 @@ class StageRow:
     queue_wait_ns: int  # the consumer, on an empty queue, after the first batch
     queue_full_ns: int  # the producer, on a full one
     mean_occupancy: float | None
+    lines: list[Line] = field(default_factory=list)  # the costliest, largest first
 
     @classmethod
-    def of(cls, site: Site) -> StageRow:
+    def of(cls, site: SiteSummary) -> StageRow:
         totals, sums = site.totals, site.totals.sums
         inputs = dict.fromkeys(site.inputs + (site.work.inputs if site.work else []))
         return cls(
             name=site.name,
             stage_id=site.definition.stage_id or 0,
-            items=sums["items"],
-            errors=sums["errors"],
-            exhausted=sums["exhausted"],
-            total_ns=sums["total_ns"],
-            self_ns=sums["self_ns"],
-            cpu_ns=max(0, sums["self_ns"] - sums["off_cpu_ns"]),
-            cpu_coverage=min(1.0, sums["measured_ns"] / max(1, sums["self_ns"])),
+            items=sums.items,
+            errors=sums.errors,
+            exhausted=sums.exhausted,
+            total_ns=sums.total_ns,
+            self_ns=sums.self_ns,
+            cpu_ns=max(0, sums.self_ns - sums.off_cpu_ns),
+            cpu_coverage=min(1.0, sums.measured_ns / max(1, sums.self_ns)),
             p50_ns=totals.quantile(0.5),
             p99_ns=totals.quantile(0.99),
             max_ns=totals.max_ns,
             inputs=[each.name for each in inputs],
             source=site.definition.source,
-            memory_bytes=sums["memory_bytes"],
-            self_memory_bytes=sums["self_memory_bytes"],
-            work_ns=site.work.totals.sums["total_ns"] if site.work else 0,
-            queue_wait_ns=sums["queue_wait_ns"],
-            queue_full_ns=sums["queue_full_ns"],
-            mean_occupancy=sums["occupancy"] / sums["deliveries"] if sums["deliveries"] else None,
+            memory_bytes=sums.memory_bytes,
+            self_memory_bytes=sums.self_memory_bytes,
+            work_ns=site.work.totals.sums.total_ns if site.work else 0,
+            queue_wait_ns=sums.queue_wait_ns,
+            queue_full_ns=sums.queue_full_ns,
+            mean_occupancy=sums.occupancy / sums.deliveries if sums.deliveries else None,
+            lines=lines_of(site),
         )

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from instrument.reading.catalog import Catalog
+from instrument.reading.history import History
 from instrument.reading.totals import Process, Totals
 
 if TYPE_CHECKING:
@@ -58,11 +59,11 @@ class Capture:
                 )
                 for site in process.sites
             )
-            sites = [site for site in gains if site.totals.sums]
-            if sites:
-                processes.append(
-                    dataclasses.replace(process, mode="summary", dropped=0, sites=sites)
+            processes.append(
+                dataclasses.replace(
+                    process, mode="summary", dropped=0, sites=list(gains), history=History()
                 )
+            )
         return Capture([_Packed(processes, b"")])
 
     def batches(self) -> Iterator[pa.RecordBatch]:

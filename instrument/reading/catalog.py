@@ -4,45 +4,55 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from instrument.base.sizes import SIZING, largest
 from instrument.reading.totals import Definition, Process, SiteTotals, Totals
 
 
 @dataclass(eq=False)
-class Site:
+class SiteSummary:
     key: str
     index: int
     name: str
     definition: Definition
     totals: Totals
     by_process: list[tuple[Process, Totals]] = field(repr=False)
-    inputs: list[Site] = field(default_factory=list, repr=False)
-    work: Site | None = field(default=None, repr=False)  # its workers' spans
+    inputs: list[SiteSummary] = field(default_factory=list, repr=False)
+    work: SiteSummary | None = field(default=None, repr=False)  # its workers' spans
+    parts: list[SiteSummary] = field(default_factory=list, repr=False)
 
     @property
     def is_stage(self) -> bool:
         return self.definition.stage_id is not None
 
+    def part(self, kind: str) -> SiteSummary | None:
+        return next((each for each in self.parts if each.definition.part == kind), None)
+
 
 class Catalog:
-    def __init__(self, processes: Iterable[Process]) -> None:
+    def __init__(self, processes: Iterable[Process], within: Catalog | None = None) -> None:
+        """A catalog of some ranks or some time keeps the names of the one that it is `within`."""
+        self.processes = list(processes)
         found: dict[str, list[tuple[Process, SiteTotals]]] = defaultdict(list)
-        for process in processes:
+        for process in self.processes:
             for site in process.sites:
                 found[site.key].append((process, site))
 
         def birth(key: str) -> tuple[int, str]:
             return min(site.definition.born for _, site in found[key]), key
 
-        self.sites: dict[str, Site] = {}
+        self.sites: dict[str, SiteSummary] = {}
         self._names: set[str] = set()
         self._clashes: Counter[str] = Counter()
         for index, key in enumerate(sorted(found, key=birth)):
             definition = found[key][0][1].definition
             parts = [(process, site.totals) for process, site in found[key]]
+            if definition.auto:
+                definition = _as_sized(definition, key, parts)
             totals = Totals.merged(part for _, part in parts)
-            self.sites[key] = Site(key, index, self._name(definition), definition, totals, parts)
+            name = within.sites[key].name if within else self._name(definition)
+            self.sites[key] = SiteSummary(key, index, name, definition, totals, parts)
         self._connect({key: [site.caller for _, site in found[key]] for key in self.sites})
         self.stages = [site for site in self.sites.values() if site.is_stage]
 
@@ -59,11 +69,21 @@ class Catalog:
         for site in self.sites.values():
             keys = dict.fromkeys(site.definition.inputs)
             site.inputs = [self.sites[key] for key in keys if key in self.sites]
-            if site.definition.work_of in self.sites:
-                self.sites[site.definition.work_of].work = site
+            owner = self.sites.get(site.definition.work_of or "")
+            if owner is not None and site.definition.part:
+                owner.parts.append(site)
+            elif owner is not None:
+                owner.work = site
         # A pipe that its consumer holds in a closure, or makes on the way, shows only in calls.
         declared = {each.key for site in self.sites.values() for each in site.inputs}
         for site in self.sites.values():
             caller = next((key for key in callers[site.key] if key in self.sites), None)
-            if site.is_stage and site.key not in declared and caller not in (None, site.key):
+            if caller is not None and self.sites[caller].definition.part == "start":
+                caller = self.sites[caller].definition.work_of
+            if site.is_stage and site.key not in declared and site.key != caller in self.sites:
                 self.sites[caller].inputs.append(site)
+
+
+def _as_sized(definition: Definition, key: str, parts: list[tuple[Process, Totals]]) -> Definition:
+    workers, buffer, _ = largest(process.tallies.numbers(key, SIZING) for process, _ in parts)
+    return replace(definition, workers=max(1, workers), buffer=max(1, buffer))

@@ -11,9 +11,14 @@ from typing import Any
 from _native import blocks, totals
 from _native.clock import now_ns
 from _native.journal import Journal
-from instrument.notices import warn
-from instrument.reading.totals import Process, expect
-from instrument.writing.files import SPANS, TOTALS
+from _native.merging import LOST_SPANS
+from instrument.base import owners
+from instrument.base.warning import warn
+from instrument.reading.history import History
+from instrument.reading.stored_json import expect
+from instrument.reading.tallies import Tallies
+from instrument.reading.totals import Process
+from instrument.writing.files import OWNER, SPANS, TOTALS
 
 
 class JournalFile:
@@ -51,7 +56,7 @@ class JournalFile:
     def from_path(cls, path: str, with_spans: bool = True) -> JournalFile:
         """Without spans it is read as a summary, in a time that does not grow with them."""
         with open(path, "rb") as file:
-            alive = _is_locked(file.fileno())
+            alive = _is_locked(file.fileno(), path)
             data = file.read()
             for _ in range(20 if alive else 0):  # until no flush has come in between
                 file.seek(0)
@@ -66,7 +71,7 @@ class JournalFile:
         return cls(writer.snapshot(), path, profile, True, writer)
 
     def process(self, sites: list[dict[str, Any]]) -> Process:
-        return Process.from_json(
+        process = Process.from_json(
             {
                 **self.info,
                 **{name: self.raw[name] for name in ("pid", "rank")},
@@ -76,6 +81,10 @@ class JournalFile:
                 "sites": sites,
             }
         )
+        keys = [site["key"] for site in sites]
+        process.history = History.from_journal(self.raw, keys)
+        process.tallies = Tallies.from_journal(self.raw, keys, self.profile)
+        return process
 
     def blocks(self) -> Iterator[tuple[bytes, int]]:
         """Each block with its number of spans, oldest first. `lost` counts those gone meanwhile."""
@@ -107,9 +116,9 @@ class JournalFile:
         return blocks.describe(self._tail) or (0, 0)
 
     def _open_ring(self) -> int | None:
-        if self._writer is not None and self._writer.spans_fd >= 0:
-            return os.dup(self._writer.spans_fd)
         try:
+            if self._writer is not None and self._writer.spans is not None:
+                return os.dup(self._writer.spans.fileno())
             return os.open(self.path.removesuffix(TOTALS) + SPANS, os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
             return None
@@ -137,7 +146,7 @@ class JournalFile:
                 self.warn_of_damage("part of it is cut off or overwritten")
         self._ring = sorted(found.values())
         if len(found) == flushed:
-            return 0
+            return sum(sum(each[3]) for each in self.raw["tallies"] if each[1] == LOST_SPANS)
         outcomes = ("items", "exhausted", "errors", "cancelled")
         written: int = sum(site["sums"][name] for site in self.raw["sites"] for name in outcomes)
         return max(0, written - present - sum(count for _, _, count in self._ring))
@@ -185,10 +194,10 @@ def _tail_serial(data: bytes) -> int | None:
     return state[0] if state else None
 
 
-def _is_locked(fd: int) -> bool:
+def _is_locked(fd: int, path: str) -> bool:
     try:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
         fcntl.flock(fd, fcntl.LOCK_UN)
     except OSError as error:
-        return isinstance(error, BlockingIOError)
+        return isinstance(error, BlockingIOError) or owners.is_held(path + OWNER)
     return False

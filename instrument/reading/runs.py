@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from _native import blocks
-from instrument.notices import warn
+from instrument.base.warning import warn
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import Catalog
 from instrument.reading.journal import JournalFile
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 BATCH_ROWS = 1 << 18
 _DAMAGE = (OSError, ValueError, OverflowError, RecursionError)
 # What is not a journal, and yet belongs: files being made, and exports.
-_EXPECTED = (files.SPANS, ".new", ".parquet", ".html")
+_EXPECTED = (files.SPANS, files.OWNER, ".new", ".part", ".parquet", ".html")
 
 
 def capture_session(session: Session) -> Capture:

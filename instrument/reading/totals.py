@@ -4,30 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from _native.totals import COUNTERS, HISTOGRAM_BUCKETS, bucket_bounds
+from _native.totals import HISTOGRAM_BUCKETS, bucket_bounds
+from instrument.reading.counters import Counters
+from instrument.reading.history import History
+from instrument.reading.stored_json import clean, expect, optional, optional_text
+from instrument.reading.tallies import Tallies
 
-T = TypeVar("T")
-
-
-def expect(value: Any, kind: type[T], what: str) -> T:
-    """Stored JSON may be damaged, so each value is checked as it is taken."""
-    if type(value) is not kind:
-        raise ValueError(f"{what} should be {kind.__name__}, not {type(value).__name__}")
-    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
-        raise ValueError(f"{what} is out of range")
-    return value
-
-
-def optional(value: Any, kind: type[T], what: str) -> T | None:
-    return None if value is None else expect(value, kind, what)
-
-
-def clean(text: str) -> str:
-    """`text` with lone surrogates escaped, as Arrow and terminals need."""
-    return text.encode("utf-8", "backslashreplace").decode()
+_TEXTS = ("source", "part", "dataset", "start_method", "line", "role")
+_FLAGS = (
+    "flattens",
+    "chained",
+    "shards",
+    "relay",
+    "processes",
+    "iterable",
+    "persistent",
+    "is_pipe",
+    "intercepted",
+    "auto",
+)
 
 
 @dataclass
@@ -65,24 +63,41 @@ class Definition:
     function: str | None = None  # the mapped function, which `parallel_map` could take
     flattens: bool = False  # that function's results are then flattened
     chained: bool = False  # it has pipespan's chained methods
+    is_pipe: bool = False  # it is one of pipespan's, which a DataLoader can take
+    intercepted: bool = False  # a method of a plain Dataset, or a transform
+    role: str | None = None  # "lookup" if its keys are indices, or a dataset's "transform"
     shards: bool = False  # it gives each of a DataLoader's workers its own samples
-    relay: bool = False  # one thread runs it on each item that a DataLoader's workers send
+    relay: bool = False  # the stored name of `pins`
     work_of: str | None = None
     queue: str | None = None  # "prefetch", "pool" or "loader"
     processes: bool = False
     workers: int = 1
     buffer: int = 0
+    auto: bool = False  # it sizes itself, and a catalog has the size at which it ended
+    part: str | None = None  # of the stage `work_of`: see `Stage.register_part`
+    # A DataLoader:
+    dataset: str | None = None  # its class
+    iterable: bool = False
+    persistent: bool = False
+    start_method: str | None = None
+    resident: int = 0  # the bytes of its process
+    line: str | None = None  # where the program builds it, with that line's first words
+
+    @property
+    def pins(self) -> bool:
+        """It is a DataLoader's pinning, which one thread does for all of the workers."""
+        return self.relay
 
     @classmethod
     def from_json(cls, value: Any) -> Definition:
         value = expect(value, dict, "a definition")
-        source = optional(value.get("source"), str, "source")
+        texts: dict[str, Any] = {name: optional_text(value.get(name), name) for name in _TEXTS}
+        flags: dict[str, Any] = {n: expect(value.get(n, False), bool, n) for n in _FLAGS}
         return cls(
             label=clean(expect(value.get("label"), str, "label")),
             scope=clean(expect(value.get("scope"), str, "scope")),
             stage_id=optional(value.get("stage_id"), int, "stage_id"),
             born=expect(value.get("born", 0), int, "born"),
-            source=source and clean(source),
             inputs=[
                 expect(key, str, "an input")
                 for key in expect(value.get("inputs", []), list, "inputs")
@@ -92,26 +107,30 @@ class Definition:
             queue=optional(value.get("queue"), str, "queue"),
             workers=expect(value.get("workers", 1), int, "workers"),
             buffer=expect(value.get("buffer", 0), int, "buffer"),
-            **{
-                name: expect(value.get(name, False), bool, name)
-                for name in ("flattens", "chained", "shards", "relay", "processes")
-            },
+            resident=expect(value.get("resident", 0), int, "resident"),
+            **texts,
+            **flags,
         )
 
 
 @dataclass
 class Totals:
-    """The counters of layout.pxd, a histogram of self time, and the slowest spans."""
+    """The counters of layout.pxd, a histogram of each span's own time, and the slowest spans."""
 
-    sums: Counter[str] = field(default_factory=Counter)
+    sums: Counters = field(default_factory=Counters)
     histogram: Counter[int] = field(default_factory=Counter)
     slowest: list[Slow] = field(default_factory=list)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["sums"], dict):  # as in pickles from before the counters had a type
+            self.sums = Counters(**state["sums"])
+
     @classmethod
     def merged(cls, parts: Iterable[Totals]) -> Totals:
-        whole = cls()
+        parts = list(parts)
+        whole = cls(Counters.summed(part.sums for part in parts))
         for part in parts:
-            whole.sums.update(part.sums)
             whole.histogram.update(part.histogram)
             whole.slowest += part.slowest
         whole.slowest = sorted(whole.slowest, key=lambda slow: -slow.duration_ns)[:20]
@@ -119,11 +138,11 @@ class Totals:
 
     def less(self, earlier: Totals) -> Totals:
         slowest = [slow for slow in self.slowest if slow not in earlier.slowest]
-        return Totals(self.sums - earlier.sums, self.histogram - earlier.histogram, slowest)
+        return Totals(self.sums.less(earlier.sums), self.histogram - earlier.histogram, slowest)
 
     @property
     def spans(self) -> int:
-        return sum(self.sums[name] for name in ("items", "exhausted", "errors", "cancelled"))
+        return self.sums.items + self.sums.exhausted + self.sums.errors + self.sums.cancelled
 
     @property
     def max_ns(self) -> int:
@@ -131,16 +150,16 @@ class Totals:
 
     @property
     def steady_items(self) -> int:
-        return max(0, self.sums["items"] - self.sums["first_items"])
+        return max(0, self.sums.items - self.sums.first_items)
 
     @property
     def steady_ns(self) -> int:
         """A stage's own time after the first batch, with user spans in it and without waits."""
         sums = self.sums
-        return max(0, sums["self_ns"] + sums["inner_ns"] - sums["first_ns"] - sums["queue_wait_ns"])
+        return max(0, sums.self_ns + sums.inner_ns - sums.first_ns - sums.queue_wait_ns)
 
     def quantile(self, fraction: float) -> int:
-        """Of self time, to within a bucket of the histogram."""
+        """Of a span's own time, to within a bucket of the histogram."""
         target, seen = fraction * self.histogram.total(), 0
         for index, count in sorted(self.histogram.items()):
             if seen + count >= target and count > 0:
@@ -166,7 +185,7 @@ class SiteTotals:
             "key": self.key,
             "definition": vars(self.definition),
             "caller": self.caller,
-            "sums": {name: value for name, value in self.totals.sums.items() if value},
+            "sums": {name: value for name, value in self.totals.sums._asdict().items() if value},
             "histogram": sorted(self.totals.histogram.items()),
             "slowest": [vars(slow) for slow in self.totals.slowest],
         }
@@ -175,7 +194,9 @@ class SiteTotals:
     def from_json(cls, value: Any) -> SiteTotals:
         value = expect(value, dict, "a site")
         sums = expect(value.get("sums"), dict, "sums")
-        totals = Totals(Counter({name: expect(sums.get(name, 0), int, name) for name in COUNTERS}))
+        totals = Totals(
+            Counters(*(expect(sums.get(name, 0), int, name) for name in Counters._fields))
+        )
         for pair in expect(value.get("histogram"), list, "histogram"):
             index, count = (expect(n, int, "a bucket") for n in expect(pair, list, "a bucket"))
             if not 0 <= index < HISTOGRAM_BUCKETS:
@@ -205,9 +226,28 @@ class Process:
     stretch_cost_ns: int
     dropped: int
     sites: list[SiteTotals]
+    cpus: tuple[int, ...] = ()  # its affinity
+    local_ranks: int | None = None  # how many its launcher has put on this host
+    history: History = History()  # noqa: RUF009
+    tallies: Tallies = Tallies()  # noqa: RUF009
+
+    def between(self, start_ns: int, end_ns: int) -> Process:
+        """What its stages' counters gained in that time. Histograms stay those of the whole run."""
+        sites = []
+        for site in self.sites:
+            if site.definition.stage_id is not None or site.definition.work_of is not None:
+                sums = self.history.gain(start_ns, end_ns, site.key, site.totals.sums)
+                totals = Totals(sums, site.totals.histogram, site.totals.slowest)
+                sites.append(SiteTotals(site.key, site.definition, site.caller, totals))
+        return replace(self, sites=sites, history=History())
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "sites": [site.to_json() for site in self.sites]}
+        return vars(self) | {
+            "sites": [site.to_json() for site in self.sites],
+            "cpus": list(self.cpus),
+            "history": self.history.to_json(),
+            "tallies": self.tallies.to_json(),
+        }
 
     @classmethod
     def from_json(cls, value: Any) -> Process:
@@ -232,4 +272,10 @@ class Process:
             sites=[
                 SiteTotals.from_json(site) for site in expect(value.get("sites"), list, "sites")
             ],
+            cpus=tuple(
+                expect(n, int, "a core") for n in expect(value.get("cpus", []), list, "cpus")
+            ),
+            local_ranks=optional(value.get("local_ranks"), int, "local_ranks"),
+            history=History.from_json(value.get("history", {})),
+            tallies=Tallies.from_json(value.get("tallies", {})),
         )

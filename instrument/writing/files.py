@@ -7,22 +7,22 @@ into the directory of each. So a span is written once, and a profile is just its
 from __future__ import annotations
 
 import contextlib
-import errno
 import fcntl
 import functools
 import itertools
 import json
 import os
-import re
 import zlib
 from collections.abc import Callable, Sequence
 
+from _native import codes
+from _native.descriptors import Descriptor
 from _native.journal import Journal, StepCount
 from _native.recorder import measure_costs
-from instrument import place
+from instrument.base import locations, machine, owners, topology
 from instrument.writing.session import Session
 
-TOTALS, SPANS = ".totals", ".spans"
+TOTALS, SPANS, OWNER = ".totals", ".spans", ".owner"
 UNLIMITED = 1 << 62
 
 
@@ -33,7 +33,7 @@ def path_in(session: Session, name: str, suffix: str) -> str:
 def scratch_journal(tracing: bool = False) -> Journal:
     """A journal that nobody reads, for when only observers listen."""
     return Journal(
-        -1, -1, tracing=tracing, max_bytes=UNLIMITED, info=b"{}", first_id=_first_id(), steps={}
+        None, None, tracing=tracing, max_bytes=UNLIMITED, info=b"{}", first_id=_first_id(), steps={}
     )
 
 
@@ -42,10 +42,10 @@ def open_journal(sessions: Sequence[Session], steps: dict[str, StepCount]) -> tu
     tracers = [session for session in sessions if session.options.mode == "trace"]
     limits = [session.options.max_bytes or UNLIMITED for session in tracers]
 
-    def make(totals_fd: int, spans_fd: int, size: int = 0) -> Journal:
-        return Journal(
-            totals_fd,
-            spans_fd,
+    def make(totals: Descriptor | None, spans: Descriptor | None, size: int) -> Journal:
+        journal = Journal(
+            totals,
+            spans,
             tracing=bool(tracers),
             max_bytes=min(max(limits, default=UNLIMITED), UNLIMITED),
             info=b"" if size else _info(sessions),  # a file that is resumed has it
@@ -53,8 +53,13 @@ def open_journal(sessions: Sequence[Session], steps: dict[str, StepCount]) -> tu
             steps=steps,
             size=size,
         )
+        codes.set_foreign(locations.foreign_beginnings())
+        journal.samples_lines = all(
+            each.options.sample_lines and not each.options.with_lines for each in sessions
+        )
+        return journal
 
-    stem = f"{_digest(*sorted(session.id for session in sessions))}-{_role()}"
+    stem = f"{_digest(*sorted(session.id for session in sessions))}-{role()}"
     # The files live where a crash or a clean-up is least likely to lose them.
     for home in sorted(sessions, key=lambda s: (not s.kept, s.options.mode != "trace")):
         if home.directory is None:
@@ -65,11 +70,31 @@ def open_journal(sessions: Sequence[Session], steps: dict[str, StepCount]) -> tu
             home.warn_of_disk(error)
             continue
         for session in sessions:
-            if len(sessions) > 1 and place.worker() is not None and not session.knows_all_rings:
-                _inherit_rings(session)
             _share(home, session, name)
         return name, journal
-    return f"{stem}-{os.urandom(4).hex()}", make(-1, -1)
+    return f"{stem}-{os.urandom(4).hex()}", make(None, None, 0)
+
+
+def is_only_for(session: Session, name: str) -> bool:
+    return name.startswith((_digest(session.id), _digest(session.id, "earlier")))
+
+
+def journal_of_earlier_totals(session: Session) -> Journal:
+    """Where the totals of this process's oldest journals go, when they have to make room."""
+
+    def make(totals: Descriptor, spans: None, size: int) -> Journal:
+        return Journal(
+            totals,
+            spans,
+            tracing=False,
+            max_bytes=min(session.options.max_bytes or UNLIMITED, UNLIMITED),
+            info=b"" if size else _info([session]),
+            first_id=_first_id(),
+            steps={},
+            size=size,
+        )
+
+    return _claim(session, f"{_digest(session.id, 'earlier')}-{role()}", make, False)[1]
 
 
 def is_on_disk(session: Session, name: str, journal: Journal) -> bool:
@@ -85,15 +110,20 @@ def settle(session: Session) -> None:
     """Replace links to other file systems with copies, so that the directory stands alone."""
     import shutil
 
+    from instrument.base.drafts import atomic
+
     with contextlib.suppress(OSError):
         for entry in list(os.scandir(session.directory)) if session.directory else ():
             if entry.name.startswith(session.id) and entry.is_symlink():
-                shutil.copyfile(entry.path, entry.path + ".new")
-                os.replace(entry.path + ".new", entry.path)
+                with (
+                    open(entry.path, "rb") as linked,
+                    atomic(entry.path, 0o600, through_link=False) as copy,
+                ):
+                    shutil.copyfileobj(linked, copy)
 
 
 def _claim(
-    home: Session, stem: str, make: Callable[[int, int, int], Journal], tracing: bool
+    home: Session, stem: str, make: Callable[..., Journal], tracing: bool
 ) -> tuple[str, Journal]:
     """Take over the first journal that no live process holds, or else start one."""
     for number in itertools.count():
@@ -104,11 +134,11 @@ def _claim(
         opened = totals if resumed else f"{totals}.{os.getpid()}.new"
         fd = _open(opened)
         try:
-            if not _lock(fd, resumed):
+            if not lock(fd, totals):
                 continue
             size = os.fstat(fd).st_size if resumed else 0
-            spans_fd = _open(spans) if tracing else -1
-            journal = make(os.dup(fd), spans_fd, size)
+            ring = Descriptor(_open(spans), spans) if tracing else None
+            journal = make(Descriptor(os.dup(fd), totals), ring, size)
             if not resumed and not journal.error:
                 _publish(opened, totals)
             return name, journal
@@ -126,12 +156,16 @@ def _open(path: str) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
-def _lock(fd: int, resumed: bool) -> bool:
+def lock(fd: int, path: str) -> bool:
     """The lock says that the writer is alive: the system drops it however the writer ends."""
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # where there are no locks, no file can be known to be free
-        return not resumed and error.errno != errno.EWOULDBLOCK
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in owners.NO_FLOCK:
+            raise
+        return owners.take(path + OWNER, from_this_process=True)
     return True
 
 
@@ -159,46 +193,13 @@ def _share(home: Session, session: Session, name: str) -> None:
                 os.link(source, target)
             except OSError:
                 os.symlink(source, target)
-        _trim(session, name)
     except OSError as error:
         session.warn_of_disk(error)
 
 
-def _trim(session: Session, name: str) -> None:
-    """Drop the oldest rings that inner profiles left in an outer one, down to its `max_bytes`."""
-    if session.options.mode != "trace" or session.options.max_bytes is None:
-        return
-    path = path_in(session, name, SPANS)
-    if path not in session.rings:
-        session.rings[path] = 0
-    for earlier in list(session.rings)[-2:]:  # the others have not grown since they were measured
-        with contextlib.suppress(FileNotFoundError):
-            session.rings[earlier] = os.stat(earlier).st_size
-    excess = sum(session.rings.values()) - session.options.max_bytes
-    for oldest in list(session.rings):
-        if excess <= 0:
-            break
-        if not any(path_in(session, held, SPANS) == oldest for held in (name, *session.journals)):
-            excess -= session.rings.pop(oldest)
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(oldest)
-
-
-def _inherit_rings(session: Session) -> None:
-    """Let `_trim` count what the workers before this one left, or each would add its own."""
-    session.knows_all_rings = True
-    ours = re.compile(rf"{re.escape(session.id)}-\w+-{_role()}-\d+{re.escape(SPANS)}")
-    with contextlib.suppress(OSError):
-        found = [e for e in os.scandir(session.directory or "") if ours.fullmatch(e.name)]
-        for entry in sorted(found, key=lambda entry: entry.stat().st_mtime_ns):
-            with open(entry.path.removesuffix(SPANS) + TOTALS, "rb") as totals:
-                if _lock(totals.fileno(), resumed=True):
-                    session.rings[entry.path] = entry.stat().st_size
-
-
-def _role() -> str:
+def role() -> str:
     """Only a process in the same role takes over a journal, as its totals carry that role."""
-    rank, worker = place.rank(), place.worker()
+    rank, worker = topology.rank(), topology.worker()
     return "".join(
         (
             _digest(os.uname().nodename)[:6],
@@ -227,8 +228,10 @@ def _info(sessions: Sequence[Session]) -> bytes:
     span_ns, stretch_ns = _costs()
     info = {
         "host": os.uname().nodename,
-        "worker": place.worker(),
-        "cores": place.cores(),
+        "worker": topology.worker(),
+        "cores": machine.cores(),
+        "cpus": machine.allowed_cores(),
+        "local_ranks": topology.local_ranks(),
         "span_cost_ns": span_ns,
         "stretch_cost_ns": stretch_ns,
         "profiles": {session.id: session.options._asdict() for session in sessions},

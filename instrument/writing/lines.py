@@ -2,15 +2,32 @@
 
 from __future__ import annotations
 
-import io
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
+from _native import running, tallies
+from _native.journal import Journal
+from _native.locking import BoundedWait, HeldUp
 from _native.observation import Observation
-from instrument.origins import is_ours, python_function
+from instrument.base.locations import is_ours, python_function
+
+EVERY_LINE = "every line:"  # begins the names of its tallies
+
+wanted = False  # by any open profile
+
+
+def follow(sessions: Iterable[Any]) -> None:
+    global wanted
+    wanted = any(session.lines is not None for session in sessions)
+
+
+def store(session: Any) -> None:
+    if session.lines is not None:
+        session.lines.store()
 
 
 def line_profiler_class() -> Any:
@@ -24,12 +41,18 @@ def line_profiler_class() -> Any:
 
 
 class LineTimer:
-    """One profile's line timings. It is on only inside that profile's spans, on any thread."""
+    """One profile's line timings. It is on only inside that profile's spans, on any thread.
 
-    def __init__(self) -> None:
+    They go into the last of `journals`. A child process may end at any time, and so stores often.
+    """
+
+    def __init__(self, profile: str, journals: dict[str, Journal], in_child: bool) -> None:
+        self._profile, self._journals, self._in_child = profile, journals, in_child
         self._profiler = line_profiler_class()()
         self._added: set[CodeType] = set()
+        self._stored: dict[str, tuple[int, int]] = {}
         self._lock = threading.RLock()
+        self._lock_if_free = BoundedWait(self._lock)
         _timers.add(self)
 
     def add(self, candidate: Callable[..., Any]) -> bool:
@@ -38,7 +61,7 @@ class LineTimer:
         if function is None or is_ours(function.__code__.co_filename):
             return False
         if function.__code__ not in self._added:
-            with self._lock:
+            with suppress(HeldUp), self._lock_if_free:
                 self._profiler.add_function(function)
                 self._added.add(function.__code__)
         return True
@@ -48,6 +71,7 @@ class LineTimer:
 
     def switch_off(self) -> None:
         self._profiler.disable_by_count()
+        self._store_if_due()
 
     def start(self, span: Observation) -> bool:
         timed = sum(self.add(function) for function in getattr(span.stage, "functions", ())) > 0
@@ -58,13 +82,27 @@ class LineTimer:
     def end(self, span: Observation, context: bool) -> None:
         if context:
             self.switch_off()
+        else:
+            self._store_if_due()
 
-    def table(self) -> str:
-        if not any(self._profiler.get_stats().timings.values()):
-            return ""
-        text = io.StringIO()
-        self._profiler.print_stats(stream=text, output_unit=1e-6, stripzeros=True)
-        return text.getvalue()
+    def _store_if_due(self) -> None:
+        if self._in_child and not running.is_in_a_stage():
+            with suppress(HeldUp), self._lock_if_free:
+                self.store()
+
+    def store(self) -> None:
+        """Add what is new to the journal."""
+        with self._lock:
+            journal = next(reversed(self._journals.values()), None)
+            if journal is None or not self._added:
+                return
+            stats = self._profiler.get_stats()
+            for (file, first, function), lines in stats.timings.items():
+                for number, hits, time in lines:
+                    name = f"{EVERY_LINE}{self._profile}:{number}:{first}:{function}:{file}"
+                    ns, before = round(time * stats.unit * 1e9), self._stored.get(name, (0, 0))
+                    tallies.add_to_process(journal, name, (hits - before[0], ns - before[1]))
+                    self._stored[name] = hits, ns
 
 
 _timers: weakref.WeakSet[LineTimer] = weakref.WeakSet()

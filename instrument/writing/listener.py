@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
-from _native import recorder
 from _native.observation import Observation
+from instrument.base import hooks
+from instrument.base.urls import without_secrets
 from instrument.writing import probes
 from instrument.writing.observers import Observer
 from instrument.writing.session import Session
@@ -18,17 +19,13 @@ class Probe(Protocol):
     def end(self, span: Observation, context: Any) -> None: ...
 
 
-# Adapters add to this: each gives the probe that these sessions ask for, if any.
-probe_makers: list[Callable[[Sequence[Session]], Probe | None]] = []
-
-
 class Listener:
     def __init__(self, observers: Sequence[Observer], probes: Sequence[Probe]) -> None:
         self.observers, self.probes = observers, probes
 
     @classmethod
     def of(cls, sessions: Sequence[Session], observers: Sequence[Observer]) -> Listener | None:
-        wanted: list[Probe | None] = [make(sessions) for make in probe_makers]
+        wanted: list[Probe | None] = [make(sessions) for make in hooks.probe_makers]
         if any(session.options.record_shapes for session in sessions):
             wanted.append(probes.Shapes())
         if any(session.options.with_stack for session in sessions):
@@ -58,7 +55,7 @@ class Listener:
             observer.end(span, *started)
 
 
-def _encode_notes(notes: dict[str, Any], limit: int) -> bytes:
+def encode_notes(notes: dict[str, Any], limit: int) -> bytes:
     """JSON of at most `limit` bytes: the longest value is halved until it fits."""
     while len(text := as_json(notes)) > limit:
         longest = max(notes, key=lambda name: len(as_json(notes[name])))
@@ -69,6 +66,8 @@ def _encode_notes(notes: dict[str, Any], limit: int) -> bytes:
 def as_json(value: Any) -> bytes:
     # Two backslashes, so that a lone surrogate is read back as the text of its escape.
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    if ":/" in text:
+        text = json.dumps(_storable(value), ensure_ascii=False, separators=(",", ":"))
     try:
         return text.encode()
     except UnicodeEncodeError:
@@ -77,4 +76,9 @@ def as_json(value: Any) -> bytes:
         ).encode()
 
 
-recorder.connect(encode_notes=_encode_notes)
+def _storable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_storable(name): _storable(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_storable, value))
+    return without_secrets(value) if isinstance(value, str) else value

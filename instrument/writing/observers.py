@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from _native import bell
+from _native import changes
+from _native.errors import pass_on_interrupt
 from _native.observation import Observation
-from instrument.notices import describe, warn
+from instrument.base.warning import describe, warn
 
 SCOPES = ("datapipe", "user", "function", "torch")
 
@@ -80,6 +80,7 @@ class Observer:
             self._report(error)
 
     def _report(self, error: Exception) -> None:
+        pass_on_interrupt(error)
         if not self.reported:
             self.reported = True
             warn(f"observer {self.handle} raised {describe(error)}; later errors are not shown")
@@ -131,10 +132,10 @@ def add_observer(
     if thread_local:
         _own_thread.observers = (*of_this_thread(()), observer)
         _thread_local[observer.handle] = observer
-        weakref.finalize(observer, bell.ring)
+        weakref.finalize(observer, changes.announce)
     else:
         _global[observer.handle] = observer
-    bell.ring()
+    changes.announce()
     return observer.handle
 
 
@@ -143,7 +144,7 @@ def remove_observer(handle: int) -> None:
     observer = _global.pop(handle, None) or _thread_local.pop(handle, None)
     if observer is not None:
         observer.removed = True
-        bell.ring()
+        changes.announce()
 
 
 def clear_observers() -> None:
@@ -165,9 +166,6 @@ def listening(carried: tuple[Observer, ...]) -> tuple[Observer, ...]:
     return (*_global.values(), *of_this_thread(carried))
 
 
-def _reseed() -> None:
+def reseed() -> None:
     for observer in [*_global.values(), *_thread_local.values()]:
         observer.random.seed()
-
-
-os.register_at_fork(after_in_child=_reseed)

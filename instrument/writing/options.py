@@ -16,6 +16,8 @@ class Options(NamedTuple):
     with_torch: bool = False
     use_cuda: bool = False
     show_in_torch: bool = False
+    check_gpu: bool = False
+    sample_lines: bool = True
 
     def checked(self) -> "Options":
         _check_choice("mode", self.mode, ("trace", "summary"))

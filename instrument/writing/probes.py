@@ -8,8 +8,9 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+from _native.errors import pass_on_interrupt
 from _native.observation import Observation
-from instrument.origins import is_ours
+from instrument.base.locations import is_ours
 from instrument.writing.session import Session
 
 MAX_FRAMES = 64
@@ -24,8 +25,8 @@ def shape_of(value: Any) -> list[int]:
             return [int(size) for size in _plain_shape(value)]
         if kind.__module__.startswith("pyarrow") and hasattr(kind, "null_count"):
             return [len(value)]
-    except Exception:
-        pass
+    except Exception as error:
+        pass_on_interrupt(error)
     return []
 
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from instrument.notices import describe, warn
+from _native.clock import now_ns
+from _native.errors import pass_on_interrupt
+from instrument.base.warning import describe, warn
+from instrument.writing.lines import LineTimer
 from instrument.writing.options import Options
 
 if TYPE_CHECKING:
     from _native.journal import Journal
-    from instrument.writing.lines import LineTimer
 
 # A process on another host records each section apart, under the id `<profile>.<section>`.
 SECTION_MARK = "."
@@ -20,7 +23,7 @@ SECTION_MARK = "."
 
 class Session:
     def __init__(self, id: str, options: Options, directory: str | None, kept: bool) -> None:
-        self.id = id
+        self.id, self.born_ns = id, now_ns()
         self.options = options
         self.directory = directory  # None if it could not be made
         self.kept = kept  # the user named the directory
@@ -28,19 +31,20 @@ class Session:
         self.lines: LineTimer | None = None
         # This process's journals by name: the open ones, and those whose files are incomplete.
         self.journals: dict[str, Journal] = {}
-        self.rings: dict[str, int] = {}  # sizes of this process's `.spans` files, oldest first
-        self.knows_all_rings = False  # those of earlier workers in its place are among them
+        # The journals in this process's place, oldest first, and those that may have grown since.
+        self.sizes: dict[str, int] = {}
+        self.growing: set[str] = set()
         self._warned: set[str] = set()
 
     @classmethod
-    def create(cls, options: Options, directory: str | os.PathLike[str] | None) -> Session:
+    def create(
+        cls, options: Options, directory: str | os.PathLike[str] | None, id: str | None = None
+    ) -> Session:
         import tempfile
 
-        session = cls(os.urandom(6).hex(), options, None, kept=directory is not None)
+        session = cls(id or os.urandom(6).hex(), options, None, kept=directory is not None)
         if options.with_lines:
-            from instrument.writing.lines import LineTimer
-
-            session.lines = LineTimer()
+            session.lines = LineTimer(session.id, session.journals, in_child=False)
         try:
             if directory is None:
                 session.directory = tempfile.mkdtemp(prefix="pipespan-")
@@ -65,6 +69,9 @@ class Session:
         """A session that an ancestor process opened."""
         session = cls(value["id"], Options(**value["options"]), value["directory"], value["kept"])
         session.inherited = True
+        if session.options.with_lines:
+            with contextlib.suppress(ImportError):  # on another host
+                session.lines = LineTimer(session.id, session.journals, in_child=True)
         return session
 
     def warn_once(self, topic: str, message: str) -> None:
@@ -73,6 +80,7 @@ class Session:
             warn(message)
 
     def warn_of_disk(self, error: OSError) -> None:
+        pass_on_interrupt(error)  # a TimeoutError is one
         if self.inherited and not self.kept and isinstance(error, FileNotFoundError):
             return  # the ancestor has just finished with it
         where = f" in {self.directory}" if self.directory else ""

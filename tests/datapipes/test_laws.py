@@ -8,7 +8,6 @@ import contextlib
 import copy
 import doctest
 import gc
-import importlib
 import inspect
 import itertools
 import os
@@ -21,6 +20,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from every_case import CASE_MODULES, CASES, plain
 
 import datapipes
 import instrument
@@ -31,13 +31,6 @@ from datapipes.pipe import Pipe
 TESTS = Path(__file__).parents[1]
 PACKAGE = Path(datapipes.__file__).parent
 N = 14
-
-CASE_MODULES = sorted(path.stem for path in TESTS.glob("cases_*.py"))
-CASES = {
-    name: case
-    for module in CASE_MODULES
-    for name, case in importlib.import_module(module).CASES.items()
-}
 
 # These classes give pipes of another class, after which the stages are named.
 STAGE_NAMES = {
@@ -81,20 +74,6 @@ METHODS = {
 }
 
 every_pipe = pytest.mark.parametrize("name", sorted(PIPES))
-
-
-def plain(item, folder):
-    """`item` as a value that compares equal between two runs in different folders."""
-    if isinstance(item, str | os.PathLike):
-        return str(item).replace(str(folder), "")
-    if isinstance(item, dict):
-        return {plain(key, folder): plain(value, folder) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [plain(part, folder) for part in item]
-    for method in ("read", "tolist", "to_pylist"):
-        if hasattr(item, method):
-            return plain(getattr(item, method)(), folder)
-    return item
 
 
 def leaves(item):
@@ -174,7 +153,7 @@ def test_it_hides_no_other_stage(name, build, monkeypatch):
 
     def noting(cls, *args, **kwargs):
         frame = sys._getframe(1)
-        while Path(frame.f_code.co_filename).name in ("base.py", "typing.py"):
+        while Path(frame.f_code.co_filename).name in ("chaining.py", "typing.py"):
             frame = frame.f_back
         if PACKAGE in Path(frame.f_code.co_filename).parents:
             maker = type(frame.f_locals.get("self")).__name__

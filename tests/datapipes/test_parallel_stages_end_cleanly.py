@@ -261,7 +261,7 @@ def test_a_forked_child_gets_an_error_and_the_parent_goes_on(python):
         for pipe in (
             source.map(work).prefetch(2),
             source.parallel_map(work, 2),
-            source.parallel_map(work, 2, "process"),
+            source.parallel_map(work, 2, "process", start_method="fork"),
             source.parallel_map(work, executor=ThreadPoolExecutor(2)),
         ):
             iterator = iter(pipe)
@@ -301,7 +301,8 @@ def test_a_programs_sigterm_handler_does_not_hold_up_its_exit(python):
         from datapipes import IterableWrapper
 
         signal.signal(signal.SIGTERM, lambda *_: print("checkpoint"))
-        iterator = iter(IterableWrapper(range(9)).parallel_map(abs, 2, "process"))
+        pipe = IterableWrapper(range(9)).parallel_map(abs, 2, "process", start_method="fork")
+        iterator = iter(pipe)
         [next(iterator) for _ in range(8)]
     """
     assert python(source, timeout=30).stdout == ""

@@ -307,7 +307,7 @@ def test_very_long_chains_never_crash(python, recording):
         from _native.combinators import Map
         from _native.proxies import as_stage
         from instrument.stage import Stage
-        stage, done = Stage().seat("deep"), []
+        stage, done = Stage().register("deep"), []
         with instrument.profile({recording}, mode="summary"):
             run(lambda pipe: pipe.map(abs), 30_000)
             run(Passing, 3_000)

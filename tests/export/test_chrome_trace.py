@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import export
 import instrument
 from export.json_columns import encoded
-from instrument.notices import ProfilingWarning
+from instrument.base.warning import ProfilingWarning
 
 
 @pytest.mark.parametrize("name", [name for name in samples.every if name != "summary"])

@@ -125,8 +125,8 @@ def test_wrong_files_get_a_clear_error(prof, tmp_path):
 @pytest.mark.parametrize("terminal", [False, True])
 def test_a_long_export_shows_a_bar_on_a_terminal_only(tmp_path, terminal):
     source = """if True:
-        import export.files, instrument
-        export.files.SECONDS_BEFORE_A_BAR = 0
+        import export.progress, instrument
+        export.progress.SECONDS_BEFORE_A_BAR = 0
         with instrument.profile() as prof:
             instrument.begin("a").end()
         export.to_parquet(prof)
@@ -139,6 +139,19 @@ def test_a_long_export_shows_a_bar_on_a_terminal_only(tmp_path, terminal):
     os.write(writer, b".")
     assert (b"exporting" in os.read(reader, 9999)) == terminal
     os.close(reader), os.close(writer)
+
+
+def test_an_export_leaves_the_start_method_open_and_no_thread_behind(tmp_path):
+    source = """if True:
+        import export, instrument, multiprocessing, threading
+        with instrument.profile() as prof:
+            instrument.begin("a").end()
+        before = threading.enumerate()
+        export.to_parquet(prof)
+        print(multiprocessing.get_start_method(allow_none=True), threading.enumerate() == before)
+    """
+    printed = subprocess.check_output([sys.executable, "-c", source], cwd=tmp_path, text=True)
+    assert printed.split() == ["None", "True"]
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

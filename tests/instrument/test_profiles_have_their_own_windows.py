@@ -60,8 +60,10 @@ def test_five_profiles_stop_in_any_order_each_with_its_options(order, tmp_path):
 
 
 def test_directories_on_two_file_systems_each_stand_alone(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(18, "Invalid cross-device link")
+    def refuse(source, target, link=os.link, **options):
+        if not source.startswith("/proc/self/fd/"):  # a new file that gets its name
+            raise OSError(18, "Invalid cross-device link")
+        link(source, target, **options)
 
     monkeypatch.setattr(os, "link", refuse)
     with profile(directory=tmp_path / "a"), profile(directory=tmp_path / "b"):
@@ -128,7 +130,7 @@ def test_totals_are_exact_at_once_and_while_running():
 
 
 def test_a_sleep_is_not_cpu_time():
-    with profile() as prof:
+    with profile(sample_lines=False) as prof:  # `max_ns` leaves out the cost of tracing a call
         list(IterableWrapper(range(20)).map(nap).map(compute))
     sleeper, worker = by_name(prof)["Mapper(nap)"], by_name(prof)["Mapper(compute)"]
     assert sleeper.cpu_ns < 0.3 * sleeper.self_ns and sleeper.cpu_coverage > 0.9

@@ -11,6 +11,9 @@ from importlib.machinery import PathFinder
 
 HERE = os.path.dirname(os.path.realpath(__file__))
 ROOT = os.path.dirname(os.path.dirname(os.path.dirname(HERE)))
+COMMAND = "pipespan_command.py"
+# A process that imports none of these has nothing to record.
+LIBRARIES = ("instrument", "torch", "datasets", "webdataset", "ray")
 
 
 def hand_over() -> None:
@@ -31,26 +34,75 @@ def find_root() -> str:
     script = sys.argv[0]
     first = "." if script in ("", "-", "-c", "-m") else os.path.realpath(script)
     first = os.path.abspath(os.path.dirname(first) if os.path.isfile(first) else first)
-    spec = PathFinder.find_spec("instrument", [first, *sys.path])
-    if spec is None or not spec.has_location:
-        return ROOT
-    package = os.path.dirname(str(spec.origin))
-    if not os.path.exists(os.path.join(package, "autostart.py")):
-        raise ImportError(f"its own {spec.origin} has the name of pipespan's `instrument`")
-    return os.path.dirname(package)
+    root = ROOT
+    for name, sign in (("_native", "changes.pyi"), ("instrument", "autostart.py")):
+        spec = PathFinder.find_spec(name, [first, *sys.path])
+        if spec is not None and spec.has_location:
+            package = os.path.dirname(str(spec.origin))
+            if not os.path.exists(os.path.join(package, sign)):
+                raise ImportError(f"its own {spec.origin} has the name of pipespan's `{name}`")
+            root = os.path.dirname(package)
+    for name in ("_native", "instrument", "datapipes", "export"):
+        own = PathFinder.find_spec(name, [first])
+        if own is not None and not own.has_location and has_modules(os.path.join(first, name)):
+            say(f"the folder {name} has no __init__.py, so pipespan's `{name}` may hide it")
+    return root
 
 
-def record() -> None:
+def has_modules(folder: str) -> bool:
+    return any(name.endswith(".py") for name in os.listdir(folder))
+
+
+def say(message: str) -> None:
+    print(f"pipespan: {ascii(message)[1:-1]}", file=sys.stderr)
+
+
+class OnFirstUse:
+    """A finder that starts recording when one of the LIBRARIES is first imported."""
+
+    waits = True
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if not self.waits or name not in LIBRARIES:
+            return None
+        from importlib.util import find_spec
+
+        self.waits = False
+        if name != "instrument":
+            record(True)
+            return find_spec(name)  # again, as recording has added a finder
+        spec = find_spec(name)
+        if spec is not None and spec.loader is not None and spec.has_location:
+            run = spec.loader.exec_module
+
+            def run_then_record(module):  # type: ignore[no-untyped-def]
+                run(module)
+                record(True)
+
+            spec.loader.exec_module = run_then_record  # type: ignore[method-assign]
+        return spec
+
+
+def was_started_by_the_program() -> bool:
+    reporter = os.environ.get("_PIPESPAN_RUN", "").partition(":")[0]
+    by_the_command = os.environ.pop("_PIPESPAN_FIRST", None)
+    return reporter not in ("", str(os.getpid())) and not by_the_command
+
+
+def record(is_a_child: bool = False) -> None:
+    if os.path.basename(sys.argv[0]) in ("pipespan", COMMAND) or not os.environ.get("PIPESPAN_DIR"):
+        return
     path = list(sys.path)
     try:
         root = find_root()
         # The core may be built for another Python: this is then some tool that the program calls.
-        if PathFinder.find_spec("bell", [os.path.join(root, "_native")]) is not None:
+        if PathFinder.find_spec("changes", [os.path.join(root, "_native")]) is not None:
             sys.path[:0] = [os.path.dirname(os.__file__), root]
-            import_module("instrument.autostart").start()
+            report = [sys.executable, os.path.join(root, COMMAND), "finish"]
+            import_module("instrument.autostart").start(report, is_a_child)
     except Exception as error:
-        del os.environ["PIPESPAN_DIR"]  # or each of its workers would fail in turn
-        print(f"pipespan: this program is not recorded: {str(error)!a}", file=sys.stderr)
+        os.environ.pop("PIPESPAN_DIR", None)  # or each of its workers would fail in turn
+        say(f"this program is not recorded: {error}")
     finally:
         sys.path[:] = path
 
@@ -60,4 +112,7 @@ if __name__ == "sitecustomize":
         hand_over()
     finally:
         if os.environ.get("PIPESPAN_DIR") and hasattr(sys, "orig_argv"):  # 3.10 or newer
-            record()
+            if was_started_by_the_program():
+                sys.meta_path.insert(0, OnFirstUse())  # type: ignore[arg-type]
+            else:
+                record()

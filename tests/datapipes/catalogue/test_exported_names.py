@@ -35,3 +35,23 @@ def test_mypy_sees_every_name_and_the_chained_types(tmp_path):
     )
     [error] = [line for line in result.stdout.splitlines() if ": error:" in line]
     assert f"user.py:{len(lines)}: error: Incompatible types" in error
+
+
+def test_the_catalogue_lists_the_methods_that_the_modules_register(python):
+    python("""
+        import importlib, pkgutil
+        import datapipes
+        from datapipes import IterDataPipe, MapDataPipe, catalogue
+
+        assert "windowed" in dir(IterDataPipe) and "Windower" in dir(datapipes.iter)
+        assert IterDataPipe.windowed.__doc__ == datapipes.iter.grouping.Windower.__doc__
+        assert not hasattr(datapipes, "nothing") and not hasattr(datapipes, "no.thing")
+        tables = {IterDataPipe: catalogue.ITERABLE, MapDataPipe: catalogue.MAP_STYLE}
+        on_demand = {base: dict(base.functions) for base in tables}
+        for module in pkgutil.walk_packages(datapipes.__path__, "datapipes."):
+            importlib.import_module(module.name)
+        for base, table in tables.items():
+            assert base.functions == on_demand[base]
+            registered = {(n, c.__module__, c.__name__) for n, c in base.functions.items()}
+            assert registered == set(catalogue.methods_of(table))
+    """)

@@ -130,3 +130,22 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter):
     csv.writer(file := io.StringIO(newline=""), delimiter=delimiter).writerows([names, *rows])
     expected = [dict(zip(names, row, strict=True)) for row in rows]
     assert records(file.getvalue(), skip_blank_rows=False) == expected
+
+
+def test_a_header_may_end_in_an_empty_name():
+    assert records("city,\nOslo,north") == [{"city": "Oslo", "": "north"}]
+    assert [row["city"] for row in records("city,\nOslo,north\nRome,south")] == ["Oslo", "Rome"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["City,\nOslo,north\nRome,south", "name,city\n\nAnn,Oslo,NO\nBo,Rome,IT", "id,\nA,B\n1,2"],
+)
+def test_a_title_that_could_be_the_header_is_not_passed_over_silently(text):
+    with pytest.warns(UserWarning, match="'a.csv': took line [23] for the header.*skip_lines="):
+        assert len(records(text)) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_title_above_a_clear_table_needs_no_warning():
+    assert records(f"People,,\n{TABLE}") == CLEAN

@@ -6,8 +6,11 @@ import random
 import struct
 import sys
 import tracemalloc
+import zlib
 
 import numpy
+import pyarrow
+import pyarrow.parquet
 import pytest
 from cases_readers import (
     Unseekable,
@@ -60,7 +63,7 @@ def test_a_spec_selects_shapes_and_converts():
         (FILE + b"\0", {}, "record 3 .*cut off"),
         (FILE[:-5] + b"?" + FILE[-4:], {}, "record 2 .*data's checksum"),
         (b"plain text, not records", {}, "record 1 .*not a TFRecord"),
-        (gzip.compress(FILE), {}, "decompress"),
+        (gzip.compress(FILE)[:-30], {}, "gzip data is cut off"),
         (checksummed(struct.pack("<Q", 2**62)), {}, "more than protobuf allows"),
         (with_feature(field(2, field(1, b"abc"))), {}, "floats ends within"),
         (with_feature(field(3, field(1, b"\xff" * 200 + b"\1"))), {}, "more than 10 bytes"),
@@ -76,8 +79,31 @@ def test_a_bad_tfrecord_is_located(data, options, message):
         examples(data, **options)
 
 
+@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+def test_compressed_tfrecords_are_read_under_any_name(compress):
+    assert repr(examples(compress(FILE))) == repr(examples(FILE))
+    opened = source("a.tfrecord", compress(FILE), Unseekable).decompress().load_from_tfrecord()
+    assert repr(list(opened)) == repr(examples(FILE))
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        (
+            pyarrow.table({"day": pyarrow.array([2**30], pyarrow.date32())}),
+            "from row 1: not readable",
+        ),
+        (pyarrow.table([[1], [2]], names=["a", "a"]), "two columns are named 'a'"),
+    ],
+)
+def test_parquet_values_that_python_cannot_hold_are_located(table, cause):
+    pyarrow.parquet.write_table(table, file := io.BytesIO())
+    with pytest.raises(FileFormatError, match=f"^'a.parquet'.*{cause}"):
+        list(source("a.parquet", file.getvalue()).read_parquet())
+
+
 def test_a_claimed_length_is_not_allocated(tmp_path):
-    files = written(tmp_path, {"a": checksummed(struct.pack("<Q", 2**31 - 1)) + b"short"})
+    files = written(tmp_path, {"a": checksummed(struct.pack("<Q", 2**28 - 1)) + b"short"})
     tracemalloc.start()
     try:
         with pytest.raises(FileFormatError, match="cut off"):

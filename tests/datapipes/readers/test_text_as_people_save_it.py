@@ -217,3 +217,15 @@ def test_bad_arguments_fail_when_the_pipe_is_built(build, named):
 def test_forgetting_to_open_the_files_is_explained():
     with pytest.raises(TypeError, match=re.escape(".open_files(), not str")):
         list(IterableWrapper(["ab"]).readlines())
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+@pytest.mark.parametrize("line", ["Привет, мир", "שלום עולם", "αβγ δεζ", "1"])
+def test_an_unmarked_file_may_begin_in_any_alphabet(line, encoding):
+    pipe = source("a", f"{line}\n".encode(encoding))
+    assert list(pipe.readlines(decode=True, return_path=False)) == [line]
+
+
+def test_a_stray_nul_does_not_make_it_utf_16():
+    lines = source("a", b"a\0b\nhello\n").readlines(decode=True, return_path=False)
+    assert list(lines) == ["a\0b", "hello"]

@@ -292,7 +292,7 @@ def test_processes_share_the_work_and_all_see_every_file(tmp_path, python):
 KILLED_AT_EVERY_CALL = """
     import itertools, os, sys
     from datapipes import IterableWrapper
-    from datapipes.storage import drafts
+    from instrument.base import drafts
     if sys.argv[1] == "named":
         drafts._NAMELESS = 0
     members = sys.argv[2].split()

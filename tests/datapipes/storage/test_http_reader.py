@@ -11,13 +11,15 @@ from file_server import serving
 import export
 import instrument
 from datapipes import HttpReader
+from datapipes.storage import replies
 from datapipes.storage.urls import public
 
 BODY = b"".join(b"line %d\n" % number for number in range(30_000))
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    monkeypatch.setattr(replies, "PAUSE_S", 0)
     with serving() as server:
         server.files.update({"a": BODY, "empty": b"", "page.html": b"<p>"})
         yield server

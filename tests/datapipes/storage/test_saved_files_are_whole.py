@@ -11,7 +11,7 @@ import pytest
 import export
 import instrument
 from datapipes import IterableWrapper, Saver, StreamWrapper
-from datapipes.storage import drafts
+from instrument.base import drafts
 
 
 @pytest.fixture(autouse=True, params=["nameless", "named"])
@@ -74,7 +74,7 @@ def test_a_kill_leaves_no_half_written_file(tmp_path, python, draft_kind):
     script = """
         import os, sys
         from datapipes import Saver
-        from datapipes.storage import drafts
+        from instrument.base import drafts
         if sys.argv[1] == "named":
             drafts._NAMELESS = 0
         def dying():

@@ -161,6 +161,7 @@ def test_arguments_and_methods_agree(name):
 
     ours, theirs = getattr(datapipes, name), getattr(torchdata_iter, name)
     constructor = theirs.__init__ if "__init__" in vars(theirs) else theirs.__new__
-    assert arguments(ours.__init__)[1:] == arguments(constructor)[1:]
+    shared = [each for each in arguments(ours.__init__)[1:] if each[0] != "retries"]
+    assert shared == arguments(constructor)[1:]
     (method,) = (m for m, f in torchdata_iter.IterDataPipe.functions.items() if f.args[0] is theirs)
     assert datapipes.IterDataPipe.functions[method] is ours

@@ -1,12 +1,11 @@
 import json
 import pickle
-import sys
 import types
 
 import pytest
 import torch  # noqa: F401 (a script below needs it)
 
-from instrument.adapters.patches import Patches, UnknownVersion, require_version
+from instrument.adapters.patches import MissingHook, Patches, require
 
 
 def test_libraries_imported_after_enable_are_seen_and_others_are_not_loaded(python):
@@ -16,8 +15,9 @@ def test_libraries_imported_after_enable_are_seen_and_others_are_not_loaded(pyth
 
         warnings.simplefilter("always", instrument.ProfilingWarning)
         prof = instrument.enable()
-        early = [name for name in sys.modules if name.startswith("instrument.adapters.")]
-        assert early == ["instrument.adapters.patches"] and "torch" not in sys.modules, early
+        from instrument.adapters import ADAPTERS
+        early = [name for _, name, _ in ADAPTERS if f"instrument.adapters.{name}" in sys.modules]
+        assert not early and "torch" not in sys.modules, early
 
         import datasets, torch, webdataset
         from torch.utils.data.datapipes.iter import IterableWrapper
@@ -33,24 +33,18 @@ def test_libraries_imported_after_enable_are_seen_and_others_are_not_loaded(pyth
 
         for library in (datasets, torch, webdataset, sys.modules["torchdata"]):
             library.__version__ = "99.0.0"
-        for _ in range(2):
-            with instrument.profile() as prof:
-                assert len(list(torch.utils.data.DataLoader(IterableWrapper(range(3))))) == 3
-                assert list(nodes.SamplerWrapper(range(1))) == [0]
-                assert list(webdataset.DataPipeline(lambda: range(1))) == [0]
-                assert list(datasets.Dataset.from_dict({"n": [0]}).to_iterable_dataset())
-            assert not prof.stages()
+        with instrument.profile() as prof:
+            list(torch.utils.data.DataLoader(IterableWrapper(range(3))))
+            list(nodes.SamplerWrapper(range(1)))
+            list(webdataset.DataPipeline(lambda: range(1)))
+            list(datasets.Dataset.from_dict({"n": [0]}).to_iterable_dataset())
+        later = {stage.name for stage in prof.stages()}
+        assert {"DataLoader", "SamplerWrapper", "DataPipeline", "IterableDataset"} <= later
     """)
     names = ["TensorDataset", "IterableWrapper", "SamplerWrapper", "DataPipeline"]
     items = json.loads(result.stdout)
     assert [items[name] for name in [*names, "IterableDataset"]] == [2, 3, 4, 5, 6]
-    warned = [line for line in result.stderr.splitlines() if "ProfilingWarning: pipespan" in line]
-    assert sorted(line.partition("UnknownVersion: ")[2].split()[0] for line in warned) == [
-        "datasets",
-        "torch",
-        "torchdata",
-        "webdataset",
-    ]
+    assert "ProfilingWarning" not in result.stderr
 
 
 def test_a_projects_own_datasets_module_is_left_alone(python, tmp_path):
@@ -59,18 +53,14 @@ def test_a_projects_own_datasets_module_is_left_alone(python, tmp_path):
     assert result.stderr == ""
 
 
-@pytest.mark.parametrize(
-    ("version", "known"),
-    [("2.13.0+cpu", True), ("2.14.1", True), ("2.9.0", False), ("2.15.0", False), ("x", False)],
-)
-def test_versions_are_compared_as_numbers(version, known, monkeypatch):
-    monkeypatch.setitem(sys.modules, "peer", types.SimpleNamespace(__version__=version))
-    try:
-        require_version("peer", (2, 13), (2, 14))
-    except UnknownVersion as error:
-        assert not known and version in str(error)
-    else:
-        assert known
+def test_a_hook_is_an_attribute_or_one_that_methods_use():
+    class Iterator:
+        def __init__(self):
+            self._queue = None
+
+    require(type("Derived", (Iterator,), {}), "_queue", "__init__")
+    with pytest.raises(MissingHook, match="Iterator has no _tasks"):
+        require(Iterator, "_queue", "_tasks")
 
 
 def negated(original):

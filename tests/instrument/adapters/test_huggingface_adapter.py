@@ -90,9 +90,10 @@ def test_a_slow_function_in_a_worker_is_named(workers, start):
 def test_shards_that_a_shuffle_reads_on_threads_share_their_stages():
     prof, examples = profiled(stream(slow).shuffle(seed=0, buffer_size=2))
     assert examples == list(stream().shuffle(seed=0, buffer_size=2))
-    assert counts(prof)["Examples(generate)"] == 48
+    (source,) = (name for name in counts(prof) if name.endswith("Examples(generate)"))
+    assert counts(prof)[source] == 48
     assert [loop.name for loop in prof.diagnose().loops] == ["IterableDataset"]
-    assert_blames(prof, "Examples(generate)", generate)
+    assert_blames(prof, source, generate)
 
 
 def test_interleaving_is_not_blamed_for_a_slow_source():
@@ -104,12 +105,16 @@ def test_interleaving_is_not_blamed_for_a_slow_source():
 
 
 def test_arrow_batches_are_timed_once():
-    dataset = (
-        table(8).to_iterable_dataset().with_format("arrow").map(quick, batched=True, batch_size=2)
-    )
+    def note(batch):
+        calls.append(batch)
+        return batch
+
+    calls, dataset = [], table(8).to_iterable_dataset().with_format("arrow")
+    dataset = dataset.map(note, batched=True, batch_size=2)
     with instrument.profile() as prof:
         assert [len(batch) for batch in dataset.iter(4)] == [4, 4]
-    assert (counts(prof)["IterableDataset"], counts(prof)["Mapped(quick)"]) == (2, 4)
+    assert len(calls) >= 4  # release 3.6 maps the first batch twice
+    assert (counts(prof)["IterableDataset"], counts(prof)["Mapped(note)"]) == (2, len(calls))
 
 
 def test_state_and_pickles_are_the_same_and_nothing_stays():

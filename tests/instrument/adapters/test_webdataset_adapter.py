@@ -64,7 +64,8 @@ def test_a_slow_transform_in_a_worker_is_named(shards, workers, start):
 
 
 def test_a_webloader_is_followed_into_its_workers(shards):
-    loader = wds.WebLoader(labels(shards).map(slow).batched(4), batch_size=None, num_workers=2)
+    batches = labels(shards).map(slow).batched(4)
+    loader = wds.WebLoader(batches, batch_size=None, num_workers=2, persistent_workers=True)
     prof, items = profiled(loader.unbatched(), epochs=2)
     assert len(items) == 48
     assert inputs(prof)["unbatched"] == ["DataLoader"]

@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Descriptor:
+    def __init__(self, fd: int, path: str | None = None) -> None: ...
+    def fileno(self) -> int: ...

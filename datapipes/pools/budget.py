@@ -1,0 +1,45 @@
+"""The cores and the memory that a process's self-sizing stages divide among themselves."""
+
+from __future__ import annotations
+
+import weakref
+
+from instrument.base import machine, topology
+
+SHARE_OF_MEMORY = 0.25  # of what is free
+
+_claims: weakref.WeakSet[Claim] = weakref.WeakSet()
+after_fork = _claims.clear
+
+
+def _processes() -> int:
+    """Those on this host that run the same pipeline."""
+    worker = topology.loader_worker()
+    return (topology.local_ranks() or 1) * (1 if worker is None else worker.total)
+
+
+class Claim:
+    """One running stage's part. It keeps `cores` and `memory` at what it uses."""
+
+    def __init__(self) -> None:
+        self.cores, self.memory = 0.0, 0
+        self.all_cores = machine.cores() / _processes()
+        self.all_memory = round(SHARE_OF_MEMORY * machine.available_bytes() / _processes())
+        _claims.add(self)
+
+    def _others(self) -> list[Claim]:
+        return [each for each in list(_claims) if each is not self]
+
+    def cores_left(self) -> float:
+        """Never less than an even part, or the first to grow would keep everything."""
+        others = self._others()
+        rest = self.all_cores - sum(each.cores for each in others)
+        return max(rest, self.all_cores / (1 + len(others)))
+
+    def memory_left(self) -> int:
+        others = self._others()
+        rest = self.all_memory - sum(each.memory for each in others)
+        return max(rest, self.all_memory // (1 + len(others)))
+
+    def release(self) -> None:
+        _claims.discard(self)

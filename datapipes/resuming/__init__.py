@@ -1,0 +1,1 @@
+"""Resuming a pass. `place` is what a pipe uses; the rest is imported when a state is needed."""

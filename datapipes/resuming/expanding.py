@@ -1,0 +1,114 @@
+"""A pipe that yields many items for each that it takes, such as `flatmap` or a reader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from _native.combinators import Expand
+from _native.landmarks import Landmarks
+from datapipes.graph import registered
+from datapipes.pipe import is_pipe
+from datapipes.resuming.demand import EVERYTHING, Demand, ResumeError
+from datapipes.resuming.place import Input, Mark, Place
+from datapipes.resuming.sizes import identity
+from datapipes.resuming.upstream import upstream_of
+from datapipes.seeds import SeedCounter
+from datapipes.sets import in_one_order
+
+_UNSEEDED = (
+    "cannot resume: its function builds a pipe with an unseeded shuffle, and a later stage holds "
+    "items back from more than one of those. Give that shuffle a seed"
+)
+
+
+def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Iterator[Any]:
+    """Everything in `fn(item)`. Where that is a pipe, it resumes as one."""
+    given, taken, saved = at.get("given", 0), at.get("taken", 0), at.get("inner")
+    items = at.input(source, Demand((), taken))
+    marks, before, name = Landmarks(given, taken, saved, ring=8), items.place, at.name
+    done = 0  # of the pipe that it had begun
+    if saved is not None:
+        done = min(at.demand.first - given, saved["passes"]["0"].get("length", at.demand.first))
+    marks.given += done
+
+    def enter(result: Any) -> Iterator[Any]:
+        nonlocal saved
+        if saved is not None:
+            place, saved = _resumed(result, saved, name), None
+            marks.note(place, held=1, ahead=-done)
+            return iter(Input(result, place, Demand((), done)))
+        if not is_pipe(result):
+            marks.note(held=1)
+            return iter(in_one_order(result))  # type: ignore[no-any-return]
+        place = Place()
+        iterator = iter(Input(result, place, EVERYTHING))
+        marks.note(place, held=1)
+        return iterator
+
+    def mark(position: int) -> Mark:
+        given, taken, inner = marks.before(position)
+        own = {"given": given, "taken": taken, "inner": inner}
+        if type(inner) is Place and inner.upstream is not None:
+            from datapipes.resuming import snapshots
+
+            own["inner"] = snapshots.take(inner, position - given, inner.upstream)
+            counters = [each for each in inner.upstream.counters if type(each) is SeedCounter]
+            if taken + 1 < marks.taken and any(each.seeds.drawn for each in counters):
+                own["refused"] = f"{name} {_UNSEEDED}"
+        return own, [(before, taken)]
+
+    at.mark = mark
+    return at.select(Expand(items, fn, marks, False, enter), marks.given)
+
+
+def _resumed(pipe: Any, saved: dict[str, Any], name: str) -> Place:
+    from datapipes.resuming import snapshots
+
+    if is_pipe(pipe):
+        registered(pipe)
+    if not is_pipe(pipe) or len(upstream_of(pipe).counters) != len(saved["epochs"]["now"]):
+        raise ResumeError(f"the function of {name} builds another pipe than in the state")
+    place, shared = snapshots.places(saved, upstream_of(pipe))
+    snapshots.start(saved, upstream_of(pipe), shared)
+    return place
+
+
+class Spot:
+    """For a reader: where to start in this file, and a way to note later places in it."""
+
+    def __init__(self, marks: Landmarks, start: Any) -> None:
+        self.marks, self.start = marks, start
+        self.file: list[Any] = []
+
+    def open(self, name: str, stream: Any) -> Any:
+        """What was last given to `note` for this file before the state was taken, or None."""
+        self.file = identity(name, stream)
+        start, self.start = self.start, None
+        if start is None:
+            self.note(None)
+            return None
+        if list(start["file"]) != self.file:
+            was, now = (f"{each[0]!r} of {each[1]} bytes" for each in (start["file"], self.file))
+            raise ResumeError(f"the state was taken in {was}, and the file is now {now}")
+        return start["within"]
+
+    def note(self, within: Any) -> None:
+        """All items before `within` have been yielded, and none after."""
+        self.marks.note({"file": self.file, "within": within}, held=1)
+
+    def note_end(self) -> None:
+        """The next item is the file's last."""
+        self.marks.note(ahead=1)
+
+
+def reading(
+    at: Place,
+    source: Iterable[Any],
+    read: Callable[[Any, Spot], Any],
+    numbered: bool = False,
+) -> Iterator[Any]:
+    """Everything in `read(item, spot)`."""
+    items, marks = at.follow(source)
+    spot = Spot(marks, at.get("extra"))
+    return at.select(Expand(items, lambda item: read(item, spot), marks, numbered), marks.given)

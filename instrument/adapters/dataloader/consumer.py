@@ -1,0 +1,131 @@
+"""torch's DataLoader: the loop's wait for a batch, and its link to the worker's fetch."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+from collections import Counter
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from _native import changes, running
+from _native.proxies import call_next
+from instrument.adapters import stages
+from instrument.adapters.dataloader import (
+    description,
+    iterations,
+    pinning,
+    transfer,
+    worker_updates,
+)
+from instrument.adapters.dataloader.weighing import weigh
+from instrument.adapters.patches import Method, Patches
+from instrument.base.warning import left_out
+from instrument.stage import Stage
+
+_installed: list[tuple[Patches, list[type], Callable[..., Any]]] = []
+
+
+def install(data: ModuleType, patches: Patches) -> None:
+    """It needs only what is public. Knowing the base class, it sees passes that have begun."""
+    _installed[:] = [(patches, [], functools.partial(_next, Counter()))]
+    patches.wrap(data.DataLoader, "__init__", description.note_where_built)
+    if (base := getattr(data.dataloader, "_BaseDataLoaderIter", None)) is not None:
+        _time(base)
+
+
+def time_its_class(iterator: object) -> None:
+    if not isinstance(iterator, tuple(_installed[0][1])):
+        _time(type(iterator))
+
+
+def _time(kind: type) -> None:
+    patches, timed, timed_next = _installed[0]
+    timed.append(kind)
+    if kind.__module__ != "builtins":
+        patches.wrap(kind, "__next__", timed_next)
+
+
+WEIGHED_BATCHES = 3
+_collected = False
+
+
+def collect_garbage(loader: Any, for_workers: dict[str, Any]) -> None:
+    """Once, run a full collection that is due: our allocations would set it off in every worker.
+
+    There it touches every object, and so copies the whole heap, in each epoch.
+    """
+    global _collected
+    if not _collected and gc.isenabled() and gc.get_count()[2] >= gc.get_threshold()[2] - 2:
+        _collected = True
+        gc.collect()
+
+
+def _next(weighed: Counter[str | None], original: Method, iterator: Any) -> Any:
+    iteration = iterations.iteration_of(iterator)
+    if iteration is None:
+        return original(iterator)
+    iteration.stage.calls = getattr(iterator, "_num_yielded", iteration.taken)
+    iteration.taken += 1
+    if iteration.stage.definition["workers"]:
+        original = functools.partial(_next_from_workers, original, iteration)
+    batch = call_next(iteration.stage, original, iterator)
+    if weighed[iteration.stage.key] < WEIGHED_BATCHES:
+        weighed[iteration.stage.key] += 1
+        _weigh(iteration.stage, batch)
+    return batch
+
+
+def _weigh(loader: Stage, batch: object) -> None:
+    try:
+        running.add(loader, **weigh(batch))
+    except Exception as error:
+        stages.step_aside(batch, error)
+
+
+def _next_from_workers(original: Method, iteration: iterations.Iteration, iterator: Any) -> Any:
+    number = iteration.stage.calls
+    if iteration.change_count != changes.count():  # a profile may have opened since the epoch began
+        iteration.change_count = changes.count()
+        worker_updates.send_setting(iterator, iteration.setting)
+        pinning.follow_consumer(iterator, iteration.stage, number)
+    if running.running_stage() is not iteration.stage:
+        return original(iterator)
+    ready, ordered = _state_of_queues(iterator)
+    transfer.time_receiving(iterator, iteration.stage)
+    try:
+        batch = original(iterator)
+    except BaseException:
+        running.waited(running.own_ns())
+        raise
+    waited = running.own_ns()
+    if number < iteration.stage.definition["workers"] and not running.is_in_first_step():
+        running.add(iteration.stage, early_wait_ns=waited, early_calls=1)
+    if ordered is not None:
+        number = _overtaker(iterator, ordered)
+    else:
+        number = getattr(iterator, "_rcvd_idx", number + 1) - 1
+    running.delivered((-iteration.ticket(iteration.epoch, number), None), waited, ready)
+    return batch
+
+
+def _state_of_queues(iterator: Any) -> tuple[int, dict[int, tuple[int, ...]] | None]:
+    """The batches that are ready, and those on order if they may come in any order."""
+    try:
+        tasks = iterator._task_info
+        ready = sum(map(len, tasks.values())) - len(tasks)  # a task that is done has its batch too
+        if sys.platform != "darwin":  # which cannot count a queue
+            ready += iterator._data_queue.qsize()
+    except (AttributeError, TypeError) as error:
+        left_out("how full a DataLoader's queue is", error)
+        return 0, None
+    return ready, None if getattr(iterator, "_in_order", True) else dict(tasks)
+
+
+def _overtaker(iterator: Any, ordered: dict[int, tuple[int, ...]]) -> int:
+    """The batch that was just delivered out of order. The orders of finished workers lapse too."""
+    tasks, active = iterator._task_info, iterator._workers_status
+    gone = (n for n, (worker, *_) in ordered.items() if n not in tasks and active[worker])
+    return next(gone, -1)

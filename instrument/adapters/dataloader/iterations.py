@@ -1,0 +1,203 @@
+"""What a DataLoader's iterator and its workers know of each other, recording or not.
+
+Two of torch's methods are wrapped for good, as a profile may open while workers already run, and
+as pipes need to hear of each epoch.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from _native import changes, running
+from _native.clock import now_ns
+from _native.proxies import call
+from instrument.adapters.dataloader import worker_updates
+from instrument.api.context import Setting
+from instrument.base import hooks, topology
+from instrument.base.signatures import passing_for
+from instrument.base.warning import describe, warn_once
+from instrument.stage import Stage
+from instrument.writing import registry
+
+_stages: dict[int, Stage] = {}
+_ATTRIBUTE = "_pipespan_iteration"
+
+
+class Iteration:
+    """One iterator of a DataLoader. Its workers find a copy in `topology.loader_iteration`."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.start, self.sampler = stage.part("start"), stage.part("sampler")
+        self.for_workers: dict[str, Any] = {}
+        self.taken = 0  # calls in this epoch, while recording
+        self.epoch = 0  # of these workers, in the parent
+        self.worker_epoch = -1  # the same in a worker, which counts for itself
+        self.setting = Setting.here()
+        self.change_count = changes.count()  # the workers know of all changes up to this one
+        self._first_ticket = int.from_bytes(os.urandom(8), "little") >> 3
+
+    def resume(self, iterator: object) -> None:
+        """Persistent workers are about to begin another epoch."""
+        self.epoch, self.taken, self.change_count = self.epoch + 1, 0, changes.count()
+        if (setting := Setting.here()) != self.setting:
+            self.setting = setting
+            worker_updates.send_setting(iterator, setting)
+
+    def ticket(self, epoch: int, batch: int) -> int:
+        """A number for one batch that the parent and the worker both know."""
+        return self._first_ticket + (epoch << 32) + batch + 1
+
+
+class _Beginning(threading.local):
+    iteration: Iteration | None = None  # whose `iter()` this thread is in
+
+
+beginning = _Beginning()
+
+
+def iteration_of(iterator: object) -> Iteration | None:
+    iteration: Iteration | None = getattr(iterator, _ATTRIBUTE, None)
+    return iteration
+
+
+def _tell(callbacks: list[Callable[..., None]], *args: Any) -> None:
+    for callback in callbacks:
+        try:
+            callback(*args)
+        except Warning:  # the program has made warnings errors
+            raise
+        except Exception as error:
+            _warn(error)
+
+
+def _warn(error: Exception) -> None:
+    warn_once("iteration", f"a DataLoader's epochs are not counted: {describe(error)}")
+
+
+def _stage_of(loader: Any) -> Stage:
+    """Made before any worker starts, so that one which is recorded later can name it."""
+    workers, pins = int(loader.num_workers), bool(loader.pin_memory)
+    stage = _stages.get(id(loader))
+    if stage is None or (stage.definition["workers"], bool(stage.inputs)) != (workers, pins):
+        from instrument.adapters.dataloader.description import register
+
+        weakref.finalize(loader, _stages.pop, id(loader), None)
+        stage = _stages[id(loader)] = register(loader)
+        running.add(stage.part("start"), loaders=1)
+    return stage
+
+
+def _begin_epoch(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:
+    _tell(hooks.epoch_starting, loader)
+    outer, beginning.iteration = beginning.iteration, iteration
+    try:
+        return call(iteration.start, iterate, (loader,), None, None, 0)
+    finally:
+        beginning.iteration = outer
+
+
+def _start_workers(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:
+    outer = topology.starting.iteration  # a sampler may run a loader
+    topology.starting.iteration = iteration
+    try:
+        iterator = _begin_epoch(iterate, loader, iteration)
+    finally:
+        topology.starting.iteration = outer
+    running.add(iteration.start, worker_starts=1)
+    return iterator
+
+
+def _watch_epochs(kind: Any, tell: Callable[..., None]) -> None:
+    iterate = kind.__iter__
+
+    @passing_for(iterate)
+    def __iter__(loader: Any) -> Any:
+        resumed = iteration_of(getattr(loader, "_iterator", None))
+        if resumed is not None and getattr(loader, "_initial_iter_for_state_dict", False):
+            return _begin_epoch(iterate, loader, resumed)
+        if resumed is not None and loader.persistent_workers:
+            resumed.resume(loader._iterator)
+            tell(hooks.workers_resuming, loader, loader._iterator)
+            tell(hooks.epoch_ordered, loader)
+            return _begin_epoch(iterate, loader, resumed)
+        try:
+            iteration = Iteration(_stage_of(loader))
+        except Exception as error:
+            _warn(error)
+            return iterate(loader)
+        if loader.num_workers:
+            tell(hooks.workers_starting, loader, iteration.for_workers)
+            iterator = _start_workers(iterate, loader, iteration)
+            tell(hooks.epoch_ordered, loader)
+        else:
+            iterator = _begin_epoch(iterate, loader, iteration)
+        getattr(iterator, "__dict__", {})[_ATTRIBUTE] = iteration
+        _tell(hooks.iterator_made, iterator)
+        return iterator
+
+    kind.__iter__ = __iter__
+
+
+def watch_stateful(module: ModuleType) -> None:
+    """It also starts workers in `state_dict()`, and begins an epoch after a finished state."""
+    kind = module.StatefulDataLoader
+    parallel = module.stateful_dataloader._StatefulMultiProcessingDataLoaderIter
+    get_iterator, reset = kind._get_iterator, parallel._reset
+    _watch_epochs(kind, lambda *_: None)
+
+    @passing_for(get_iterator)
+    def _get_iterator(loader: Any) -> Any:
+        outer = topology.starting.iteration
+        if not loader.num_workers:
+            if beginning.iteration is None:
+                _tell(hooks.epoch_starting, loader)
+            return get_iterator(loader)
+        iteration = topology.starting.iteration = outer or Iteration(_stage_of(loader))
+        try:
+            _tell(hooks.workers_starting, loader, iteration.for_workers)
+            iterator = get_iterator(loader)
+        finally:
+            topology.starting.iteration = outer
+        _tell(hooks.epoch_ordered, loader)
+        if outer is None:
+            vars(iterator)[_ATTRIBUTE] = iteration
+            _tell(hooks.iterator_made, iterator)
+        return iterator
+
+    @passing_for(reset)
+    def _reset(iterator: Any, loader: Any, first_iter: bool = False, **kwargs: Any) -> None:
+        if not first_iter:
+            _tell(hooks.workers_resuming, loader, iterator)
+            _tell(hooks.epoch_ordered, loader)
+        reset(iterator, loader, first_iter, **kwargs)
+
+    kind._get_iterator, parallel._reset = _get_iterator, _reset
+
+
+def watch(data: ModuleType) -> None:
+    _watch_epochs(data.DataLoader, _tell)
+    create_fetcher = data._DatasetKind.create_fetcher
+
+    @passing_for(create_fetcher)
+    def _create_fetcher(kind: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        info = topology.loader_worker_info()
+        if info is None or info.dataset is not dataset:
+            return create_fetcher(kind, dataset, *args, **kwargs)
+        began = now_ns()
+        _tell(hooks.worker_epoch_starting)
+        if (iteration := topology.loader_iteration) is not None:
+            iteration.worker_epoch += 1
+            if iteration.worker_epoch == 0:
+                worker_updates.follow(iteration.setting)
+        registry.catch_up()  # a plain Dataset runs nothing else of ours
+        fetcher = create_fetcher(kind, dataset, *args, **kwargs)
+        _tell(hooks.worker_opened_dataset, began)
+        return fetcher
+
+    data._DatasetKind.create_fetcher = staticmethod(_create_fetcher)

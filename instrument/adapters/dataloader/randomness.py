@@ -1,0 +1,76 @@
+"""Digests of the states in which a worker's random generators begin an epoch."""
+
+from __future__ import annotations
+
+import pickle
+import random
+import sys
+import zlib
+from typing import Any
+
+from _native import tallies
+from instrument.reading.tallies import RANDOM, RANDOM_EPOCHS
+from instrument.stage import Stage
+
+
+def is_generator(value: object) -> bool:
+    kind = type(value)
+    return kind is random.Random or (kind.__module__, kind.__name__) in (
+        ("numpy.random._generator", "Generator"),
+        ("numpy.random.mtrand", "RandomState"),
+        ("numpy.random", "Generator"),
+        ("numpy.random", "RandomState"),
+        ("torch._C", "Generator"),
+    )
+
+
+def _digest(generator: Any) -> int:
+    state: object
+    if type(generator) is random.Random:
+        state = generator.getstate()
+    elif hasattr(generator, "manual_seed"):
+        state = bytes(generator.get_state().tolist()) if generator.device.type == "cpu" else None
+    elif hasattr(generator, "bit_generator"):
+        state = generator.bit_generator.state
+    else:
+        state = generator.get_state(legacy=False)
+    data = pickle.dumps(state)
+    return 1 + (zlib.crc32(data) << 16 ^ zlib.adler32(data))
+
+
+def _shared_by_all_code() -> dict[str, Any]:
+    found = {
+        "random": vars(random).get("_inst"),
+        "numpy.random": getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None),
+        "torch": sys.modules["torch"].default_generator,
+    }
+    return {name: each for name, each in found.items() if is_generator(each)}
+
+
+class RandomStates:
+    """Made before a worker's first batch of an epoch. `held` are the dataset's own generators.
+
+    Only a generator that the second batch draws from counts: workers rightly share one that
+    shuffles the shards before they are divided.
+    """
+
+    def __init__(self, stage: Stage, held: dict[str, Any], reseeds: bool) -> None:
+        self.stage, self.reseeds = stage, reseeds
+        self.generators = _shared_by_all_code() | held
+        self.states = [self._now()]
+
+    def _now(self) -> dict[str, int]:
+        return {name: _digest(each) for name, each in self.generators.items()}
+
+    def after_batch(self) -> bool:
+        """True once it has seen enough."""
+        self.states.append(self._now())
+        if len(self.states) < 3:
+            return False
+        before, first, second = self.states
+        for name in (name for name in self.generators if second[name] != first[name]):
+            epochs = [each for each in tallies.get(self.stage, RANDOM + name) if each]
+            # Code that sets seeds itself makes the first state moot, and may mean to repeat epochs.
+            epochs = [first[name]] if self.reseeds else [*epochs, before[name]]
+            tallies.put(self.stage, RANDOM + name, (epochs + [0] * RANDOM_EPOCHS)[:RANDOM_EPOCHS])
+        return True

@@ -1,0 +1,183 @@
+"""A DataLoader's fetch, in a worker or not: the dataset, its transforms and collate are stages.
+
+A batch leaves the caches cold, and then each Python call costs microseconds. So whatever can be
+is worked out once an epoch.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from types import FrameType, ModuleType
+from typing import Any
+
+from _native import running
+from _native.proxies import as_stage, call, call_next
+from _native.stage import StageIterator
+from instrument.adapters import stages
+from instrument.adapters.dataloader import dataset_search, transfer
+from instrument.adapters.dataloader.interception import Interception
+from instrument.adapters.dataloader.randomness import RandomStates
+from instrument.adapters.patches import Method, MissingHook, Patches, require
+from instrument.adapters.process.samples import Digests, has_other_ranks
+from instrument.base import locations, topology
+from instrument.base.warning import describe, left_out, warn_once
+from instrument.reading.tallies import RANDOM_EPOCHS
+from instrument.stage import Stage
+
+_WORKER_MODULES = ("torch.utils.data._utils.worker", "torchdata.stateful_dataloader.worker")
+
+
+def install(data: ModuleType, patches: Patches) -> None:
+    watcher, fetchers = Watcher(data), data._utils.fetch
+    require(fetchers._MapDatasetFetcher, "dataset", "collate_fn")
+    require(fetchers._IterableDatasetFetcher, "dataset", "collate_fn", "dataset_iter")
+    patches.wrap(fetchers._MapDatasetFetcher, "fetch", watcher.fetch)
+    patches.wrap(fetchers._IterableDatasetFetcher, "fetch", watcher.fetch)
+
+
+class Watcher:
+    def __init__(self, data: ModuleType) -> None:
+        self.data = data
+        self.passes: dict[int, _Pass] = {}  # by the id of the fetcher
+
+    def fetch(self, original: Method, fetcher: Any, indices: Any) -> Any:
+        this_pass = self.passes.get(id(fetcher)) or self.begin(fetcher)
+        if this_pass is None:
+            return original(fetcher, indices)
+        if this_pass.worker_loop is None:
+            return this_pass.fetch(original, indices, fetcher)
+        fetch = functools.partial(this_pass.fetch_in_worker, original, indices)
+        return call_next(this_pass.work, fetch, fetcher)
+
+    def begin(self, fetcher: Any) -> _Pass | None:
+        loader, loop = running.running_stage(), None
+        if not (isinstance(loader, Stage) and loader.definition.get("queue") == "loader"):
+            loop = self.worker_loop(fetcher)
+            if loop is None:
+                return None
+            loader = topology.loader_iteration.stage
+        this_pass = _Pass(fetcher, loader, Interception(), loop)
+        try:
+            found = dataset_search.find(
+                self.data, fetcher.dataset, loader.key, this_pass.interception
+            )
+            this_pass.watch_for_repeats(fetcher, found)
+        except Exception as error:
+            stages.step_aside(fetcher.dataset, error)
+        passes, key = self.passes, id(fetcher)
+        this_pass.watch = weakref.ref(fetcher, lambda _: passes.pop(key, None))
+        passes[key] = this_pass
+        return this_pass
+
+    def worker_loop(self, fetcher: Any) -> FrameType | None:
+        """The frame of torch's own loop, if this is a worker and `fetcher` is that loop's."""
+        info = topology.loader_worker_info()
+        if info is None or topology.loader_iteration is None or info.dataset is not fetcher.dataset:
+            return None
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code.co_name != "_worker_loop":
+            frame = frame.f_back
+        return frame if frame and frame.f_globals.get("__name__") in _WORKER_MODULES else None
+
+
+def _variable(worker_loop: FrameType, name: str, otherwise: object) -> Any:
+    """torch keeps the batch's number and the queue in local variables, and nowhere else."""
+    variables = worker_loop.f_locals
+    if type(variables) is dict:  # before Python 3.13 a copy, which would keep the epoch alive
+        variables["fetcher"] = None
+    if name not in variables:
+        left_out("the way of a batch from its worker", MissingHook(f"the worker has no {name}"))
+    return variables.get(name, otherwise)
+
+
+class _Pass:
+    """The stages of one fetcher, which lasts an epoch. It holds them only during a fetch."""
+
+    watch: object
+    digests: Digests | None = None
+    random_states: RandomStates | None = None
+
+    def __init__(
+        self, fetcher: Any, loader: Stage, interception: Interception, worker_loop: FrameType | None
+    ) -> None:
+        self.interception, self.loader, self.worker_loop = interception, loader, worker_loop
+        collate = fetcher.collate_fn
+        part = stages.Part(stages.labelled("Collate", collate), collate)
+        self.collate = stages.stage_at(loader.key, part)
+        self.collate.calls = 0
+        self.iterator = self.timed_iterator = None
+        if worker_loop is not None:
+            self.work = loader.register_work("DataLoader worker")
+            self.batches = _variable(worker_loop, "data_queue", None)
+            if _variable(worker_loop, "idx", 0) < loader.definition["workers"]:
+                self.work.calls = 0  # this worker's first batch of the epoch
+
+    def watch_for_repeats(self, fetcher: Any, found: dataset_search.Randomness) -> None:
+        iteration = topology.loader_iteration if self.worker_loop is not None else None
+        # Workers share out a map-style dataset's indices, and so cannot repeat each other.
+        streams = "dataset_iter" in vars(fetcher) and self.loader.definition["workers"] > 1
+        if streams or has_other_ranks():
+            pass_id = iteration.ticket(iteration.worker_epoch, 0) if iteration else 0
+            self.digests, self.batched = Digests(self.collate, pass_id), fetcher.auto_collation
+        if iteration is not None and iteration.worker_epoch < RANDOM_EPOCHS:
+            self.random_states = RandomStates(self.collate, *found)
+
+    def fetch_in_worker(self, original: Method, indices: Any, fetcher: Any) -> Any:
+        assert self.worker_loop is not None
+        iteration, number = topology.loader_iteration, _variable(self.worker_loop, "idx", -1)
+        running.set_ticket(iteration.ticket(iteration.worker_epoch, number))
+        if self.batches is not None:
+            transfer.time_sending(self.batches, self.loader)
+        batch = self.fetch(original, indices, fetcher)
+        if self.random_states is not None:
+            self._guarded(self._note_random_states)
+        return batch
+
+    def _note_random_states(self) -> None:
+        if self.random_states is not None and self.random_states.after_batch():
+            self.random_states = None
+
+    def _collate(self, collate: Method, batch: Any) -> Any:
+        if self.digests is not None and self.digests.wants_more:
+            samples = batch if self.batched and type(batch) is list else [batch]
+            self._guarded(self.digests.add, self.collate, samples)
+        return call(self.collate, collate, (batch,))
+
+    def _guarded(self, watch: Method, *args: Any) -> None:
+        try:
+            watch(*args)
+        except Exception as error:
+            self.digests = self.random_states = None
+            warn_once("repeats", f"repeated samples are not looked for: {describe(error)}")
+
+    def fetch(self, original: Method, indices: Any, fetcher: Any) -> Any:
+        own = vars(fetcher)
+        collate, iterator = own["collate_fn"], own.get("dataset_iter")
+        if iterator is not self.iterator:
+            self.iterator = iterator
+            self.timed_iterator = _timed_iterator(fetcher.dataset, iterator, self.loader)
+        try:
+            own["collate_fn"] = functools.partial(self._collate, collate)
+            if iterator is not None:
+                own["dataset_iter"] = self.timed_iterator
+            if self.interception.is_empty():
+                return original(fetcher, indices)
+            return self.interception.run(original, fetcher, indices)
+        finally:
+            own["collate_fn"] = collate
+            if iterator is not None:
+                own["dataset_iter"] = iterator
+
+
+def _timed_iterator(dataset: Any, iterator: Any, loader: Stage) -> Any:
+    """An IterableDataset's iterator as a stage, unless it is one."""
+    own = stages.attributes(dataset)  # torch puts a datapipe in a wrapper that has these two
+    inner = own.get("_datapipe_iter", iterator)
+    kind = type(own.get("_datapipe", dataset))
+    if isinstance(inner, StageIterator) or dataset_search.is_pipe(dataset):
+        return iterator
+    work = type(inner).__next__
+    part = stages.Part(kind.__name__, work if locations.source_of(work) else kind.__iter__)
+    return as_stage(iterator, stages.stage_at(loader.key, part))

@@ -1,0 +1,1 @@
+"""The state of a recorded process: its garbage collector, its memory and its threads."""

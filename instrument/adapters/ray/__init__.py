@@ -1,0 +1,1 @@
+"""Ray's tasks, actors and datasets, and the way of their journals to the driver."""

@@ -1,0 +1,1 @@
+"""The rest of torch: its datapipes, operators, device time and RPC."""

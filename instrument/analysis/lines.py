@@ -1,0 +1,66 @@
+"""A stage's costliest lines, from the sample of its calls that were traced."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from instrument.reading.catalog import SiteSummary
+from instrument.reading.tallies import LINE
+from instrument.reading.totals import Totals
+
+MOST_LINES = 10
+SMALLEST_SHARE = 0.005
+DOUBT_OF_ESTIMATE = 0.7  # of what the tracer takes its events to cost
+DOUBT_OF_MEAN = 0.03  # of the calls' mean time, however many there are, as machines drift
+
+
+@dataclass(frozen=True)
+class Line:
+    file: str
+    line: int
+    share: float  # of the stage's own time
+    text: str  # empty if the source could not be read
+    transform: str | None = None  # the library's transform that a chain ran for this line
+
+
+def lines_of(stage: SiteSummary) -> list[Line]:
+    """Largest first. A line's time is without that of the program's own functions under it."""
+    site = stage.work if stage.work and stage.definition.queue == "pool" else stage
+    sums = site.totals.sums
+    if not sums.traced_calls:
+        return []
+    factor = correction(site.totals)
+    times: Counter[str] = Counter()
+    texts, outside = {}, sums.traced_ns - factor * sums.slowed_ns
+    for process, _ in site.by_process:
+        for name, tally in process.tallies.beginning(site.key, LINE):
+            ns, slowed_ns = [*tally.numbers, 0, 0][:2]
+            times[name] += round(ns - factor * slowed_ns)
+            texts[name] = tally.note
+    whole = (+times).total() + max(0, outside - times.total())
+    found = []
+    for name, ns in times.most_common(MOST_LINES):
+        number, transform, file = [*name.split(":", 2), "", ""][:3]
+        if number.isdecimal() and ns > SMALLEST_SHARE * whole:
+            found.append(Line(file, int(number), ns / whole, texts[name], transform or None))
+    return found
+
+
+def correction(totals: Totals) -> float:
+    """What tracing really added, over the tracer's estimate.
+
+    The traced calls should have taken as long as the others. The more the calls vary, the less
+    that says, and the more the estimate is believed.
+    """
+    sums, count = totals.sums, totals.sums.traced_calls
+    others = totals.steady_items - count
+    if others <= 0 or sums.slowed_ns <= 0:
+        return 1.0
+    mean = max(0, totals.steady_ns - sums.gc_ns - sums.traced_ns) / others
+    measured = (sums.traced_ns - count * mean) / sums.slowed_ns
+    spread = (totals.quantile(0.9) - totals.quantile(0.1)) / 2.5
+    skew = mean - totals.quantile(0.5)  # from rare long calls, which a sample may lack
+    variance = count * spread**2 + (count * skew) ** 2 + (count * DOUBT_OF_MEAN * mean) ** 2
+    weight = 1 / (1 + variance / (DOUBT_OF_ESTIMATE * sums.slowed_ns) ** 2)
+    return max(0.0, weight * measured + 1 - weight)

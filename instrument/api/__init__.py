@@ -1,0 +1,1 @@
+"""What a program calls to mark its own work: spans, tags, the recording switch, schedules."""

@@ -1,0 +1,142 @@
+"""Names and source lines of the user's code, found without running any of it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+)
+from typing import Any
+
+import _native
+from instrument.base.urls import without_secrets
+
+ROOT = os.path.dirname(os.path.abspath(_native.__path__[0]))  # the folder that has our packages
+_PACKAGES = tuple(os.path.join(ROOT, name, "") for name in ("instrument", "datapipes", "export"))
+_NATIVE_STAND_IN = "_native.interception", "TimedMethod"  # by name, as it is loaded late
+LONGEST_LINE = 160
+_LIBRARIES = ("datasets", "torch", "torchdata", "typing", "webdataset")
+
+
+class StandIn:
+    """What an adapter has put in place of the user's method."""
+
+    original: Any
+
+
+def is_stand_in(value: object) -> bool:
+    kind = type(value)
+    return issubclass(kind, StandIn) or (kind.__module__, kind.__name__) == _NATIVE_STAND_IN
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_PACKAGES)
+
+
+@functools.cache
+def foreign_beginnings() -> tuple[str, ...]:
+    """How the names of pipespan's, Python's and installed packages' files begin."""
+    import site
+
+    folders = [os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()]
+    return *_PACKAGES, *(os.path.join(folder, "") for folder in folders), "<frozen "
+
+
+def is_the_programs(filename: str) -> bool:
+    return not filename.startswith(foreign_beginnings())
+
+
+def source_line(filename: str, number: int) -> str:
+    """Empty if the file cannot be read."""
+    import linecache
+
+    return without_secrets(linecache.getline(filename, number).strip())[:LONGEST_LINE]
+
+
+def programs_frame(innermost: FrameType) -> FrameType:
+    """The first frame of the program's own from there outwards, if there is one."""
+    frame: FrameType | None = innermost
+    while frame is not None and not is_the_programs(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame or innermost
+
+
+def name_and_source(code: CodeType) -> tuple[str, str]:
+    name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
+    return name, f"{code.co_filename}:{code.co_firstlineno}"
+
+
+def caller() -> str:
+    """`file:line` of the innermost frame that is neither pipespan's nor a loading library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (
+        is_ours(frame.f_code.co_filename)
+        or str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES
+    ):
+        frame = frame.f_back
+    return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _unwrapped(function: Any) -> Any:
+    for _ in range(100):
+        kind = type(function)
+        if kind is functools.partial:
+            function = function.func
+        elif is_stand_in(function):
+            function = function.original
+        elif kind is MethodType:
+            function = function.__func__
+        elif kind is FunctionType and "__wrapped__" in function.__dict__:
+            function = function.__dict__["__wrapped__"]
+        else:
+            break
+    return function
+
+
+def python_function(function: Any) -> FunctionType | None:
+    """The Python function that a call of `function` runs, if there is one."""
+    function = _unwrapped(function)
+    if type(function) is not FunctionType:
+        methods = [vars(base) for base in type(function).__mro__]
+        # A torch module's `__call__` is torch's own.
+        for name in ("forward", "__call__"):
+            found = next((each[name] for each in methods if name in each), None)
+            if found is not None:
+                function = _unwrapped(found)
+                break
+    return function if type(function) is FunctionType else None
+
+
+def source_of(function: Any) -> str | None:
+    """`file:line` of the definition, unless it is built in or pipespan's."""
+    found = python_function(function)
+    if found is None or is_ours(found.__code__.co_filename):
+        return None
+    return f"{found.__code__.co_filename}:{found.__code__.co_firstlineno}"
+
+
+def name_of(function: Any) -> str:
+    """`decode`, `<lambda> train.py:31`, or the class of a callable object."""
+    function = _unwrapped(function)
+    kind = type(function)
+    if kind is FunctionType and function.__name__ == "<lambda>":
+        code = function.__code__
+        return f"<lambda> {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+    if kind in (FunctionType, BuiltinFunctionType, MethodDescriptorType) or issubclass(kind, type):
+        return str(function.__name__)
+    if kind.__name__ in ("ufunc", "cython_function_or_method", "_lru_cache_wrapper"):
+        return str(getattr(function, "__name__", kind.__name__))
+    return kind.__name__
+
+
+def is_users(function: Any) -> bool:
+    """False for pipespan's own defaults, which need no mention."""
+    found = python_function(function)
+    return found is None or not is_ours(found.__code__.co_filename)

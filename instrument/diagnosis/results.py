@@ -1,0 +1,354 @@
+"""What `diagnose()` returns: the answers for each loop, gathered from its ranks and epochs."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from instrument.analysis.lines import lines_of
+from instrument.analysis.stages import StageRow
+from instrument.base.text import printable
+from instrument.diagnosis import (
+    changes,
+    model,
+    outliers,
+    remedies,
+    state,
+    thresholds,
+    windows,
+    wording,
+)
+from instrument.diagnosis.findings import Finding, findings_of, is_first_pass_only
+from instrument.diagnosis.model import Cost, Flow
+from instrument.diagnosis.overhead import overhead_ns
+from instrument.diagnosis.scope import ALWAYS, Scope
+from instrument.diagnosis.verdict import Judged
+from instrument.reading.capture import Capture
+from instrument.reading.catalog import SiteSummary
+
+MOST_RIVALS = 4  # the ranks after the worst that may limit what a change gains
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str  # "stage", "sampler", "transfer", "startup", "gc" or "unexplained"
+    stage: str | None
+    share: float  # of the whole wait, start-up included
+
+
+@dataclass(frozen=True)
+class Window:
+    start_ns: int
+    end_ns: int
+    first_step: int
+    steps: int
+    epoch: int
+    wait_fraction: float
+    bottleneck: str | None
+    causes: list[Cause]
+
+
+class Loop:
+    """The diagnosis of one loop: the consumer of one outermost stage.
+
+    Its figures are those of the rank that waits most. With too little data, `starved` and
+    `wait_fraction` are None.
+    """
+
+    def __init__(self, scope: Scope, key: str | None, recurring: float | None = None) -> None:
+        self._scope, self._recurring = scope, recurring
+        self.root = None if key is None else scope.catalog.sites[key]
+        self._by_rank = {
+            rank: Judged(each, key, recurring)
+            for rank, each in scope.ranks.items()
+            if key is not None and any(root.key == key for root in each.roots)
+        }
+        self.rank = max(self._by_rank, key=lambda n: _severity(self._by_rank[n]), default=None)
+        self.judged = judged = self._by_rank.get(self.rank) if self.rank is not None else None
+        if judged is None and key is not None:
+            self.judged = judged = Judged(scope, key, recurring)
+        self.name = self.root.name if self.root else None
+        self.epochs = judged.timings.passes if judged else 0
+        self.steps = judged.timings.steps + self.epochs if judged else 0
+        self.first_batch_ns = (
+            round(judged.timings.first_ns / self.epochs) if judged and self.epochs else None
+        )
+        self.wait_ns = round(judged.wait_ns) if judged else 0
+        self.steady_ns = round(judged.total_ns) if judged else 0
+        self.starved = judged.starved if judged else None
+        self.enough_data = self.starved is not None
+        self.wait_fraction = judged.wait_fraction if judged and self.enough_data else None
+
+    @property
+    def verdict(self) -> str:
+        return {None: "too little data", True: "starved", False: "not starved"}[self.starved]
+
+    @property
+    def why_no_verdict(self) -> str | None:
+        return wording.why_no_verdict(self.judged)
+
+    @property
+    def title(self) -> str | None:
+        return wording.title(self.root) if self.root else None
+
+    @property
+    def step_ns(self) -> float:
+        return self.judged.measured.step_ns if self.judged else 0.0
+
+    @functools.cached_property
+    def causes(self) -> list[Cause]:
+        """Largest first. The shares sum to 1."""
+        waits, sites = self.judged.accounts.waits if self.judged else {}, self._scope.catalog.sites
+        whole = sum(waits.values())
+        return [
+            Cause(kind, key and sites[key].name, ns / whole) for (kind, key), ns in waits.items()
+        ]
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        if self.judged is None or self.root is None:
+            return []
+        if self._scope.during != ALWAYS:
+            return findings_of(self.judged)
+        return findings_of(self.judged) + state.findings_of(self.judged, self.root)
+
+    @property
+    def is_explained_by_a_finding(self) -> bool:
+        """Then the finding has the advice, and the model could only guess at a gain."""
+        judged = self.judged
+        if judged is None or judged.cause is None:
+            return False
+        crowded = judged.cause.kind == "stage" and any(state.oversubscribed(judged))
+        return crowded or is_first_pass_only(judged)
+
+    @functools.cached_property
+    def ranks(self) -> dict[int, Loop]:
+        key = self.root.key if self.root else None
+        return {n: Loop(each.scope, key, self._recurring) for n, each in self._by_rank.items()}
+
+    @functools.cached_property
+    def passes(self) -> list[Loop]:
+        """A diagnosis for each epoch, of the rank that decides. Old ones of many are merged."""
+        judged = self.judged
+        if judged is None or self._scope.during != ALWAYS:
+            return []
+        return [self._part(cut) for cut in windows.passes(judged.scope, judged.root)]
+
+    def history(self) -> list[Window]:
+        judged = self.judged
+        if judged is None or self._scope.during != ALWAYS:
+            return []
+        threads = max(count for _, count in judged.measured.flow.lane.walk())
+        found = []
+        for cut in windows.windows(judged.scope, judged.root, windows.fewest_steps(threads)):
+            part = self._part(cut)
+            fraction = part.judged.wait_fraction if part.judged else 0.0
+            blamed = part.culprit.name if part.culprit else None
+            found.append(Window(*cut, fraction, blamed, part.causes))
+        return found
+
+    def _part(self, cut: windows.Cut) -> Loop:
+        assert self.judged is not None
+        recurring = self.judged.recurring if cut.epoch == 0 else 1.0
+        scope = self.judged.scope.between(cut.start_ns, cut.end_ns)
+        return Loop(scope, self.judged.root.key, recurring)
+
+    @functools.cached_property
+    def costs(self) -> dict[SiteSummary, Cost]:
+        """Each stage's cost a step, summed over the threads that share the work."""
+        costs: dict[SiteSummary, Cost] = {}
+        for cost in self.judged.measured.flow.costs() if self.judged else ():
+            if cost.site is not None:
+                whole = costs.setdefault(self._scope.catalog.sites[cost.site], Cost(cost.site))
+                for part in ("cpu", "blocked", "gil", "no_core"):
+                    setattr(whole, part, getattr(whole, part) + getattr(cost, part))
+        return costs
+
+    @functools.cached_property
+    def blame(self) -> dict[SiteSummary, float]:
+        """Each stage's share of the wait; empty unless the loop is starved."""
+        waits = self.judged.accounts.waits if self.judged and self.starved else {}
+        shares: dict[SiteSummary, float] = {}
+        for (_, key), ns in waits.items():
+            if key is not None:
+                site = self._scope.catalog.sites[key]
+                shares[site] = shares.get(site, 0) + ns / sum(waits.values())
+        return shares
+
+    @property
+    def culprit(self) -> SiteSummary | None:
+        cause = self.judged and self.judged.cause
+        return self._scope.catalog.sites[cause.site] if cause and cause.site else None
+
+    @property
+    def bottleneck(self) -> StageRow | None:
+        return None if self.culprit is None else StageRow.of(self.culprit)
+
+    @property
+    def bound(self) -> str | None:
+        """What the bottleneck does; None for start-up. Waiting for a core counts as computing."""
+        cause = self.judged and self.judged.cause
+        if self.judged is None or not cause or cause.site is None or cause.kind == "startup":
+            return None
+        return changes.locate(self.judged.measured.flow, cause.site)[1].bound
+
+    @functools.cached_property
+    def remedy(self) -> remedies.Remedy | None:
+        judged = self.judged
+        if judged is None or judged.cause is None or self.is_explained_by_a_finding:
+            return None
+        run = judged.run()
+
+        def gain(change: remedies.Change, lasting: bool) -> float:
+            changed = self._changed(change)
+            alone = run.gain(changed, lasting)
+            held_back = max(1.0, self._slowest_rival(change) / changed.period())
+            return max(min(1.0, alone), alone / held_back)
+
+        sites = judged.scope.catalog.sites
+        return remedies.best_remedy(judged.measured, sites, judged.cause, gain)
+
+    def predict(
+        self, faster: Mapping[Any, float] | None = None, workers: int | None = None
+    ) -> float:
+        """The speed-up of a step, after the first batch.
+
+        `faster` maps stages, by name or row, to how many times faster they become. `workers` is
+        the new size of the pool or DataLoader that runs the bottleneck, or of a new pool for it.
+        """
+        factors = {self._stage(name): factor for name, factor in (faster or {}).items()}
+        for stage, factor in factors.items():
+            if not isinstance(factor, int | float) or math.isnan(factor) or factor <= 0:
+                raise ValueError(f"faster[{stage.name!r}] must be above 0, not {factor!r}")
+        if workers is not None and (not isinstance(workers, int) or workers < 1):
+            raise ValueError(f"workers must be at least 1, not {workers!r}")
+        judged = self.judged
+        if judged is None or not self.enough_data:
+            raise ValueError("too little data to predict from")
+        heaviest = max(self.costs, key=lambda site: self.costs[site].measured)
+        site = judged.scope.catalog.sites[(self.culprit or heaviest).key]
+
+        def change(flow: Flow) -> None:
+            changes.speed_up(flow, {stage.key: factor for stage, factor in factors.items()})
+            if workers is not None:
+                remedies.set_workers(flow, judged.measured, site, workers)
+
+        flow = judged.measured.flow
+        period = max(
+            self._changed(change).period(), min(flow.period(), self._slowest_rival(change))
+        )
+        return model.step_gain(period / flow.period(), judged.wait_fraction, judged.unexplained)
+
+    def _changed(self, change: remedies.Change) -> Flow:
+        assert self.judged is not None
+        flow = self.judged.measured.flow.clone()
+        change(flow)
+        return flow
+
+    def _slowest_rival(self, change: remedies.Change) -> float:
+        """The other ranks' step after the same change. They spent own time waiting for this one."""
+        assert self.judged is not None
+        own, periods = self.judged.measured.flow, [0.0]
+        others = [each for each in self._by_rank.values() if each is not self.judged]
+        for each in sorted(others, key=_severity)[-MOST_RIVALS:]:
+            flow = each.measured.flow.clone()
+            flow.loop = dataclasses.replace(min(flow.loop, own.loop, key=lambda cost: cost.service))
+            if _shape(flow) == _shape(own):
+                change(flow)
+            periods.append(flow.period())
+        return max(periods)
+
+    def _stage(self, stage: Any) -> SiteSummary:
+        name, stages = getattr(stage, "name", stage), self._scope.catalog.stages
+        for site in (*stages, *self.costs):
+            if site.name == name:
+                return site
+        known = ", ".join(site.name for site in stages[:30])
+        raise ValueError(f"faster names no stage of this profile: {name!r}. The stages: {known}")
+
+    def to_dict(self) -> dict[str, Any]:
+        brief, stages = self._brief(), (site for site in self.costs if site.is_stage)
+        for row, site in zip(brief["stages"], stages, strict=True):
+            row["lines"] = [dataclasses.asdict(each) for each in lines_of(site)]
+        return brief | {
+            "passes": [each._brief() for each in self.passes],
+            "ranks": {str(rank): each._brief() for rank, each in self.ranks.items()},
+        }
+
+    def _brief(self) -> dict[str, Any]:
+        which = ("name", "title", "verdict", "why_no_verdict", "starved", "wait_fraction", "rank")
+        figures = ("steps", "epochs", "first_batch_ns", "wait_ns", "steady_ns", "bound")
+        return {
+            **{name: getattr(self, name) for name in (*which, *figures)},
+            "bottleneck": self.culprit and self.culprit.name,
+            "remedy": self.remedy and dataclasses.asdict(self.remedy),
+            "causes": [dataclasses.asdict(each) for each in self.causes],
+            "findings": [dataclasses.asdict(each) for each in self.findings],
+            "stages": [
+                {
+                    "name": site.name,
+                    "ms_per_step": cost.measured / 1e6,
+                    "share_of_wait": self.blame.get(site, 0.0),
+                }
+                for site, cost in self.costs.items()
+                if site.is_stage
+            ],
+        }
+
+
+def _severity(loop: Judged) -> tuple[bool, float]:
+    return loop.starved is not None, loop.wait_ns / max(1, loop.measured.steps)
+
+
+def _shape(flow: Flow) -> set[str | None]:
+    return {cost.site for cost in flow.costs()}
+
+
+def _importance(loop: Loop) -> tuple[bool, float]:
+    """A loop that is read for the main thread says more than that thread's own stage for it."""
+    if loop.judged is None:
+        return False, 0
+    own = sum(loop.judged.measured.accounts.counted(loop.judged.recurring).values())
+    return loop.enough_data, own / (
+        thresholds.NEARLY_AS_GOOD if loop.judged.measured.handed_on else 1
+    )
+
+
+class Diagnosis(Loop):
+    """The loop that waited longest, with what concerns the whole profile. `loops` has them all."""
+
+    def __init__(self, capture: Capture) -> None:
+        scope = Scope(capture.catalog)
+        loops = [Loop(scope, root.key) for root in scope.roots]
+        self.loops = sorted(loops, key=_importance, reverse=True)
+        vars(self).update(vars(self.loops[0] if loops else Loop(scope, None)))
+        self.stragglers = outliers.stragglers(scope.catalog, [loop.judged for loop in self.loops])
+        self.slow_workers = outliers.slow_processes(scope.catalog, of_workers=True)
+        self.slow_ranks = outliers.slow_processes(scope.catalog, of_workers=False)
+        self.dropped = capture.dropped
+        self.overhead_ns = overhead_ns(capture.processes)
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        """Those of every loop."""
+        return list(dict.fromkeys(each for loop in self.loops for each in loop.findings))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        loops = [loop.to_dict() for loop in self.loops]
+        lists = ("findings", "stragglers", "slow_workers", "slow_ranks")
+        return {
+            **(loops[0] if loops else super().to_dict()),
+            **{name: [dataclasses.asdict(each) for each in getattr(self, name)] for name in lists},
+            "dropped": self.dropped,
+            "overhead_ns": self.overhead_ns,
+            "loops": loops,
+        }
+
+    def __repr__(self) -> str:
+        blamed = f" by {self.culprit.name} ({self.bound or 'start-up'})" if self.culprit else ""
+        return printable(f"<Diagnosis: {self.verdict}{blamed}>")

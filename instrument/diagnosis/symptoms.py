@@ -1,0 +1,51 @@
+"""Whether plain numbers about workers show a fault. Where a healthy run could look so, no."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from instrument.diagnosis import thresholds
+from instrument.reading.tallies import LibraryThreads, Room
+
+
+def leaked(points: Sequence[int]) -> int:
+    """The growth after the first quarter, if it is large and goes on to the end; or else 0."""
+    last = len(points) - 1
+    if len(points) < thresholds.FEWEST_MEMORY_POINTS:
+        return 0
+    marks = [points[round(last * eighths / 8)] for eighths in (2, 4, 6, 7, 8)]
+    growth = marks[-1] - marks[0]
+    rises = [after - before for before, after in itertools.pairwise(marks)]
+    even = [growth * eighths / 6 for eighths in (2, 2, 1, 1)]
+    steady = all(rise > thresholds.STEADY * ns for rise, ns in zip(rises, even, strict=True))
+    return growth if steady and growth > thresholds.LEAKED_BYTES else 0
+
+
+def is_nearly_full(room: Room, in_flight: float) -> bool:
+    """`in_flight` is what the workers' batches take when all queues are full."""
+    if room.free < thresholds.FULL * room.size:
+        return True
+    return room.free < min(thresholds.TIGHT * room.size, in_flight)
+
+
+def is_oversubscribed(workers: Sequence[LibraryThreads], cores: float) -> bool:
+    busy, own_ns, their_ns, no_core_ns = map(sum, zip(LibraryThreads(), *workers, strict=True))
+    return (
+        len(workers) + busy > cores
+        and their_ns > thresholds.LIBRARY_AT_WORK * own_ns
+        and no_core_ns > thresholds.CROWDED * (own_ns + their_ns)
+    )
+
+
+def in_common(one: Sequence[int], other: Sequence[int]) -> int:
+    """How many samples both have; 0 if chance could explain it.
+
+    Repeated labels and draws with replacement recur within each side as often as between them.
+    """
+    shared = len(set(one) & set(other))
+    repeated = sum(count > 1 for each in (one, other) for count in Counter(each).values())
+    identical = not repeated and shared == min(len(one), len(other)) >= thresholds.FEWEST_IDENTICAL
+    beyond_chance = shared >= thresholds.FEWEST_IN_COMMON + thresholds.BEYOND_CHANCE * repeated
+    return shared if identical or beyond_chance else 0

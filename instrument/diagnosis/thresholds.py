@@ -1,0 +1,50 @@
+"""Every figure at which the diagnosis changes its mind. docs/diagnosis.md says what they decide."""
+
+# The verdict
+STARVED_ABOVE = 0.10
+FEWEST_STEPS = 4
+SHORTEST_NS = 1_000_000
+WORTHWHILE = 1.1  # the least gain of a remedy
+NEARLY_AS_GOOD = 0.9  # a smaller or plainer change wins with this much of the best gain
+NOTABLE = 0.10  # of the loop's time, for something that is no part of the verdict to be mentioned
+
+# Lanes
+SATURATED = 0.85  # a producer this busy sets the pace, whatever its consumer does meanwhile
+WAITED_FOR = 0.03  # of a step; a producer that is waited for less sets no pace
+STALL_FACTOR = 10  # times the median, for a call that more workers do not shorten
+CONTENDS_FOR_GIL = 0.15  # of a stage's time
+GIL_IS_SCARCE = 0.10  # of a step
+GIL_BOUND = 0.25
+SHORT_OF_CORES = 0.2
+BUSY_HOST = 0.75  # of the cores that the process wanted and may use
+
+# Around the loader
+DOES_NOTHING = 0.05  # of a step: code that has less is no training loop
+
+# Over time
+SLOWER = 1.25  # a step
+WAITS_LONGER = 1.5
+FEWEST_STEPS_TO_COMPARE = 8
+ONSET = 0.25  # of the whole rise
+
+# Outliers
+STRAGGLER_FACTOR = 3
+STRAGGLER_EXCESS_NS = 1_000_000
+SLOW_FACTOR = 1.5
+SLOW_SHARE = 0.2  # of a slow worker's or rank's time
+
+# Inside a stage
+SOME_GARBAGE = 0.02  # of a stage's time; less stays part of it
+TINY_SAMPLE_NS = 20_000  # with its part of collating
+SMALLEST_BATCH = 16  # that is worth fetching at once
+
+# The state of the process
+COPIED_BYTES = 64 << 20  # by one worker
+LEAKED_BYTES = 32 << 20
+FEWEST_MEMORY_POINTS = 8
+STEADY = 0.4  # of an even growth, in each stretch
+FULL, TIGHT = 0.1, 0.25  # of /dev/shm is free
+LIBRARY_AT_WORK = 0.25  # of the workers' own CPU time
+CROWDED = 0.3  # time without a core, over time with one
+FEWEST_IDENTICAL, FEWEST_IN_COMMON = 8, 16
+BEYOND_CHANCE = 3  # samples in common, for each one that recurs within a worker

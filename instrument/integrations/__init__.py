@@ -1,0 +1,1 @@
+"""Brings the answer to where people watch a run. Each file imports its framework."""

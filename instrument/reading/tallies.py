@@ -1,0 +1,112 @@
+"""A process's tallies: named rows of numbers, and what each name's numbers mean."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from instrument.reading.stored_json import clean, expect
+from instrument.writing.lines import EVERY_LINE as EVERY_LINE
+
+MEMORY, THREADS, SHARED_MEMORY, SAMPLES = "memory", "threads", "shared memory", "samples"
+# These begin a name:
+RANDOM = "random:"  # and the generator: a digest of its state for each epoch, or 0
+LINE = "line:"  # number:transform:file: its time, and tracing's part of that; the note is its text
+# EVERY_LINE, and profile:number:first line:function:file: hits and time
+WHOLE_PROCESS = ""  # in place of a site's key
+
+MEMORY_POINTS, MOST_SAMPLES, RANDOM_EPOCHS = 32, 256, 4
+
+
+class WorkerMemory(NamedTuple):
+    copied: int  # bytes of what it inherited
+    looks: int
+    points: list[int]  # its anonymous bytes, at even distances through its work
+
+    @classmethod
+    def of(cls, numbers: Sequence[int]) -> WorkerMemory:
+        copied, looks, *points = [*numbers, 0, 0]
+        return cls(copied, looks, [each for each in points if each])
+
+    def numbers(self) -> list[int]:
+        return [self.copied, self.looks, *self.points, *[0] * (MEMORY_POINTS - len(self.points))]
+
+
+class LibraryThreads(NamedTuple):
+    busy: int = 0
+    own_ns: int = 0  # CPU time of the worker's own thread
+    their_ns: int = 0
+    no_core_ns: int = 0  # of them all
+
+
+class Room(NamedTuple):
+    free: int = 0
+    size: int = 0
+
+
+class Samples(NamedTuple):
+    pass_id: int  # the same in all workers of one pass
+    digests: list[int]
+
+    @classmethod
+    def of(cls, numbers: Sequence[int]) -> Samples:
+        pass_id, count, *digests = [*numbers, 0, 0]
+        return cls(pass_id, digests[:count])
+
+    def numbers(self) -> list[int]:
+        unused = [0] * (MOST_SAMPLES - len(self.digests))
+        return [self.pass_id, len(self.digests), *self.digests, *unused]
+
+
+class Tally(NamedTuple):
+    note: str
+    numbers: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Tallies:
+    by_site: dict[str, dict[str, Tally]] = field(default_factory=dict)
+
+    def numbers(self, site: str, name: str) -> list[int]:
+        found = self.by_site.get(site, {}).get(name)
+        return [] if found is None else found.numbers
+
+    def beginning(self, site: str, prefix: str) -> Iterator[tuple[str, Tally]]:
+        """With the rest of their names."""
+        for name, tally in self.by_site.get(site, {}).items():
+            if name.startswith(prefix):
+                yield name.removeprefix(prefix), tally
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            site: {name: list(tally) for name, tally in named.items()}
+            for site, named in self.by_site.items()
+        }
+
+    @classmethod
+    def from_json(cls, value: Any) -> Tallies:
+        return cls(
+            {
+                site: {clean(n): _tally(each) for n, each in expect(named, dict, "tallies").items()}
+                for site, named in expect(value, dict, "tallies").items()
+            }
+        )
+
+    @classmethod
+    def from_journal(cls, raw: dict[str, Any], keys: list[str], profile: str) -> Tallies:
+        """A journal may serve other profiles too, whose `with_lines` is their own."""
+        by_site: dict[str, dict[str, Tally]] = {}
+        for site, name, note, numbers in raw["tallies"]:
+            key = keys[site] if 0 <= site < len(keys) else WHOLE_PROCESS
+            if not name.startswith(EVERY_LINE) or name.startswith(f"{EVERY_LINE}{profile}:"):
+                by_site.setdefault(key, {})[name] = Tally(note, numbers)
+        return cls(by_site)
+
+
+def _tally(value: Any) -> Tally:
+    note, numbers = expect(value, list, "a tally")
+    return Tally(
+        clean(expect(note, str, "a tally's note")),
+        [expect(each, int, "a tally's number") for each in expect(numbers, list, "a tally")],
+    )

@@ -1,0 +1,1 @@
+"""Finds a DataLoader's best settings by short trials."""

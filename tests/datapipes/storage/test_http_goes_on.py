@@ -1,0 +1,146 @@
+"""Busy servers, broken downloads, encoded bodies and Google Drive's pages."""
+
+import gzip
+import time
+import zlib
+
+import pytest
+import requests
+from file_server import serving
+
+from datapipes import FileFormatError, GDriveReader, HttpReader
+
+BODY = b"".join(b"line %d\n" % number for number in range(30_000))
+
+
+@pytest.fixture
+def server():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    asked = []
+    monkeypatch.setattr(time, "sleep", asked.append)
+    return asked
+
+
+def scripted(server, *script, name="a", reader=HttpReader, **options):
+    server.files[name] = list(script)
+    return reader([server.url(f"scripted/{name}")], **options)
+
+
+def body_of(pipe):
+    [(_, data)] = pipe.read_from_stream()
+    return data
+
+
+def answer(status, body=b"", **headers):
+    return lambda handler: handler.reply(status, body, **headers)
+
+
+def ranged(body=BODY, most=None, shift=0, honours=True, **headers):
+    """Sends `most` bytes of what is asked for, and hangs up."""
+
+    def serve(handler):
+        wanted = handler.headers.get("Range") if honours else None
+        first = int(wanted.removeprefix("bytes=").rstrip("-")) + shift if wanted else 0
+        part = {"Content_Range": f"bytes {first}-{len(body) - 1}/{len(body)}"} if wanted else {}
+        handler.reply(
+            206 if wanted else 200, body[first:][:most], len(body) - first, **part, **headers
+        )
+        handler.close_connection = True
+
+    return serve
+
+
+@pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("86400", 300), ("soon", None)])
+def test_retry_after_is_obeyed_within_reason(server, pauses, header, seconds):
+    assert body_of(scripted(server, answer(429, Retry_After=header), answer(200, BODY))) == BODY
+    assert pauses == [seconds] * bool(seconds)
+
+
+@pytest.mark.parametrize(("status", "retries", "asked"), [(503, 3, 4), (500, 0, 1), (404, 3, 1)])
+def test_it_gives_up_with_the_last_answer(server, status, retries, asked):
+    with pytest.raises(requests.HTTPError, match=f"answered {status}"):
+        body_of(scripted(server, answer(status), retries=retries))
+    assert len(server.requests) == asked
+
+
+@pytest.mark.parametrize(
+    "version", [{"ETag": '"1"'}, {"Last_Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}]
+)
+def test_a_download_goes_on_as_long_as_it_gets_further(server, version):
+    lines = scripted(server, ranged(most=40_000, **version)).readlines(return_path=False)
+    assert list(lines) == BODY.splitlines()
+    assert server.requests[-1][1]["If-Range"] in version.values()
+    again = ranged(honours=False, **version)
+    assert body_of(scripted(server, ranged(most=99, **version), answer(503), again)) == BODY
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ([ranged(most=99)], "more expected"),
+        ([ranged(most=99, ETag='W/"1"')], "more expected"),
+        ([ranged(most=99, ETag='"1"'), ranged(BODY.upper(), ETag='"2"')], "has changed"),
+        ([ranged(most=99, ETag='"1"'), ranged(shift=1, ETag='"1"')], "more expected"),
+        ([ranged(most=99, ETag='"1"'), ranged(BODY[:500], ETag='"1"')], "more expected"),
+        ([ranged(most=99, ETag='"1"'), ranged(most=0, ETag='"1"')], "more expected"),
+    ],
+)
+def test_it_never_joins_what_may_not_belong_together(server, script, cause):
+    with pytest.raises(requests.ConnectionError, match=f"to its end: .*{cause}"):
+        body_of(scripted(server, *script))
+
+
+def test_a_part_that_was_not_asked_for_is_not_the_file(server):
+    with pytest.raises(requests.HTTPError, match="206"):
+        body_of(scripted(server, answer(206, b"ab", Content_Range="bytes 0-1/9")))
+
+
+@pytest.mark.parametrize(
+    ("coding", "encode"), [("gzip", gzip.compress), ("deflate", zlib.compress)]
+)
+def test_an_encoding_that_was_not_asked_for_is_undone(server, coding, encode):
+    data = encode(BODY)
+    in_pieces = ranged(data, 9000, ETag='"1"', Content_Encoding=coding)
+    assert body_of(scripted(server, in_pieces)) == BODY
+    assert body_of(scripted(server, in_pieces).decompress()) == BODY
+    with pytest.raises(FileFormatError, match="cut off"):
+        body_of(scripted(server, answer(200, data[:-20], Content_Encoding=coding)))
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_gzip_file_comes_as_it_is_stored(server, times):
+    stored = gzip.compress(BODY)
+    sent = gzip.compress(stored) if times == 2 else stored
+    assert (
+        body_of(scripted(server, answer(200, sent, Content_Encoding="gzip"), name="a.gz")) == stored
+    )
+
+
+FILE = answer(200, BODY, Content_Disposition="attachment; filename*=UTF-8''donn%C3%A9es.txt")
+FORM = b'<form action="/scripted/b"><input type="hidden" name="confirm" value="yes"></form>'
+
+
+@pytest.mark.parametrize(
+    ("page", "asked"),
+    [
+        (FILE, "/scripted/a"),
+        (answer(200, FORM), "/scripted/b?confirm=yes"),
+        (answer(200, b"Virus scan", Set_Cookie="download_warning_1=x"), "/scripted/a?confirm=x"),
+    ],
+)
+def test_google_drives_warning_is_confirmed(server, page, asked):
+    server.files["b"] = [FILE]
+    pipe = scripted(server, page, FILE, reader=GDriveReader)
+    assert list(pipe.read_from_stream()) == [("données.txt", BODY)]
+    assert server.requests[-1][0] == asked
+
+
+@pytest.mark.parametrize(("page", "cause"), [(b"Quota exceeded", "quota"), (b"Sign in", "no file")])
+def test_google_drives_other_pages_are_errors(server, page, cause):
+    with pytest.raises(RuntimeError, match=cause):
+        list(scripted(server, answer(200, page), reader=GDriveReader))

@@ -1,0 +1,114 @@
+"""The callbacks in the real frameworks, with what TensorBoard reads back."""
+
+import json
+import time
+
+import pytest
+import torch
+from launching import on_two_ranks
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import instrument
+
+JOB = """
+    import json, time
+    import lightning, transformers
+    from lightning.pytorch.loggers import TensorBoardLogger
+    from torch.utils.data import DataLoader
+    import instrument
+
+    class Photos(torch.utils.data.Dataset):
+        def __len__(self):
+            return 160
+
+        def __getitem__(self, index):
+            time.sleep(0.02 if RANK else 0.01)
+            return {"x": float(index)}
+
+    class Model(lightning.LightningModule):
+        fails = False
+
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def forward(self, x):
+            assert not self.fails
+            return {"loss": (self.weight * x).mean().float()}
+
+        def training_step(self, batch):
+            return self(**batch)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0)
+
+    def fit(model):
+        lightning.Trainer(
+            accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, log_every_n_steps=10,
+            logger=TensorBoardLogger("lightning", "", ""), enable_checkpointing=False,
+            enable_progress_bar=False, callbacks=[callback := instrument.LightningCallback()],
+        ).fit(model, DataLoader(Photos(), 2))
+        return callback
+
+    os.environ["TENSORBOARD_LOGGING_DIR"] = "transformers"
+    settings = transformers.TrainingArguments(
+        "out", per_device_train_batch_size=2, num_train_epochs=1, use_cpu=True, logging_steps=10,
+        report_to=["tensorboard"], save_strategy="no", ddp_backend="gloo", disable_tqdm=True,
+    )
+    trainer = transformers.Trainer(
+        Model(), settings, train_dataset=Photos(), callbacks=[instrument.TrainerCallback()]
+    )
+    trainer.train()
+    if not RANK:
+        print("== Lightning", flush=True)
+        with open("history.json", "w") as file:
+            json.dump(trainer.state.log_history, file)
+    assert fit(Model()).profile.diagnose().starved
+
+    torch.distributed.barrier()
+    if not RANK:
+        print("== failing", flush=True)
+    Model.fails = True
+    try:
+        fit(Model())
+    except AssertionError:
+        assert not instrument.writing.registry.active()
+    else:
+        raise SystemExit("the error was lost")
+"""
+
+
+def test_each_logs_and_prints_one_verdict_on_all_ranks(python, tmp_path):
+    output = on_two_ranks(python, tmp_path, JOB).stdout
+    for part, folder, prefix in zip(
+        output.split("== ")[:2], ("transformers", "lightning"), ("train/", ""), strict=True
+    ):
+        assert part.count("STARVED:") == 1 and "Photos" in part and "rank 1" in part.lower(), part
+        assert "num_workers=" in part, part
+        [file, *_] = sorted((tmp_path / folder).rglob("events.*"))
+        events = EventAccumulator(str(file)).Reload()
+        shares = events.Scalars(f"{prefix}pipespan/stage/Photos")
+        assert [each.step for each in shares] == [10, 20, 30, 40]
+        assert all(each.value > 0.5 for each in shares[1:])
+    history = json.loads((tmp_path / "history.json").read_text())
+    assert all(0 < each["pipespan/wait_fraction"] <= 1 for each in history[:4])
+
+
+class Slow(torch.utils.data.Dataset):
+    def __len__(self):
+        return 120
+
+    def __getitem__(self, index):
+        time.sleep(0.004)
+        return index
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_metrics_reach_into_workers_in_every_epoch(persistent):
+    loader = torch.utils.data.DataLoader(Slow(), 2, num_workers=2, persistent_workers=persistent)
+    with instrument.profile(mode="summary") as prof:
+        for _ in range(2):
+            found = [prof.metrics() for step, _ in enumerate(loader) if step % 20 == 9]
+            for each in found[1:]:
+                assert each["pipespan/steps"] == 20 and each["pipespan/stage/Slow"] > 0.5
+                assert each["pipespan/workers_memory_bytes"] > 1e7

@@ -1,0 +1,270 @@
+"""The lines of a sample of calls. Sleeps stand for work, so that a busy machine changes little."""
+
+import contextlib
+import copy
+import json
+import linecache
+import os
+import sys
+import threading
+import time
+
+import pytest
+from command import pipespan
+from pytest import approx
+from workloads import by_name
+
+import export
+import instrument
+from datapipes import IterableWrapper, IterDataPipe
+
+
+def helper():
+    time.sleep(0.006)  # in the helper
+
+
+def load(item):
+    time.sleep(0.002)  # in load
+    helper()
+    return item
+
+
+def profiled(pipe, **options):
+    with instrument.profile(**options) as prof:
+        list(pipe)
+    return prof
+
+
+def shares(stage):
+    return {line.text.rpartition("# ")[2]: line.share for line in stage.lines if line.share > 0.05}
+
+
+def traced(prof):
+    return sum(site.totals.sums.traced_calls for site in prof.capture().catalog.sites.values())
+
+
+@pytest.mark.parametrize("mode", ["trace", "summary"])
+def test_a_helpers_line_is_named_with_its_place_and_text(mode):
+    prof = profiled(IterableWrapper(range(60)).map(load), mode=mode)
+    stage = prof.stages()[-1]
+    assert shares(stage) == approx({"in the helper": 0.75, "in load": 0.25}, abs=0.15)
+    place = helper.__code__.co_filename, helper.__code__.co_firstlineno + 1
+    assert (stage.lines[0].file, stage.lines[0].line) == place
+    assert f"test_lines.py:{place[1]}  time.sleep(0.006)" in prof.report()
+    assert prof.diagnose().to_dict()["stages"][0]["lines"][0]["line"] == place[1]
+
+
+def test_a_librarys_time_is_the_calling_lines_and_a_loop_is_not_inflated():
+    nested = [{"box": [1, 2]}] * 3
+
+    def mixed(item):
+        total = 0
+        for number in range(2000):
+            total += number
+        copy.deepcopy(nested)
+        with contextlib.suppress(ValueError):
+            json.loads("{")
+        time.sleep(0.01)  # sleep
+        return total
+
+    stage = profiled(IterableWrapper(range(60)).map(mixed)).stages()[-1]
+    assert shares(stage)["sleep"] > 0.8 and {line.file for line in stage.lines} == {__file__}
+
+
+class Pairs(IterDataPipe):
+    def __init__(self, source):
+        self.source = source
+
+    def __iter__(self):
+        for item in self.source:  # the input
+            time.sleep(0.004)  # in the generator
+            with instrument.record_function("span"):
+                time.sleep(0.004)  # in a span
+            yield item
+
+
+def test_another_stage_is_no_part_of_a_line_and_a_users_span_is():
+    stages = by_name(profiled(Pairs(IterableWrapper(range(50)).map(load))))
+    assert shares(stages["Pairs"]) == approx({"in the generator": 0.5, "in a span": 0.5}, abs=0.2)
+    assert shares(stages["Mapper(load)"]).keys() == {"in the helper", "in load"}
+
+
+def batches():
+    for number in range(40):
+        yield load(number)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: instrument.iterate(batches()),
+        lambda: IterableWrapper(range(60)).parallel_map(load, workers=2),
+        lambda: IterableWrapper(range(60)).parallel_map(load, workers=2, kind="process"),
+    ],
+)
+def test_plain_generators_and_pools_have_lines(make):
+    assert profiled(make()).stages()[-1].lines[0].text.endswith("in the helper")
+
+
+LIBRARY = """
+import time
+class Transform:
+    def __call__(self, item):
+        time.sleep(self.seconds)
+class Blur(Transform):
+    seconds = 0.006
+class Flip(Transform):
+    seconds = 0.002
+class Compose:
+    def __init__(self, transforms):
+        self.transforms = transforms
+    def __call__(self, item):
+        for transform in self.transforms:
+            transform(item)
+"""
+
+
+def test_a_composed_transform_is_divided_among_its_members():
+    library = {}
+    exec(compile(LIBRARY, os.path.join(os.path.dirname(os.__file__), "vision.py"), "exec"), library)
+    chain = library["Compose"]([library["Flip"](), library["Blur"](), load])
+    prof = profiled(IterableWrapper(range(40)).map(lambda item: chain(item)))
+    found = {
+        line.transform or line.text.rpartition("# ")[2]: line.share
+        for line in prof.stages()[-1].lines
+        if line.share > 0.05
+    }
+    expected = {"Blur": 0.375, "Flip": 0.125, "in the helper": 0.375, "in load": 0.125}
+    assert found == approx(expected, abs=0.12) and "(in Blur)" in prof.report()
+
+
+def test_tiny_calls_are_seldom_traced():
+    prof = profiled(IterableWrapper(range(300_000)).map(lambda item: item), mode="summary")
+    assert 0 < traced(prof) < 5000  # the gaps grow with the samples, however slow the machine
+
+
+def test_calls_that_overlap_are_traced_one_at_a_time():
+    crowd, waves = threading.Barrier(32), 10
+
+    def fetch(item):
+        crowd.wait()
+        time.sleep(0.01)
+
+    prof = profiled(IterableWrapper(range(32 * waves)).parallel_map(fetch, 32))
+    assert 0 < traced(prof) <= 2 * waves
+
+
+def test_a_traced_call_is_no_straggler():
+    def count(item):
+        until = time.thread_time() + 0.001
+        for _ in range(150_000):
+            pass
+        return until
+
+    prof = profiled(IterableWrapper(range(40)).map(count))
+    traced_ns = prof.capture().catalog.stages[-1].totals.sums.traced_ns / traced(prof)
+    assert prof.stages()[-1].p50_ns < traced_ns / 1.5
+    assert sum(each.duration_ns > 0.8 * traced_ns for each in prof.diagnose().stragglers) < 4
+
+
+def test_lines_can_be_switched_off_by_any_open_profile():
+    with instrument.profile() as outer:
+        inner = profiled(IterableWrapper(range(20)).map(load), sample_lines=False)
+    assert traced(inner) == traced(outer) == 0 and inner.stages()[-1].lines == []
+
+
+def test_the_program_sees_no_trace_function_and_gets_its_own_errors():
+    def check(item):
+        time.sleep(0.001)
+        assert sys.gettrace() is None
+        if item % 2:
+            raise KeyError(item)
+
+    with instrument.profile() as prof:
+        for item in range(60):
+            with pytest.raises(KeyError, match=str(2 * item + 1)):
+                list(IterableWrapper([0, 0, 2 * item + 1]).map(check))
+    assert traced(prof) and sys.gettrace() is None
+
+
+def test_a_debugger_or_coverage_keeps_its_trace_function():
+    def debugger(frame, event, argument):
+        return None
+
+    def attach(item):
+        sys.settrace(debugger)
+        time.sleep(0.001)
+
+    try:
+        for _ in range(20):  # now and then within a traced call
+            sys.settrace(None)
+            with instrument.profile() as prof:
+                for _ in IterableWrapper(range(12)).map(attach):
+                    assert sys.gettrace() is debugger
+                    sys.settrace(None)
+            assert traced(prof) == 0
+        sys.settrace(debugger)
+        assert traced(profiled(IterableWrapper(range(20)).map(load))) == 0
+        assert sys.gettrace() is debugger
+    finally:
+        sys.settrace(None)
+
+
+def test_a_frame_that_a_library_keeps_costs_at_most_a_sample():
+    library, kept = {}, []
+    source = "import sys\ndef keep(kept):\n    kept.append(sys._getframe())"
+    exec(compile(source, os.path.join(os.path.dirname(os.__file__), "keeps.py"), "exec"), library)
+
+    def work(item):
+        library["keep"](kept)
+        time.sleep(0.004)  # afterwards
+
+    prof = profiled(IterableWrapper(range(80)).map(work))
+    kept.clear()
+    assert shares(prof.stages()[-1]).keys() == {"afterwards"} and sys.gettrace() is None
+
+
+SCRIPT = """
+import sys, time
+from datapipes import IterableWrapper
+
+def fetch(item):
+    time.sleep(len("https://me:secret@example.com/a?sig=secret\\x1b") / 1e4)  # \x1b[2J
+
+if __name__ == "__main__":
+    numbers = IterableWrapper(range(40))
+    list(numbers.parallel_map(fetch, workers=1, kind="process", start_method=sys.argv[1]))
+"""
+
+
+def recorded(tmp_path, *flags, start_method="fork"):
+    (tmp_path / "job.py").write_text(SCRIPT)
+    result = pipespan("run", *flags, "job.py", start_method, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    return result.stderr, next(tmp_path.glob("*.parquet"))
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn", "forkserver"])
+def test_a_file_has_the_lines_without_the_source_and_without_secrets(tmp_path, start_method):
+    report, path = recorded(tmp_path, start_method=start_method)
+    (tmp_path / "job.py").unlink()
+    linecache.clearcache()
+    assert 'job.py:6  time.sleep(len("https://example.com/a?...' in report and "\x1b" not in report
+    assert export.read_parquet(path).report() in report
+    assert (
+        json.loads(pipespan("report", "--json", path).stdout)["stages"][-1]["lines"][0]["line"] == 6
+    )
+    assert not any(b"secret" in e.read_bytes() for e in tmp_path.rglob("*") if e.is_file())
+
+
+def test_the_command_can_switch_lines_off(tmp_path):
+    assert traced(export.read_parquet(recorded(tmp_path, "--no-sample-lines")[1])) == 0
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_with_lines_reaches_a_worker_under_the_command(tmp_path, start_method):
+    report, path = recorded(tmp_path, "--with-lines", start_method=start_method)
+    for text in (report, export.read_parquet(path).dump_string()):
+        (row,) = [line.split() for line in text.splitlines() if "time.sleep" in line]
+        assert row[:2] == ["6", "40"]
+    assert "secret" not in report and "\x1b" not in report

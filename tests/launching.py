@@ -1,0 +1,28 @@
+"""Two ranks under torchrun that meet in files, as torch's TCP store would listen everywhere."""
+
+import sys
+import textwrap
+
+JOINED = """
+import json, os, torch
+RANK = int(os.environ["RANK"])
+torch.distributed.init_process_group(
+    "gloo", f"file://{os.getcwd()}/ranks-{os.getppid()}", rank=RANK, world_size=2
+)
+"""
+ENV = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "WANDB_MODE": "disabled",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def on_two_ranks(python, folder, source, *args, **options):
+    meeting = folder / f"agents-{len(list(folder.glob('*')))}"
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
+    launcher += [f"--rdzv-endpoint={meeting}"]
+    return python(JOINED + textwrap.dedent(source), *args, launcher=launcher, env=ENV, **options)
