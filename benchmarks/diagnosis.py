@@ -11,12 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness import heading, table, target
+from harness import heading, table, target, timed
 from torch.utils.data import DataLoader
 
 import instrument
 from datapipes import IterableWrapper
-from instrument.analysis.remedies import Remedy
+from instrument.diagnosis.remedies import Remedy
 
 STEPS = 50
 SEEDS = 3
@@ -99,7 +99,7 @@ class Plan:
         if action in ("threads", "processes"):
             work = plan.work[remedy.stage]
             work.workers, work.kind = remedy.amount, "thread" if action == "threads" else "process"
-        elif action == "loader_workers":
+        elif action in ("loader_workers", "fewer_workers"):
             plan.loader_workers = remedy.amount
         elif action == "prefetch":
             plan.prefetch_last = remedy.amount
@@ -155,7 +155,9 @@ def families(vary: Callable[[float], float]) -> dict[str, Plan]:
 
 def examine(label: str, plan: Plan) -> tuple[bool, bool, list[float], list[object]]:
     with instrument.profile() as prof:
+        start = time.perf_counter_ns()
         before = plan.run()
+        whole = time.perf_counter_ns() - start
     found = prof.diagnose()
     blamed = found.bottleneck and found.bottleneck.name
     right = (found.starved, blamed) == (plan.culprit is not None, plan.culprit)
@@ -166,7 +168,9 @@ def examine(label: str, plan: Plan) -> tuple[bool, bool, list[float], list[objec
     halved = Remedy("faster", blamed, 2, found.predict(faster={blamed: 2}), "", None)
     row.append(f"{found.remedy.action} {found.remedy.amount}")
     for remedy in (found.remedy, halved):
-        gain = before / plan.changed(remedy).run()
+        changed = plan.changed(remedy)
+        # A remedy's gain is for the whole run, and a prediction's for a step.
+        gain = before / changed.run() if remedy is halved else whole / timed(changed.run)
         errors.append(abs(remedy.speedup / gain - 1))
         row.append(f"{remedy.speedup:.2f} / {gain:.2f}")
     return right, found.bound == plan.bound, errors, row

@@ -38,9 +38,9 @@ def timed(work: Callable[[], object], count: int = 1) -> float:
 class Results:
     """Each trial's cost in each round. All trials run once in a round, in alternating order."""
 
-    def __init__(self, trials: Mapping[str, Trial], rounds: int) -> None:
+    def __init__(self, trials: Mapping[str, Trial], rounds: int, warm_up: bool = True) -> None:
         self.costs: dict[str, list[float]] = {name: [] for name in trials}
-        for number in range(-1, rounds):  # the first round only warms up
+        for number in range(-warm_up, rounds):
             for name in list(trials)[:: 1 if number % 2 else -1]:
                 gc.collect()
                 cost = trials[name]()

@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy
 import PIL.Image
+import pyarrow
 import torch
-from harness import Results, Trial, heading, table, target
+from harness import Results, Trial, heading, table, target, timed
 from torchdata import nodes
 
 from datapipes import FileLister, IterableWrapper
@@ -90,9 +92,33 @@ def stages(folder: Path) -> None:
         target(f"times as fast, {label}", ratio, at_least=1)
 
 
+def large_items() -> None:
+    array = numpy.ones(19_000_000, "uint8")
+    kinds = {
+        "numpy": array,
+        "torch": torch.from_numpy(array),
+        "Arrow": pyarrow.array(array),
+        "bytes": array.tobytes(),
+        "nested": {"x": [array[:9_500_000]], "y": (torch.from_numpy(array[9_500_000:]),)},
+    }
+    source = IterableWrapper(range(40))
+    trials = {
+        name: rate(lambda item=item: source.parallel_map(lambda _: item, 1, "process"))
+        for name, item in kinds.items()
+    }
+    results = Results(
+        {"copy": lambda: timed(lambda: [len(array.copy()) for _ in range(20)], 20)} | trials, 7
+    )
+    heading("ms for 19 MB to come out of a process")
+    table(list(results.costs), [[f"{results.median(name) / 1e6:.1f}" for name in results.costs]])
+    for name in kinds:
+        target(f"times a copy, {name}", results.ratio(name, "copy"), at_most=5)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         image_loader.write_shards(Path(scratch))
         stages(Path(scratch))
+    large_items()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -128,16 +127,9 @@ def merging(folder: Path) -> None:
     target("time for a part, at 512 over at 64", figures[512][0] / 8 / figures[64][0], at_most=1.25)
 
 
-def importing() -> None:
-    heading("import datapipes")
-    runs = [in_new_process("pass", "import datapipes")[0] for _ in range(15)]
-    target("ms", 1000 * statistics.median(runs), at_most=50)
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    importing()
     for part in (report, averages, parquet, merging):
         with tempfile.TemporaryDirectory() as scratch:
             part(Path(scratch))

@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 from turns import Program, in_turns
 
 import instrument
-from _native import bell
+from _native import changes
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import image_loader
@@ -83,7 +83,7 @@ def in_one_process(folder: Path, count: int = 2500) -> list[Estimate]:
 
     def cost(role: str, batches: Iterator[Any]) -> float:
         # The flag that disable() sets, without closing the journal, which a real run opens once.
-        bell.rest(0 if role == "traced" else bell.count())
+        changes.idle_at(0 if role == "traced" else changes.count())
         next(batches)
         return timed(lambda: next(batches))
 

@@ -1,0 +1,1 @@
+"""Three loading jobs, each written for pipespan and for its peers."""
