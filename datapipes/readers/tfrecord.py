@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
+from _native.protobuf import Malformed
 from datapipes.base import functional_datapipe
 from datapipes.readers import binary, compression, limits
 from datapipes.readers.errors import FileFormatError
@@ -68,7 +69,7 @@ class TFRecordLoader(NominalLength[dict[str, Any]]):
                     if (record := self._record(file, limit)) is None:
                         break
                     example = self._example(tf_example, record)
-                except (tf_example.Malformed, _Unreadable) as error:
+                except (Malformed, _Unreadable) as error:
                     place = f"record {number} at byte {offset}"
                     raise FileFormatError.at(name, place, error) from error.__cause__
                 offset += len(record) + 16

@@ -68,11 +68,16 @@ def test_a_spec_selects_shapes_and_converts():
         (with_feature(field(2, field(1, b"abc"))), {}, "floats ends within"),
         (with_feature(field(3, field(1, b"\xff" * 200 + b"\1"))), {}, "more than 10 bytes"),
         (with_feature(b"\x0a" + varint(2**60)), {}, "runs past the end"),
+        (with_feature(field(3, field(1, b"\1\xff"))), {}, "integers ends within"),
+        (with_feature(b"\x0a"), {}, "runs past the end"),
+        (with_feature(b"\x0a" + varint(2**64 - 1)), {}, "runs past the end"),
+        (with_feature(b"\x0b\0"), {}, "unknown wire type 3"),
+        (with_feature(b"\2\0"), {}, "the number 0"),
         (FILE, {"spec": {"other": None}}, r"lacks \['other'\]"),
         (FILE, {"spec": {"id": ((3,), None)}}, "'id' does not fit"),
         (FILE, {"spec": {"name": (None, "int32")}}, "holds bytes"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_a_bad_tfrecord_is_located(data, options, message):
     with pytest.raises(FileFormatError, match=f"^'a', .*{message}"):
