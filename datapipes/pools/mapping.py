@@ -45,11 +45,11 @@ class Failure:
         self.error = error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
+        from instrument.base import by_value
 
         text = "".join(traceback.format_exception(self.error))
         try:
-            data = cloudpickle.dumps(self.error)
+            data = by_value.dumps(self.error)
         except Exception:
             data = b""
         return _remote_failure, (data, text)

@@ -174,11 +174,11 @@ def _pickled(value: Any) -> tuple[list[Any], list[Any]]:
     try:
         pickler.dump(value)
     except (pickle.PicklingError, AttributeError):  # a local class or function
-        import cloudpickle
+        from instrument.base import by_value
 
         pieces.clear()
         buffers.clear()
-        cloudpickle.dump(value, file, 5, stays_within)
+        by_value.Pickler(file, 5, stays_within).dump(value)
     return pieces, buffers
 
 

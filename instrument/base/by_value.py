@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # cloudpickle drops the name of the code's file, which tracebacks and slow lines need.
         if type(value) is CodeType:
@@ -18,5 +18,5 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def dumps(value: Any) -> bytes:
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    Pickler(file).dump(value)
     return file.getvalue()

@@ -71,6 +71,17 @@ def test_an_array_arrives_as_it_was():
         assert got is same and got.dtype == array.dtype and numpy.array_equal(got, array)
 
 
+def test_a_function_that_comes_back_by_value_keeps_its_file():
+    def fail(item):
+        raise ValueError(lambda: item)
+
+    (function,) = IterableWrapper([7]).parallel_map(lambda item: lambda: item, 1, "process")
+    with pytest.raises(ValueError) as caught:
+        list(IterableWrapper([7]).parallel_map(fail, 1, "process"))
+    for each in (function, *caught.value.args):
+        assert (each(), each.__code__.co_filename) == (7, __file__)
+
+
 def test_memory_is_reused():
     shelf = parcels.Shelf()
     for number in range(200):
