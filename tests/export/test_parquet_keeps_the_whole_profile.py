@@ -13,6 +13,7 @@ from workloads import identity, items, nap, rows
 
 import export
 import instrument
+from _native.totals import JOURNAL_VERSION
 from datapipes import IterableWrapper
 from export.parquet_writer import FORMAT_VERSION
 from instrument.reading import runs
@@ -154,7 +155,7 @@ def test_an_export_leaves_the_start_method_open_and_no_thread_behind(tmp_path):
     assert printed.split() == ["None", "True"]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, max(JOURNAL_VERSION, FORMAT_VERSION) + 1))
 def test_every_format_version_still_opens_whole(version):
     """Each folder holds the same killed run of two processes, as that version stored it."""
     folder = Path(__file__).parent / "stored" / str(version)
@@ -166,7 +167,9 @@ def test_every_format_version_still_opens_whole(version):
         "ParallelMapper(decode)": 6,
         "Batcher": 3,
     }
-    assert len(run.function_events) == 2330 and run.dropped == 0
+    sent = len(rows(run, name="ParallelMapper(decode) send"))
+    assert sent == (0 if version == 1 else 6)
+    assert len(run.function_events) == 2330 + sent and run.dropped == 0
     assert [row["item"] for row in rows(run, name="IterableWrapper")] == list(range(2301))
     work = rows(run, name="decode", worker=0, tags='{"split":"train"}')
     assert [(row["key"], row["step"]) for row in work] == [
