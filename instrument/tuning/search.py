@@ -12,6 +12,7 @@ from instrument.tuning.settings import Setting
 
 EQUAL = 1.05  # rates that differ by less are the same, and the cheaper setting wins
 CLOSE = 1.25
+DISTURBED = 2  # a trial that is this much slower than it should be may have met a stall
 SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
@@ -53,7 +54,9 @@ class Search:
 
     def rate(self, setting: Setting) -> float:
         rates = [each.rate for each in self.outcomes.get(setting, ())]
-        return statistics.mean(rates) if rates and all(rates) else 0.0
+        if not rates or not all(rates):
+            return 0.0
+        return statistics.mean(rate for rate in rates if rate * DISTURBED > max(rates))
 
     def best(self) -> Setting:
         """The cheapest that is as good as the fastest, and is no slower than the first."""
@@ -65,8 +68,21 @@ class Search:
     def trials(self) -> Iterator[Setting]:
         """Each must be recorded before the next is asked for."""
         yield self.first
-        while setting := next(filter(self._is_new, self._ideas()), None) or self._in_doubt():
+        while setting := self._unlucky() or self._untried() or self._in_doubt():
             yield setting
+
+    def _untried(self) -> Setting | None:
+        return next(filter(self._is_new, self._ideas()), None)
+
+    def _unlucky(self) -> Setting | None:
+        """More workers that should have gained, and lost much, would end the search too soon."""
+        best = self.best()
+        for workers, gain in self.outcomes[best][-1].gains.items():
+            setting = best.with_workers(workers)
+            is_surprise = gain > EQUAL and 0 < self.rate(setting) * DISTURBED < self.rate(best)
+            if is_surprise and len(self.outcomes[setting]) == 1:
+                return setting
+        return None
 
     def _in_doubt(self) -> Setting | None:
         """The best of many short trials is partly luck, so what is close to it is timed again."""

@@ -91,6 +91,17 @@ def test_a_lucky_trial_is_repeated():
     assert searched(lucky)[0] == Setting(0)
 
 
+@pytest.mark.parametrize(("stalls", "best"), [(1, Setting(6)), (2, Setting(4))])
+def test_a_trial_that_met_a_stall_is_repeated_once(stalls, best):
+    measure, slow = loader(blocked=60, step=10), [0.4] * stalls
+
+    def stalling(setting):
+        outcome = measure(setting)
+        return outcome._replace(rate=slow.pop()) if setting.workers == 6 and slow else outcome
+
+    assert searched(stalling)[0] == best
+
+
 @given(
     st.sampled_from([0, 5, 200]),
     st.sampled_from([0.1, 8, 100]),
