@@ -162,10 +162,10 @@ def overlapping():
 @sample
 def hostile():
     def stall(item):
-        time.sleep(0.03 if isinstance(item, str) else 0)
+        time.sleep(0.1 if isinstance(item, str) else 0)
         return item
 
-    pipe = IterableWrapper([*range(20), *HOSTILE]).with_key(str).map(stall)
+    pipe = IterableWrapper([*range(60), *HOSTILE]).with_key(str).map(stall)
     for name in HOSTILE:
         pipe = pipe.map(str).named(name)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from cases_readers import example, parquet_bytes, tar_bytes, tfrecord_bytes, written, zip_bytes
 from resumed import assert_resumes, resumed, stored
-from workloads import rows
+from workloads import nap, rows
 
 import instrument
 from datapipes import FileLister, IterableWrapper, IterDataPipe, ResumeError, SampleMultiplexer
@@ -308,7 +308,11 @@ def test_a_state_is_used_once_and_is_not_changed_later():
 
 
 def test_a_resumed_pass_is_recorded_with_its_catching_up_as_the_first_step(tmp_path):
-    pipe = Counting(5000).map(abs).batch(10)
+    class SlowAtFirst(Counting):
+        def __iter__(self):
+            return (number if number != 9 else nap(number, 0.5) for number in super().__iter__())
+
+    pipe = SlowAtFirst(5000).named("Counting").map(abs).batch(10)
     state = state_after(pipe, 480)
     with instrument.profile() as prof:
         assert len(list(resumed(pipe, state))) == 20

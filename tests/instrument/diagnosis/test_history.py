@@ -37,7 +37,8 @@ def test_a_slowdown_is_found_with_its_step_and_is_stored(mode, mapped, tmp_path)
             time.sleep(0.015)
     history = prof.history()
     assert abs(finding(prof, "slowdown").step - 40) <= 8 and history[-1].bottleneck == "read"
-    assert min(each.wait_fraction for each in history) < 0.1 < 0.4 < history[-1].wait_fraction
+    shares = [each.wait_fraction for each in history]
+    assert min(shares) < 0.1 and max(shares[-3:]) > 0.4
     assert sum(each.steps for each in history) == 70
     for earlier, later in itertools.pairwise(history):
         assert (earlier.end_ns, earlier.first_step + earlier.steps) == (

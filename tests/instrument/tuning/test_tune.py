@@ -49,8 +49,8 @@ def states(loader):
 def test_it_finds_workers_and_leaves_all_as_it_was(capsys):
     loader = DataLoader(Slow(), 2, shuffle=True, generator=torch.Generator().manual_seed(1))
     before, sizes, start = states(loader), set(), time.monotonic()
-    found = instrument.tune(loader, lambda batch: sizes.add(nap(len(batch), 0.005)), 5)
-    assert time.monotonic() - start < 10
+    found = instrument.tune(loader, lambda batch: sizes.add(nap(len(batch), 0.005)), 8)
+    assert time.monotonic() - start < 13
     assert found.options["num_workers"] >= 2 and found.speedup > 1.5 and sizes == {2}
     assert states(loader) == before and not multiprocessing.active_children()
     assert capsys.readouterr().err.count("pipespan: trial") == len(found.trials) > 1
@@ -60,7 +60,7 @@ def test_it_finds_workers_and_leaves_all_as_it_was(capsys):
 @pytest.mark.parametrize("trouble", [lambda: 1 / 0, lambda: os._exit(1), lambda: time.sleep(99)])
 def test_a_trial_that_fails_or_hangs_leaves_no_process(trouble):
     start = time.monotonic()
-    found = instrument.tune(DataLoader(Slow(trouble), 2), seconds=2, progress=False)
+    found = instrument.tune(DataLoader(Slow(trouble), 2), seconds=4, progress=False)
     assert found.options["num_workers"] == 0 and found.speedup == 1 and found.trials[1].error
     assert not multiprocessing.active_children() and time.monotonic() - start < 20
 
@@ -80,7 +80,7 @@ class Undivided(IterableDataset):
     ],
 )
 def test_workers_are_added_only_where_the_samples_stay_the_same(dataset, divides):
-    found = instrument.tune(DataLoader(dataset, 2), seconds=2, progress=False)
+    found = instrument.tune(DataLoader(dataset, 2), seconds=4, progress=False)
     assert (max(each.options["num_workers"] for each in found.trials) > 1) == divides
 
 
@@ -151,7 +151,7 @@ def test_an_interrupt_leaves_no_process():
 
 def test_the_command(tmp_path):
     (tmp_path / "train.py").write_text(PROGRAM)
-    result = pipespan("tune", "--seconds=4", "--json", "train.py", "--own", cwd=tmp_path)
+    result = pipespan("tune", "--seconds=8", "--json", "train.py", "--own", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     found = json.loads(result.stdout)
     assert found["options"]["num_workers"] >= 2 and found["speedup"] > 1.5

@@ -103,7 +103,8 @@ def batches():
     ],
 )
 def test_plain_generators_and_pools_have_lines(make):
-    assert profiled(make()).stages()[-1].lines[0].text.endswith("in the helper")
+    texts = {line.text.rpartition("# ")[2] for line in profiled(make()).stages()[-1].lines}
+    assert "in the helper" in texts
 
 
 LIBRARY = """

@@ -28,7 +28,7 @@ SCRIPT = """
             return 24
 
         def __getitem__(self, index):
-            time.sleep(0.01)
+            time.sleep(0.05)
             return index
 
     with instrument.profile() as prof:

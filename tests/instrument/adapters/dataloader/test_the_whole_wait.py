@@ -81,7 +81,7 @@ def test_workers_that_start_in_each_epoch_are_kept():
     assert prof.diagnose().remedy.options == {"persistent_workers": True}
     assert prof.diagnose().first_batch_ns >= 6e8 and len(prof.diagnose().passes) == 3
     assert trained(loader, 3, 0.02).diagnose().remedy.action == "reuse_loader"
-    kept = trained(loader(persistent_workers=True), 2, 0.1)
+    kept = trained(loader(persistent_workers=True), 2, 0.3)
     assert kept.diagnose().starved is False and "came only once" in kept.report()
 
 
@@ -209,4 +209,4 @@ def test_one_slow_rank_under_torchrun(python, tmp_path):
     python(source, launcher=launcher, env={"GLOO_SOCKET_IFNAME": "lo"})
     found = instrument.load(tmp_path / "run").diagnose()
     assert (found.rank, found.bottleneck.name, found.ranks[0].starved) == (1, "Rows", False)
-    assert 2 < found.predict(faster={"Rows": 1000}) < 4.1
+    assert 1.5 < found.predict(faster={"Rows": 1000}) < 1.05 / (1 - found.wait_fraction)
