@@ -46,7 +46,7 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noe
     """
     cdef Split split = Split(0, 0, 0)
     cdef int64_t cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
-    cdef int64_t lost = (now - usage.wall) - (cpu - usage.cpu), off = min(lost, stretch)
+    cdef int64_t ran = cpu - usage.cpu, lost = now - usage.wall - ran, off = min(lost, stretch)
     # Interrupts add up over the stretches that were not measured.
     cdef int64_t noise = NOISE_NS + min(now - usage.wall - stretch, <int64_t>READ_EVERY_NS) // 128
     cdef uint64_t trusted = usage.trusted
@@ -68,9 +68,14 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noe
     cdef int64_t queued = max(0, run_queue - usage.run_queue) if run_queue >= 0 else 0
     split.no_core_ns = min(off, queued)
     off -= split.no_core_ns
+    # The GIL's holder keeps it while it waits for a core, as long as this thread has had to.
+    # For a thread that hardly ran, that wait is only the delay of waking up.
+    cdef int64_t held = others_cpu - usage.others_cpu
+    if ran > max(switch_interval, <int64_t>NOISE_NS):
+        held += <int64_t>(held * (<double>queued / ran))
     # A thread that waits for the GIL wakes once a switch interval while another one computes.
     # One that waits for I/O sleeps once.
-    split.gil_ns = max(0, min(off, others_cpu - usage.others_cpu, (slept - 1) * switch_interval))
+    split.gil_ns = max(0, min(off, held, (slept - 1) * switch_interval))
     split.blocked_ns = off - split.gil_ns
     usage.sleeps, usage.run_queue, usage.others_cpu = sleeps, run_queue, others_cpu
     if lost - queued >= noise:

@@ -109,6 +109,29 @@ def test_computing_and_waiting_for_the_gil_are_told_apart():
     assert verdict(run(numbers(32).parallel_map(sleeps(30), 4)))[2] == "blocked"
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs Linux")
+def test_a_gil_whose_holder_has_no_core_is_not_io(python):
+    source = """
+        import os, subprocess, sys, time
+        import instrument
+        from datapipes import IterableWrapper
+
+        def compute(item):
+            until = time.thread_time() + 0.02
+            while time.thread_time() < until:
+                sum(range(2000))
+
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        hog = f"import os\\nwhile os.getppid() == {os.getpid()}: pass"
+        for _ in range(3):
+            subprocess.Popen([sys.executable, "-c", hog])
+        with instrument.profile() as prof:
+            list(IterableWrapper(range(24)).parallel_map(compute, 4))
+        print(prof.diagnose().bound)
+    """
+    assert python(source).stdout.strip() in ("gil", "cpu")
+
+
 def test_too_few_cores_is_not_io():
     workers = 4 * os.cpu_count()
     heavy = functools.partial(compute, seconds=0.01)
