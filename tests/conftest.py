@@ -56,6 +56,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(is_clock_free, items)
 
 
+def pytest_collection_finish():
+    """With every peer imported, a full collection would stall some timed test by 0.3 s."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_ignore_collect(collection_path, config):
     if collection_path.suffix != ".py":
         return None

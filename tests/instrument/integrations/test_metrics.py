@@ -28,11 +28,11 @@ def test_a_stored_profile_s_metrics_are_its_diagnosis():
 
 
 def test_each_call_covers_the_time_since_the_last():
-    pipe = IterableWrapper(range(90)).map(lambda n: nap(n, 0.01 * (30 <= n < 60))).named("a b/c")
+    pipe = IterableWrapper(range(90)).map(lambda n: nap(n, 0.06 * (30 <= n < 60))).named("a b/c")
     found = []
     with instrument.profile(mode="summary") as prof:
         for number in pipe:
-            time.sleep(0.002)
+            time.sleep(0.015)
             if number % 30 == 29:
                 found.append(prof.metrics())
     assert [each[STEPS] for each in found] == [30] * 3

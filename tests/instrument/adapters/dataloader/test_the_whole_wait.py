@@ -1,6 +1,7 @@
 """What a real DataLoader waits for outside its dataset. Margins are wide, for a busy machine."""
 
 import collections
+import functools
 import sys
 import time
 
@@ -68,20 +69,21 @@ def test_a_slow_sampler_gets_no_more_workers(keyword, kind, epochs, workers):
     assert remedy is None or remedy.action != "loader_workers"
 
 
-def slow_init(worker):
-    time.sleep(0.6)
+def slow_init(worker, seconds=0.6):
+    time.sleep(seconds)
 
 
 def test_workers_that_start_in_each_epoch_are_kept():
-    def loader(**options):
-        return DataLoader(Numbers(20), 2, num_workers=2, worker_init_fn=slow_init, **options)
+    def loader(init_s=0.6, **options):
+        init = functools.partial(slow_init, seconds=init_s)
+        return DataLoader(Numbers(20), 2, num_workers=2, worker_init_fn=init, **options)
 
     prof = trained(loader(), 3, 0.02)
     assert first_cause(prof)[0] == "startup" and "for worker_init_fn" in prof.report()
     assert prof.diagnose().remedy.options == {"persistent_workers": True}
     assert prof.diagnose().first_batch_ns >= 6e8 and len(prof.diagnose().passes) == 3
     assert trained(loader, 3, 0.02).diagnose().remedy.action == "reuse_loader"
-    kept = trained(loader(persistent_workers=True), 2, 0.3)
+    kept = trained(loader(1.5, persistent_workers=True), 2, 0.25)
     assert kept.diagnose().starved is False and "came only once" in kept.report()
 
 

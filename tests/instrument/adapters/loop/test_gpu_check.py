@@ -49,9 +49,9 @@ def stream(monkeypatch):
     return stream
 
 
-def verdict(stream, kernel_s, **options):
+def verdict(stream, kernel_s, read_s=0.01, **options):
     with instrument.profile(**options) as prof:
-        for item in IterableWrapper([0.01] * 20).map(time.sleep):
+        for item in IterableWrapper([read_s] * 20).map(time.sleep):
             nap(item, max(0, stream.busy_until - time.monotonic()))  # the last step's loss
             stream.launch(kernel_s)
     found = prof.diagnose()
@@ -59,7 +59,7 @@ def verdict(stream, kernel_s, **options):
 
 
 def test_a_wait_that_the_gpu_hides_starves_nothing(stream):
-    assert verdict(stream, 0.04, check_gpu=True) == (False, ["gpu_ahead"])
+    assert verdict(stream, 0.2, check_gpu=True, read_s=0.05) == (False, ["gpu_ahead"])
 
 
 def test_a_wait_that_leaves_the_gpu_idle_counts(stream):

@@ -31,13 +31,10 @@ def recorded(dataset, epochs=1, **options):
     options = {"batch_size": 8, "num_workers": 2, "collate_fn": len} | options
     gc.collect()
     gc.freeze()  # or a full collection in a worker would copy the test run's own heap
-    try:
-        with instrument.profile() as prof:
-            loader = DataLoader(dataset, **options)
-            for _ in range(epochs):
-                collections.deque(loader, maxlen=0)
-    finally:
-        gc.unfreeze()
+    with instrument.profile() as prof:
+        loader = DataLoader(dataset, **options)
+        for _ in range(epochs):
+            collections.deque(loader, maxlen=0)
     return prof
 
 
