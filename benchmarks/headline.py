@@ -32,7 +32,9 @@ def run(name: str, who: str, setting: Setting, folder: str, port: int) -> None:
     for batch in build(job, *setting):
         times.append(time.perf_counter() - start)
         items += len(batch)
-    print(json.dumps({"items": items, "rate": items / times[-1], "first": times[0]}))
+    later = (len(times) - 1 - len(times) // 3) / (times[-1] - times[len(times) // 3])
+    found = {"items": items, "rate": items / times[-1], "first": times[0], "later": later}
+    print(json.dumps(found))
 
 
 def memory_of(process: psutil.Process) -> int:
@@ -73,10 +75,13 @@ def compare(name: str, folder: str, port: int, rounds: int) -> None:
         )
         setting = "auto" if who == "pipespan" else "{} × {}".format(*settings[who])
         ratio = f"{results.ratio(who, 'pipespan'):.2f}"
-        rows.append([who, setting, f"{rate:,.0f}", ratio, f"{1000 * first:.0f}", memory // 10**6])
+        pairs = zip(found["pipespan"], trials, strict=True)
+        later = statistics.median(ours["later"] / its["later"] for ours, its in pairs)
+        figures = [f"{rate:,.0f}", ratio, f"{later:.2f}", f"{1000 * first:.0f}", memory // 10**6]
+        rows.append([who, setting, *figures])
     heading(name)
-    header = ["processes × threads", "items a second", "its time over ours", "first batch, ms"]
-    table(["", *header, "peak MB"], rows)
+    header = ["processes × threads", "items a second", "its time over ours"]
+    table(["", *header, "after the first third", "first batch, ms", "peak MB"], rows)
     best = min(results.ratio(who, "pipespan") for who in GRIDS[name])
     target(f"the best peer's time over ours, {name}", best, at_least=1)
 
