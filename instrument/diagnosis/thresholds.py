@@ -16,6 +16,7 @@ CONTENDS_FOR_GIL = 0.15  # of a stage's time
 GIL_IS_SCARCE = 0.10  # of a step
 GIL_BOUND = 0.25
 SHORT_OF_CORES = 0.2
+LIGHT_BATCH_NS = 2_000_000  # to pass, by its contents: most of that is a fixed cost
 BUSY_HOST = 0.75  # of the cores that the process wanted and may use
 
 # Around the loader

@@ -98,6 +98,10 @@ def no_remedy(reason: Reason, loop: Judged) -> str:
     if reason.kind == "sampler":
         return f"{_NOTHING}. Work out the order ahead, or move the work into the dataset"
     if reason.kind == "transfer":
+        loader = remedies.loader_of(loop.root, loop.scope.catalog.sites[reason.site or ""])
+        batch = lanes.batch_of(loader) if loader else changes.Batch()
+        if batch != changes.Batch() and max(batch.transfer_ns()) < thresholds.LIGHT_BATCH_NS:
+            return f"{_NOTHING}. The batches are small already, so send fewer and larger ones"
         return f"{_NOTHING}. Send less, such as bytes in place of floats"
     if reason.kind == "startup":
         return f"{_NOTHING}. Do that work once, and not in each epoch"

@@ -146,6 +146,13 @@ def test_where_nothing_helps_the_report_says_so(sites, cores, words):
     assert "No setting is known to help" in text and words in text and "Try" not in text
 
 
+@pytest.mark.parametrize(("size", "words"), [(64, "small already"), (10**7, "Send less")])
+def test_only_a_large_batch_should_be_smaller(size, words):
+    sites = loader(5, cpu=400, workers=16, receive=40)
+    plus(sites[0], weighed=1, tensors=1, tensor_bytes=size)
+    assert words in report(process(sites, cores=16))
+
+
 times = st.integers(0, 60)
 
 
