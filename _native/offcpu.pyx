@@ -9,6 +9,8 @@ cdef enum:
     # Descriptors belong to the user's program; further threads do without the run-queue clock.
     MAX_DESCRIPTORS = 64
 
+# For each unit of running. Any more, and a little computing elsewhere would explain all I/O.
+cdef double MOST_QUEUED = 1.5
 cdef int descriptors = 0
 cdef int64_t switch_interval = 5_000_000
 
@@ -72,7 +74,7 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noe
     # For a thread that hardly ran, that wait is only the delay of waking up.
     cdef int64_t held = others_cpu - usage.others_cpu
     if ran > max(switch_interval, <int64_t>NOISE_NS):
-        held += <int64_t>(held * (<double>queued / ran))
+        held += <int64_t>(held * min(<double>queued / ran, MOST_QUEUED))
     # A thread that waits for the GIL wakes once a switch interval while another one computes.
     # One that waits for I/O sleeps once.
     split.gil_ns = max(0, min(off, held, (slept - 1) * switch_interval))

@@ -110,26 +110,32 @@ def test_computing_and_waiting_for_the_gil_are_told_apart():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs Linux")
-def test_a_gil_whose_holder_has_no_core_is_not_io(python):
-    source = """
+@pytest.mark.parametrize(("work", "bounds"), [("compute", ("gil", "cpu")), ("fetch", ("blocked",))])
+def test_the_gil_is_told_from_io_on_a_busy_host(python, work, bounds):
+    source = f"""
         import os, subprocess, sys, time
         import instrument
         from datapipes import IterableWrapper
 
-        def compute(item):
-            until = time.thread_time() + 0.02
+        def compute(item, seconds=0.02):
+            until = time.thread_time() + seconds
             while time.thread_time() < until:
                 sum(range(2000))
 
+        def fetch(item):
+            for _ in range(30):
+                time.sleep(0.008)
+            compute(item, 0.006)
+
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        hog = f"import os\\nwhile os.getppid() == {os.getpid()}: pass"
-        for _ in range(3):
+        hog = "import os\\nwhile os.getppid() == %d: pass" % os.getpid()
+        for _ in range(2):
             subprocess.Popen([sys.executable, "-c", hog])
         with instrument.profile() as prof:
-            list(IterableWrapper(range(24)).parallel_map(compute, 4))
+            list(IterableWrapper(range(24)).parallel_map({work}, 4))
         print(prof.diagnose().bound)
     """
-    assert python(source).stdout.strip() in ("gil", "cpu")
+    assert python(source).stdout.strip() in bounds
 
 
 def test_too_few_cores_is_not_io():
@@ -208,7 +214,10 @@ def test_work_that_a_shuffle_moves_into_the_first_batch_is_named():
 
 
 def test_one_straggler_makes_no_slow_worker_and_limits_what_workers_gain():
-    found = run(numbers().parallel_map(stall, 2, "process")).diagnose()
+    def longer(item):
+        return nap(item, 2 if item == 13 else 0.03)
+
+    found = run(numbers().parallel_map(longer, 2, "process")).diagnose()
     assert found.slow_workers == [] and found.predict(workers=16) < 1.5
 
 

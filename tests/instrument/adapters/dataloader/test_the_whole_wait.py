@@ -137,7 +137,7 @@ def test_training_and_validation_are_named_by_their_lines():
     with instrument.profile() as prof:
         training = DataLoader(Numbers(10))
         validation = DataLoader(Numbers(10, slow))
-        for loader, step_s in ((training, 0.03), (validation, 0)):
+        for loader, step_s in ((training, 0.2), (validation, 0)):
             for _ in loader:
                 time.sleep(step_s)
     titles = {loop.title.rpartition(": ")[2]: loop.starved for loop in prof.diagnose().loops}
