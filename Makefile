@@ -68,12 +68,13 @@ test-python: browser
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 # Python never frees everything at exit, so leaks are left to the tests of reference counts.
 # Chromium does not start with the sanitizer preloaded, and greenlet copies guarded stack memory.
+# The sanitizer holds freed memory back, which a cap on memory does not allow for.
 sanitize:
 	$(IN_COPY) CFLAGS="-O1 -g $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 		$(MAKE) VENV=.venv .venv/installed-test build && \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:handle_segv=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
-		$(WITHOUT_PEERS) --ignore-glob "*_in_a_browser.py" -k "not greenlets"
+		$(WITHOUT_PEERS) --ignore-glob "*_in_a_browser.py" -k "not greenlets and not within_a_gigabyte"
 
 # The HTML report is tested in a real browser. Only root on Debian gets it installed unasked.
 browser:

@@ -15,6 +15,8 @@ HEADERS = [
     str(path) for pattern in ("*.h", "*.pxd", "*.pxi") for path in sorted(NATIVE.glob(pattern))
 ]
 HOOK = "export/cli/startup/pipespan.pth"
+# CFLAGS comes earlier on the command line, so a level given there must not be repeated.
+TUNING = [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0", "-fno-plt"]
 
 
 class BuildWithHook(build_py):
@@ -44,10 +46,7 @@ extensions = [
         include_dirs=[str(NATIVE)],
         depends=HEADERS,
         define_macros=[("CYTHON_INLINE", "inline __attribute__((always_inline))")],
-        # CFLAGS comes earlier on the command line, so a level given there must not be repeated.
-        extra_compile_args=[]
-        if "-O" in os.environ.get("CFLAGS", "")
-        else ["-O2", "-g0", "-fno-plt"],
+        extra_compile_args=[*TUNING, "-fwrapv"],  # a damaged journal's counters may overflow
     )
     for source in sorted(NATIVE.glob("*.pyx"))
 ]
