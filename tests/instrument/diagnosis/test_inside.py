@@ -3,10 +3,24 @@
 import random
 
 import pytest
-from made_up import MS, STEPS, diagnose, kinds, loader, plus, process, report, serial, shares, work
+from made_up import (
+    MS,
+    STEPS,
+    diagnose,
+    kinds,
+    loader,
+    plus,
+    process,
+    report,
+    serial,
+    shares,
+    slow_call,
+    work,
+)
 from pytest import approx
 
 from instrument.analysis.lines import lines_of
+from instrument.base.sizes import SIZING, Why
 from instrument.diagnosis import symptoms
 from instrument.reading import tallies
 from instrument.reading.tallies import (
@@ -238,3 +252,21 @@ def test_who_yields_duplicates(workers, ranks, said):
 def test_who_shares_a_random_state(one, other, said):
     found = with_workers({"random:rng": one}, {"random:rng": other}, ranks=[0, 1])
     assert texts(found).partition(" with")[0] == said and len(found.findings) == bool(said)
+
+
+@pytest.mark.parametrize(("stored", "said"), [((4, 16, Why.GIL), True), ((0, 0, 0), False)])
+def test_a_size_is_reported_once_it_has_been_chosen(stored, said):
+    run = keeping(serial(1, cpu=10, auto=True), "decode", {SIZING: stored})
+    assert ("decode chose" in report(run)) is said
+
+
+@pytest.mark.parametrize("role", ["lookup", None])
+def test_a_stragglers_number_is_an_index_only_in_a_lookup(role):
+    (site,) = serial(1, cpu=10, role=role)
+    assert diagnose([slow_call(site, 300, key="7")]).stragglers[0].is_index is (role == "lookup")
+
+
+def test_a_stage_before_a_lookup_has_no_index():
+    sites = [*serial(1, cpu=10, role="lookup", inputs=["list"]), work("list", cpu=1)]
+    slow_call(sites[1], 300, key="7")
+    assert [each.is_index for each in diagnose(sites).stragglers] == [False]
