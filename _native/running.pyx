@@ -53,14 +53,6 @@ def set_key(key, number=None, *, bint counting=False):
     set_own_key(iterator, made, counting and number is not None)
 
 
-def current_key():
-    """The key of the sample that the running stage works on, if it is known by now."""
-    cdef Frame* frame = stage_frame()
-    if frame == NULL or (<StageIterator>frame.owner).key_item != (<StageIterator>frame.owner).item:
-        return None
-    return (<StageIterator>frame.owner).key
-
-
 def take_origin():
     """`(span id, key)` of the stage call that last ended here, for an item bound for a queue."""
     cdef PyObject* thread = NULL if idle() else this_thread()
