@@ -37,7 +37,8 @@ versions:
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint _native/*.pyx _native/*.pxd _native/*.pxi
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint _native/*/*.pyx _native/*/*.pxd _native/*/*.pxi
+	$(BIN)/python tests/native_imports.py
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
@@ -116,4 +117,4 @@ $(VENV)/installed-field: benchmarks/field/requirements.txt | dev
 	touch $@
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info _native/*.so
+	rm -rf $(VENV) build dist *.egg-info _native/*/*.so

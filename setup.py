@@ -12,7 +12,7 @@ from setuptools.command.build_py import build_py
 
 NATIVE = Path("_native")
 HEADERS = [
-    str(path) for pattern in ("*.h", "*.pxd", "*.pxi") for path in sorted(NATIVE.glob(pattern))
+    str(path) for pattern in ("*.h", "*.pxd", "*.pxi") for path in sorted(NATIVE.rglob(pattern))
 ]
 HOOK = "export/cli/startup/pipespan.pth"
 # CFLAGS comes earlier on the command line, so a level given there must not be repeated.
@@ -41,14 +41,14 @@ class BuildOnce(build_ext):
 
 extensions = [
     Extension(
-        f"_native.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=[str(NATIVE)],
+        include_dirs=[str(NATIVE / "system"), str(source.parent)],
         depends=HEADERS,
         define_macros=[("CYTHON_INLINE", "inline __attribute__((always_inline))")],
         extra_compile_args=[*TUNING, "-fwrapv"],  # a damaged journal's counters may overflow
     )
-    for source in sorted(NATIVE.glob("*.pyx"))
+    for source in sorted(NATIVE.rglob("*.pyx"))
 ]
 
 setup(

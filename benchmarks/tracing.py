@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 from turns import Program, in_turns
 
 import instrument
-from _native import changes
+from _native.system import changes
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import image_loader

@@ -6,17 +6,19 @@
 Where an iterable and a map-style pipe share a name, the one here is the iterable one.
 """
 
-from datapipes import catalogue, iter, map, wiring  # noqa: F401
-from datapipes.base import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
+from datapipes import iter, map, wiring  # noqa: F401
+from datapipes.bases.classes import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
+from datapipes.core import catalogue
 
 _modules = {
     **catalogue.modules_by_name(catalogue.MAP_STYLE),
     **catalogue.modules_by_name(catalogue.ITERABLE),
-    "StreamWrapper": "datapipes.streams",
+    "StreamWrapper": "datapipes.core.streams",
     "ResumeError": "datapipes.resuming.demand",
-    "set_data_parallel": "datapipes.ranks",
+    "set_data_parallel": "datapipes.epoch.ranks",
     **dict.fromkeys(
-        ("find_dps", "list_dps", "remove_dp", "replace_dp", "traverse_dps"), "datapipes.rewiring"
+        ("find_dps", "list_dps", "remove_dp", "replace_dp", "traverse_dps"),
+        "datapipes.loaders.rewiring",
     ),
 }
 __getattr__, __dir__ = catalogue.on_first_use(__name__, _modules)

@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from _native.errors import pass_on_interrupt
-from datapipes import ranks, sets, unseeded
-from datapipes.graph import registered, sources_first
-from datapipes.pipe import Pipe, is_pipe
+from _native.system.errors import pass_on_interrupt
+from datapipes import unseeded
+from datapipes.core import sets
+from datapipes.core.graph import registered, sources_first
+from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.epoch import ranks
 from instrument.base import locations, topology
 from instrument.stage import digest
 

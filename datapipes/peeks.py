@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from datapipes import ranks
+from datapipes.epoch import ranks
+from datapipes.epoch.seeds import SeedCounter
 from datapipes.resuming.upstream import Upstream
-from datapipes.seeds import SeedCounter
 
 
 class Steps:

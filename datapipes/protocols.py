@@ -6,9 +6,9 @@ import os
 import warnings
 from typing import Any
 
-from datapipes import ranks
-from datapipes.graph import own_methods, sources_first
-from datapipes.pipe import Pipe
+from datapipes.core.graph import own_methods, sources_first
+from datapipes.core.pipe import Pipe
+from datapipes.epoch import ranks
 from datapipes.resuming.upstream import has_own
 from instrument.base import topology
 from instrument.base.topology import Share

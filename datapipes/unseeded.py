@@ -9,8 +9,8 @@ from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any
 
-from datapipes.graph import own_methods
-from datapipes.pipe import Pipe
+from datapipes.core.graph import own_methods
+from datapipes.core.pipe import Pipe
 from instrument.base import locations
 
 _SEEDING = {"seed", "manual_seed", "set_seed", "setstate", "set_state"}

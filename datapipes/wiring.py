@@ -8,9 +8,12 @@ import os
 import sys
 from types import ModuleType
 
-from _native.stage import forget_outermost
-from datapipes import as_datasets, catalogue, dataloader, epochs, former_names, ranks
-from datapipes.base import IterDataPipe, MapDataPipe
+from _native.stages.stage import forget_outermost
+from datapipes import epochs
+from datapipes.bases.classes import IterDataPipe, MapDataPipe
+from datapipes.core import as_datasets, catalogue, former_names
+from datapipes.epoch import ranks
+from datapipes.loaders import dataloader
 from instrument.base import hooks
 from instrument.base.import_hooks import if_loaded, when_imported
 
@@ -48,12 +51,12 @@ def connect() -> None:
 
 
 def _keep_epochs(module: ModuleType) -> None:
-    from datapipes.stateful import keep_epochs
+    from datapipes.loaders.stateful import keep_epochs
 
     keep_epochs(module)
 
 
 def _stand_aside(module: ModuleType) -> None:
-    from datapipes.accelerating import stand_aside
+    from datapipes.loaders.accelerate import stand_aside
 
     stand_aside(module)

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from export.arrow import capture_of
 from export.json_columns import as_bytes, concat, encoded, objects, quoted, thousandths
 from export.progress import with_progress
-from export.threads import Place, Thread, Threads
+from export.threads import ProcessId, Thread, Threads
 from instrument import Profile
 from instrument.base.drafts import atomic
 from instrument.base.warning import warn
@@ -136,11 +136,11 @@ class _Trace:
         def metadata(kind: str, pid: int, tid: int, **args: object) -> dict[str, Any]:
             return {"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": args}
 
-        pids: dict[Place, int] = {}
+        pids: dict[ProcessId, int] = {}
         for number, (pid, tid) in enumerate(self._ids):
             pids[self._threads.values[number].place] = pid
             yield metadata("thread_name", pid, tid, name=self._threads.name(number))
-        for index, place in enumerate(sorted(pids, key=Place.order)):
+        for index, place in enumerate(sorted(pids, key=ProcessId.order)):
             yield metadata("process_name", pids[place], pids[place], name=str(place))
             yield metadata("process_sort_index", pids[place], pids[place], sort_index=index)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from export.numbering import Numbering, distinct
 
 
-class Place(NamedTuple):
+class ProcessId(NamedTuple):
     host: str
     rank: int | None
     worker: int | None
@@ -21,7 +21,7 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         """
-        >>> print(Place("node-7", 3, 0, 4242))
+        >>> print(ProcessId("node-7", 3, 0, 4242))
         rank 3 worker 0 (node-7, pid 4242)
         """
         parts = (("rank", self.rank), ("worker", self.worker))
@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
 
 class Thread(NamedTuple):
-    place: Place
+    place: ProcessId
     tid: int
     # torch times its operators by another clock, so they need not nest with the thread's spans.
     torch: bool
@@ -47,7 +47,7 @@ class Threads(Numbering):
         rows, places = distinct(*(batch[name] for name in columns))
         numbers = []
         for host, rank, worker, pid, tid, name, scope in rows:
-            number = self.number(Thread(Place(host, rank, worker, pid), tid, scope == "torch"))
+            number = self.number(Thread(ProcessId(host, rank, worker, pid), tid, scope == "torch"))
             self._names[number] = self._names.get(number) or name  # an open span may lack it
             numbers.append(number)
         return pa.array(numbers, pa.int64()).take(places)

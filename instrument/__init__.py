@@ -13,8 +13,8 @@ True
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from _native.running import set_key
-from _native.span import Span, begin
+from _native.recording.span import Span, begin
+from _native.stages.running import set_key
 from instrument import wiring
 from instrument.api.context import current_tags, is_enabled, propagate, recording, tags
 from instrument.api.iterating import iterate

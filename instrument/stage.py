@@ -1,7 +1,4 @@
-"""A stage's identity, which must agree between a process and its workers.
-
-Stored pickles of pipes name `_restore` in this module, so neither may move.
-"""
+"""A stage's identity, which must agree between a process and its workers."""
 
 from __future__ import annotations
 
@@ -11,9 +8,9 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from _native import stage as native
-from _native.journal import Site
-from _native.twins import Lease
+from _native.journal.writer import Site
+from _native.stages import stage as native
+from _native.stages.leases import Lease
 from instrument.base import locations
 from instrument.base.portable import portable
 from instrument.base.urls import without_secrets
@@ -157,7 +154,7 @@ def _file_of(source: str | None) -> str | None:
     return source.rpartition(":")[0] if source else None
 
 
-def _restore(process: tuple[bytes, int], state: dict[str, Any], kind: type[Stage] = Stage) -> Stage:
+def _restore(process: tuple[bytes, int], state: dict[str, Any], kind: type[Stage]) -> Stage:
     stage = kind("")
     for name, value in state.items():
         setattr(stage, name, value)

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from _native import recorder
+from _native.recording import recorder
 from instrument import adapters
 from instrument.adapters.dataloader import iterations
 from instrument.api import spans
@@ -30,8 +29,8 @@ def connect() -> None:
         encode_notes=listener.encode_notes,
         end_on=spans.await_future,
         decorate=spans.decorate,
-        look=adapters.if_installed("loop.looks", "look"),
-        look_in_worker=adapters.if_installed("process.state", "look_in_worker"),
+        inspect_loop=adapters.if_installed("loop.inspection", "inspect_loop"),
+        inspect_worker=adapters.if_installed("process.state", "inspect_worker"),
         source_line=locations.source_line,
         without_secrets=urls.without_secrets,
     )
@@ -70,7 +69,7 @@ def connect() -> None:
         inheritance.after_fork,
         registry.after_fork,
         if_loaded("instrument.base.after_exit", "after_fork"),
-        if_loaded("instrument.adapters.loop.looks", "stop_sampling"),
+        if_loaded("instrument.adapters.loop.inspection", "stop_sampling"),
         adapters.if_installed("process.state", "after_fork"),
         if_loaded("instrument.adapters.stages", "after_fork"),
         if_loaded("instrument.adapters.torch.events", "after_fork"),
@@ -81,9 +80,6 @@ def connect() -> None:
 
     # At exit. Under PIPESPAN_DIR, `autostart.start` puts the report before this.
     atexit.register(registry.stop_all)
-
-    # The name under which stored pickles of a sharded pipe know `Share`.
-    sys.modules["instrument.place"] = topology
 
 
 def _introduce_to_compiler(dynamo: ModuleType) -> None:

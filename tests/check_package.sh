@@ -18,7 +18,7 @@ case $2 in
          diff -r -x '*.so' -x __pycache__ "$root/_native" source/_native
          mkdir source/build && cp -Rp "$root/build/cython" source/build
          for built in "$root"/build/lib.*/_native; do
-           into=source/${built#"$root"/} && mkdir -p "$into" && cp -p "$built"/*.so "$into"
+           into=source/${built#"$root"/} && mkdir -p "$into" && cp -Rp "$built"/. "$into"
          done
          build --wheel source
          package=$(echo dist/*.whl) ;;
@@ -40,5 +40,5 @@ echo 'MINE = True' >export.py
 echo 'import export, datapipes; assert export.MINE; list(datapipes.IterableWrapper("ab"))' >mine.py
 PYTHONPATH=. env/bin/pipespan run -o run mine.py 2>&1 | grep IterableWrapper
 PIPESPAN_DIR=hooked env/bin/python mine.py 2>&1 | grep IterableWrapper
-test -f env/lib/*/site-packages/datapipes/py.typed -a -f env/lib/*/site-packages/_native/span.pyi
+test -f env/lib/*/site-packages/datapipes/py.typed -a -f env/lib/*/site-packages/_native/recording/span.pyi
 echo "installing from the $2 works"

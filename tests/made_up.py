@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from types import SimpleNamespace
 
-from _native.totals import HISTOGRAM_BUCKETS, HISTORY_COUNTERS, bucket_bounds
+from _native.journal.totals import HISTOGRAM_BUCKETS, HISTORY_COUNTERS, bucket_bounds
 from instrument import Profile
 from instrument.reading.capture import Capture
 from instrument.reading.counters import Counters

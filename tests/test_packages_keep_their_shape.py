@@ -9,7 +9,7 @@ import pytest
 
 import datapipes
 import export
-from _native import totals
+from _native.journal import totals
 from instrument.base import locations
 from instrument.reading.counters import Counters
 
@@ -49,7 +49,7 @@ def test_our_own_code_is_told_from_the_users():
     assert not locations.is_ours(__file__)
 
 
-@pytest.mark.parametrize("source", sorted((ROOT / "_native").glob("*.pyx")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("source", sorted((ROOT / "_native").rglob("*.pyx")), ids=lambda p: p.stem)
 def test_what_a_native_stub_declares_exists(source):
     def check(body, owner):
         for node in body:
@@ -59,7 +59,7 @@ def test_what_a_native_stub_declares_exists(source):
                 check(node.body, getattr(owner, name))
 
     stub = ast.parse(source.with_suffix(".pyi").read_text())
-    check(stub.body, importlib.import_module(f"_native.{source.stem}"))
+    check(stub.body, importlib.import_module(f"_native.{source.parent.name}.{source.stem}"))
 
 
 def test_recording_needs_nothing_heavy_and_works_beside_a_users_export(python, tmp_path):

@@ -1,4 +1,4 @@
-from datapipes.base import IterDataPipe as IterDataPipe
+from datapipes.bases.classes import IterDataPipe as IterDataPipe
 from datapipes.iter.batch_mapping import BatchAsyncMapper as BatchAsyncMapper
 from datapipes.iter.batch_mapping import BatchMapper as BatchMapper
 from datapipes.iter.batching import Batcher as Batcher

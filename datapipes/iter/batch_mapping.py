@@ -7,9 +7,9 @@ import contextvars
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from _native import combinators
-from datapipes import arguments, columns
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes import combinators
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, columns
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
 from datapipes.resuming.place import Place

@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
-from _native import running
-from _native.branches import Pass, Passes
-from datapipes import arguments
-from datapipes.base import IterDataPipe, Resumable, functional_datapipe
-from datapipes.pipe import Pipe, is_pipe
+from _native.pipes.branches import Pass, Passes
+from _native.stages import running
+from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.core.streams import StreamWrapper
 from datapipes.resuming.place import Place
 from datapipes.resuming.sharing import SharedPass
-from datapipes.streams import StreamWrapper
 from instrument.base.portable import portable
 
 T = TypeVar("T")

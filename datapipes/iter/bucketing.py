@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from _native import combinators
-from _native.landmarks import Landmarks
-from _native.shuffling import Shuffle
-from datapipes import arguments
-from datapipes.base import DataChunk, Resumable, functional_datapipe
+from _native.pipes import combinators
+from _native.pipes.restart_points import RestartPoints
+from _native.pipes.shuffling import Shuffle
+from datapipes.bases.classes import DataChunk, Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.epoch.seeds import EpochSeeds
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
 from datapipes.iter.shuffling import Shuffling
-from datapipes.resuming import dice
+from datapipes.resuming import random_draws
 from datapipes.resuming.place import Place
-from datapipes.seeds import EpochSeeds
 
 if TYPE_CHECKING:
     from random import Random
@@ -43,9 +43,9 @@ class InBatchShuffler(Shuffling[DataChunk[T]]):
     def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
         if not self._enabled:
             return combinators.Map(at.input(self.datapipe), identity)
-        random, bits = dice.counting(self._seeds.next_random(self), at.get("extra", 0))
+        random, bits = random_draws.counting(self._seeds.next_random(self), at.get("extra", 0))
 
-        def shuffled(batches: Iterator[Any], marks: Landmarks) -> Iterator[DataChunk[T]]:
+        def shuffled(batches: Iterator[Any], marks: RestartPoints) -> Iterator[DataChunk[T]]:
             for batch in batches:
                 batch = DataChunk(random.sample(batch, len(batch)))
                 marks.note(bits.words, ahead=1)
@@ -97,11 +97,11 @@ class BucketBatcher(Shuffling[DataChunk[T]]):
     def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
         random = bits = None
         if self._enabled:
-            random, bits = dice.counting(self._seeds.next_random(self), at.get("extra", 0))
+            random, bits = random_draws.counting(self._seeds.next_random(self), at.get("extra", 0))
         size = self.batch_size * (self.batch_num if random or self.sort_key else 1)
         size *= self.bucket_num if random else 1
 
-        def runs(items: Iterator[T], marks: Landmarks) -> Iterator[list[T]]:
+        def runs(items: Iterator[T], marks: RestartPoints) -> Iterator[list[T]]:
             """Between runs nothing is held back, unless `sort_key` has dropped items."""
             while True:
                 if marks.given * self.batch_size == marks.taken:
@@ -110,7 +110,7 @@ class BucketBatcher(Shuffling[DataChunk[T]]):
                 if len(run) < size:
                     return
 
-        def batches(items: Iterator[T], marks: Landmarks) -> Iterator[DataChunk[T]]:
+        def batches(items: Iterator[T], marks: RestartPoints) -> Iterator[DataChunk[T]]:
             slides = random and not self.use_in_batch_shuffle
             return self._batches(
                 items if slides else chain.from_iterable(runs(items, marks)), random
@@ -198,7 +198,7 @@ class MaxTokenBucketizer(Resumable[DataChunk[T]]):
         self.include_padding = include_padding
 
     def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
-        def batches(items: Iterator[T], marks: Landmarks) -> Iterator[DataChunk[T]]:
+        def batches(items: Iterator[T], marks: RestartPoints) -> Iterator[DataChunk[T]]:
             demand, saved = at.inputs[0].demand, at.get("extra", {"held": [], "batched": 0})
             # Not `map`, under which a StopIteration in `len_fn` would end the epoch silently.
             measured = (
@@ -220,7 +220,7 @@ class MaxTokenBucketizer(Resumable[DataChunk[T]]):
     def _batches(
         self,
         items: Iterator[_Measured],
-        marks: Landmarks,
+        marks: RestartPoints,
         batch: list[_Measured],
         heap: list[_Measured],
     ) -> Iterator[DataChunk[T]]:
@@ -241,7 +241,7 @@ class MaxTokenBucketizer(Resumable[DataChunk[T]]):
     def _shortest_first(
         self,
         items: Iterator[_Measured],
-        marks: Landmarks,
+        marks: RestartPoints,
         batch: list[_Measured],
         heap: list[_Measured],
     ) -> Iterator[_Measured]:

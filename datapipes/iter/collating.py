@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from _native import combinators
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes import combinators
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
 from datapipes.iter.mapping import Mapper
 from datapipes.resuming.place import Place
 

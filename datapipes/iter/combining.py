@@ -6,11 +6,11 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from _native import combinators
-from datapipes import arguments, former_names
-from datapipes.base import IterDataPipe, Resumable, functional_datapipe
+from _native.pipes import combinators
+from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
+from datapipes.core import arguments, former_names
 from datapipes.resuming.demand import Demand
-from datapipes.resuming.place import Input, Mark, Place
+from datapipes.resuming.place import Input, Place, Restart
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Concater(Resumable[T]):
         return sum(arguments.length_of(pipe, self) for pipe in self.datapipes)
 
 
-def _in_turn(places: list[Place], position: int) -> Mark:
+def _in_turn(places: list[Place], position: int) -> Restart:
     positions = []
     for place in places:
         positions.append((place, position))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any, TypeVar
 
-from _native import combinators
-from datapipes import arguments
-from datapipes.base import MapDataPipe, Resumable
+from _native.pipes import combinators
+from datapipes.bases.classes import MapDataPipe, Resumable
+from datapipes.core import arguments
 from datapipes.resuming.place import Place
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
 
-from _native import combinators
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes import combinators
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
 from datapipes.resuming.place import Place
 
 

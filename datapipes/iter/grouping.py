@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from _native import combinators
-from _native.landmarks import Landmarks
-from datapipes import arguments, former_names
-from datapipes.base import DataChunk, Resumable, functional_datapipe
+from _native.pipes import combinators
+from _native.pipes.restart_points import RestartPoints
+from datapipes.bases.classes import DataChunk, Resumable, functional_datapipe
+from datapipes.core import arguments, former_names
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.place import Place
 
@@ -58,14 +58,14 @@ class Grouper(Resumable[Any]):
         self.guaranteed_group_size = guaranteed_group_size
 
     def _open_pass(self, at: Place) -> Iterator[Any]:
-        def results(items: Iterator[Any], marks: Landmarks) -> Iterator[Any]:
+        def results(items: Iterator[Any], marks: RestartPoints) -> Iterator[Any]:
             groups = self._groups(items, marks, at.inputs[0].demand)
             return groups if self.keep_key else (group for _, group in groups)
 
         return at.run(self.datapipe, results, ring=4)
 
     def _groups(
-        self, items: Iterator[Any], marks: Landmarks, demand: Demand
+        self, items: Iterator[Any], marks: RestartPoints, demand: Demand
     ) -> Iterator[tuple[Any, DataChunk[Any]]]:
         """Given only the waiting items again, in their order, it makes the same groups of them."""
         groups: defaultdict[Any, DataChunk[Any]] = defaultdict(DataChunk)
@@ -126,7 +126,7 @@ class ParagraphAggregator(Resumable[tuple[str, Any]]):
     def _open_pass(self, at: Place) -> Iterator[tuple[str, Any]]:
         return at.run(self.source_datapipe, self._paragraphs)
 
-    def _paragraphs(self, items: Iterator[Any], marks: Landmarks) -> Iterator[tuple[str, Any]]:
+    def _paragraphs(self, items: Iterator[Any], marks: RestartPoints) -> Iterator[tuple[str, Any]]:
         runs = itertools.groupby(items, lambda pair: (pair[0], bool(pair[1])))
         for (name, has_text), pairs in runs:
             marks.note(held=1)
@@ -199,7 +199,7 @@ class SeparatorSplitter(Resumable[list[T]]):
         left = at.get("extra", self.maxsplit)
         return at.run(self.datapipe, lambda items, marks: self._parts(items, marks, left))
 
-    def _parts(self, items: Iterator[T], marks: Landmarks, left: int) -> Iterator[list[T]]:
+    def _parts(self, items: Iterator[T], marks: RestartPoints, left: int) -> Iterator[list[T]]:
         """`left` more cuts are allowed."""
         part: list[T] = []
         for item in items:

@@ -8,19 +8,19 @@ from itertools import accumulate, islice
 from random import Random
 from typing import Any, TypeVar
 
-from _native.landmarks import Landmarks
-from datapipes import arguments, columns
-from datapipes.base import Resumable, functional_datapipe
-from datapipes.iter.mapping import _as_tuple, identity, unchanged  # noqa: F401 (pickles)
+from _native.pipes.restart_points import RestartPoints
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, columns
+from datapipes.core.pipe import is_pipe
+from datapipes.core.sets import in_one_order
+from datapipes.epoch.seeds import EpochSeeds
+from datapipes.iter.mapping import identity, unchanged
 from datapipes.iter.shuffling import Shuffling
 from datapipes.iter.wrapping import IterableWrapper
-from datapipes.pipe import is_pipe
-from datapipes.resuming import dice
+from datapipes.resuming import random_draws
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.expanding import expanding
-from datapipes.resuming.place import Input, Mark, Place
-from datapipes.seeds import EpochSeeds
-from datapipes.sets import in_one_order
+from datapipes.resuming.place import Input, Place, Restart
 
 T = TypeVar("T")
 _END: Any = object()
@@ -35,7 +35,7 @@ class _Turns:
         self.counts, self.alive, self.weights = list(counts), tuple(self.alive), weights
         self.given = at.get("given", 0)
         draws = self.given + count - len(self.alive)
-        self.random = random and dice.skip(random, 2 * draws).random
+        self.random = random and random_draws.skip(random, 2 * draws).random
 
     def __iter__(self) -> Iterator[int]:
         while alive := self.alive:
@@ -56,9 +56,9 @@ def _interleaved(
 ) -> Iterator[T]:
     turns, places = _Turns(at, weights, random), [at.next_input() for _ in sources]
     counts, upcoming = turns.counts, iter(turns)
-    marks = Landmarks(turns.given, 0, (tuple(counts), turns.alive, turns.turn))
+    marks = RestartPoints(turns.given, 0, (tuple(counts), turns.alive, turns.turn))
 
-    def mark(position: int) -> Mark:
+    def mark(position: int) -> Restart:
         given, _, (counts, alive, turn) = marks.before(position)
         own = {"given": given, "extra": [list(counts), list(alive), turn]}
         return own, list(zip(places, counts, strict=True))
@@ -198,14 +198,14 @@ class ShuffledFlatMapper(Shuffling[T]):
     def _mix(
         self,
         rows: Iterator[Any],
-        marks: Landmarks,
+        marks: RestartPoints,
         at: Place,
         expand: Callable[[Any], Any],
         random: Random,
     ) -> Iterator[T]:
         # The draws come in torchdata's order: a stream that has ended uses one up only at the end.
         saved, size = at.get("extra", {}), self.buffer_size
-        random, bits = dice.counting(random, saved.get("words", 0))
+        random, bits = random_draws.counting(random, saved.get("words", 0))
         draw, origins, read = random.randrange, [*saved.get("held", ())], [*saved.get("read", ())]
         streams: list[Iterator[T]] = [
             islice(in_one_order(expand(row)), done, None)

@@ -8,12 +8,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from _native import combinators
-from _native.landmarks import Landmarks
-from datapipes import arguments
-from datapipes.base import IterDataPipe, MapDataPipe, Resumable, functional_datapipe
+from _native.pipes import combinators
+from _native.pipes.restart_points import RestartPoints
+from datapipes.bases.classes import IterDataPipe, MapDataPipe, Resumable, functional_datapipe
+from datapipes.core import arguments
 from datapipes.resuming.demand import Demand
-from datapipes.resuming.place import Input, Mark, Place
+from datapipes.resuming.place import Input, Place, Restart
 
 Key = Callable[[Any], Any]
 Merge = Callable[[Any, Any], Any]
@@ -101,7 +101,7 @@ class IterKeyZipper(_KeyZipper):
         references = at.input(self.ref_datapipe, Demand(saved["waiting"], saved["references"]))
         of_source, before = at.mark, references.place
 
-        def mark(position: int) -> Mark:
+        def mark(position: int) -> Restart:
             own, inputs = of_source(position)  # type: ignore[misc]
             extra = own["extra"] or saved
             return own, [*inputs, (before, min(extra["waiting"], default=extra["references"]))]
@@ -109,7 +109,7 @@ class IterKeyZipper(_KeyZipper):
         at.mark = mark
         return pairs
 
-    def _pairs(self, items: Iterator[Any], marks: Landmarks, ref: Input) -> Iterator[Any]:
+    def _pairs(self, items: Iterator[Any], marks: RestartPoints, ref: Input) -> Iterator[Any]:
         demand = ref.place.demand
         references, dropped = zip(demand.positions(), ref, strict=False), 0
         waiting: OrderedDict[Any, tuple[int, Any]] = OrderedDict()

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from _native import combinators
-from datapipes import arguments, columns
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes import combinators
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, columns
+from datapipes.core.streams import StreamWrapper
 from datapipes.resuming.expanding import expanding
 from datapipes.resuming.place import Place
-from datapipes.streams import StreamWrapper
 from instrument.base import locations
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from _native.landmarks import Landmarks
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes.restart_points import RestartPoints
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
 from datapipes.resuming.place import Place
 
 
@@ -50,7 +50,7 @@ class Packer(Resumable[Any]):
             self.datapipe, lambda items, marks: self._rows(items, marks, at.get("extra", 0))
         )
 
-    def _rows(self, documents: Iterator[Any], marks: Landmarks, done: int) -> Iterator[Any]:
+    def _rows(self, documents: Iterator[Any], marks: RestartPoints, done: int) -> Iterator[Any]:
         """`done` tokens of the first document are in earlier rows."""
         length = self.length
         row: list[Any] = []

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from datapipes import arguments, columns
-from datapipes.base import Resumable, functional_datapipe
-from datapipes.graph import registered
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, columns
+from datapipes.core.graph import registered
 from datapipes.resuming.place import Input, Place
 from instrument.base import locations, machine
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from _native import combinators
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes import combinators
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
 from datapipes.iter.wrapping import listed_by
 from datapipes.resuming.place import Place
 

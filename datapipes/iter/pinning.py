@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from datapipes import arguments
-from datapipes.base import functional_datapipe
+from datapipes.bases.classes import functional_datapipe
+from datapipes.core import arguments
 from datapipes.iter.parallel import ParallelMapper
 
 T = TypeVar("T")

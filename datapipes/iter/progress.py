@@ -8,9 +8,9 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 import instrument
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
-from datapipes.graph import registered
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.graph import registered
 from datapipes.resuming.place import Place
 from instrument.base.warning import describe, warn_once
 

@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from _native import combinators
-from _native.landmarks import Landmarks
-from _native.resuming import Select
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes import combinators
+from _native.pipes.restart_points import RestartPoints
+from _native.pipes.resuming import Select
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.streams import StreamWrapper
 from datapipes.resuming.demand import Demand
-from datapipes.resuming.place import Input, Mark, Place
-from datapipes.streams import StreamWrapper
+from datapipes.resuming.place import Input, Place, Restart
 
 T = TypeVar("T")
 
@@ -37,9 +37,9 @@ class Cycler(Resumable[T]):
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         first = at.next_input()
-        marks = Landmarks(at.get("given", 0), at.get("taken", 0), first, ring=4)
+        marks = RestartPoints(at.get("given", 0), at.get("taken", 0), first, ring=4)
 
-        def mark(position: int) -> Mark:
+        def mark(position: int) -> Restart:
             given, taken, place = marks.before(position)
             return {"given": given, "taken": taken}, [(place, position - given)]
 
@@ -47,7 +47,7 @@ class Cycler(Resumable[T]):
         passes = self._passes(first, marks, at.demand.after(marks.given))
         return combinators.Wrap(lambda: itertools.chain.from_iterable(passes))
 
-    def _passes(self, place: Place, marks: Landmarks, demand: Demand) -> Iterator[Iterator[T]]:
+    def _passes(self, place: Place, marks: RestartPoints, demand: Demand) -> Iterator[Iterator[T]]:
         """`marks.taken` counts passes."""
         while marks.taken != self.count:
             place.covers, is_new = True, place.saved is None

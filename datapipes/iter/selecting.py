@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any, TypeVar
 
-from _native import combinators
-from datapipes import arguments, former_names
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes import combinators
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, former_names
 from datapipes.resuming.place import Place
 
 T = TypeVar("T")

@@ -8,11 +8,15 @@ from enum import IntEnum
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from _native import combinators, tallies
-from datapipes import agreement, arguments, former_names, passes, ranks, unseeded
-from datapipes.base import Resumable, functional_datapipe
-from datapipes.graph import registered, sources_first
-from datapipes.pipe import Pipe, is_pipe
+from _native.pipes import combinators
+from _native.stages import tallies
+from datapipes import agreement, unseeded
+from datapipes.bases import passes
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, former_names
+from datapipes.core.graph import registered, sources_first
+from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.epoch import ranks
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.place import Place
 from instrument.base import topology

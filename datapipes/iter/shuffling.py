@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from _native import combinators
-from _native.landmarks import Landmarks
-from _native.shuffling import Shuffle
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes import combinators
+from _native.pipes.restart_points import RestartPoints
+from _native.pipes.shuffling import Shuffle
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.epoch.seeds import EpochSeeds
 from datapipes.iter.batching import UnBatcher
-from datapipes.resuming import dice
+from datapipes.resuming import random_draws
 from datapipes.resuming.demand import Demand
-from datapipes.resuming.place import Input, Mark, Place
-from datapipes.seeds import EpochSeeds
+from datapipes.resuming.place import Input, Place, Restart
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -71,10 +71,10 @@ class Shuffler(Shuffling[T]):
         if not self._enabled:
             return combinators.Concat((at.input(self.datapipe),))
         size, before = self.buffer_size, at.next_input()
-        oldest = Landmarks(at.get("given", 0), at.get("oldest", 0), ring=8)
-        draws = Landmarks(at.get("drawn", 0), at.get("words", 0), ring=8)
+        oldest = RestartPoints(at.get("given", 0), at.get("oldest", 0), ring=8)
+        draws = RestartPoints(at.get("drawn", 0), at.get("words", 0), ring=8)
 
-        def mark(position: int) -> Mark:
+        def mark(position: int) -> Restart:
             """From the draws alone it follows which inputs the buffer holds."""
             given, earliest, _ = oldest.before(position)
             drawn, words, _ = draws.before(earliest - size)
@@ -82,7 +82,7 @@ class Shuffler(Shuffling[T]):
             return own, [(before, earliest)]
 
         at.mark = mark
-        random = dice.skip(self._seeds.next_random(self), draws.taken)
+        random = random_draws.skip(self._seeds.next_random(self), draws.taken)
         if not at.demand.start:
             items = Input(self.datapipe, before, Demand())
             return Shuffle(items, size, random.getrandbits, oldest, draws)
@@ -109,7 +109,7 @@ def _or_endless(length: int | None) -> int:
 
 
 def _rehearse(
-    demand: Demand, size: int, length: int | None, bits: Callable[[int], int], draws: Landmarks
+    demand: Demand, size: int, length: int | None, bits: Callable[[int], int], draws: RestartPoints
 ) -> tuple[list[int], list[int], int]:
     """Shuffles positions in place of items, from a point so early that none from before is left.
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from _native.landmarks import Landmarks
-from datapipes import arguments
-from datapipes.base import IterDataPipe, Resumable, functional_datapipe
-from datapipes.graph import sources_first
+from _native.pipes.restart_points import RestartPoints
+from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.graph import sources_first
+from datapipes.core.pipe import Pipe, is_pipe
 from datapipes.iter.branching import Junction, Route, _ChildDataPipe
-from datapipes.pipe import Pipe, is_pipe
-from datapipes.resuming import dice
+from datapipes.resuming import random_draws
 from datapipes.resuming.place import Place
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class _Lottery:
 
     def draws(self, taken: int, left: list[float]) -> Iterator[int]:
         """From the position `taken` on. `left` is what remains of each quota, kept up to date."""
-        choose, splits = dice.skip(Random(self.seed), 2 * taken).choices, range(len(left))
+        choose, splits = random_draws.skip(Random(self.seed), 2 * taken).choices, range(len(left))
         for remaining in reversed(range(self.total_length - taken)):
             [split] = choose(splits, left)
             left[split] -= 1
@@ -134,7 +134,7 @@ class SplitterIterator(Resumable[T]):
     def _open_pass(self, at: Place) -> Iterator[T]:
         left = list(at.get("extra", self._lottery.quotas))
 
-        def mine(items: Iterator[T], marks: Landmarks) -> Iterator[T]:
+        def mine(items: Iterator[T], marks: RestartPoints) -> Iterator[T]:
             for item, split in zip(items, self._lottery.draws(marks.taken, left), strict=False):
                 if split == self._number:
                     marks.note(left[:], ahead=1)

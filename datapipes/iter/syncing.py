@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
 from datapipes.resuming.place import Place
 from instrument.base import topology
 

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from _native import combinators
-from datapipes import arguments
-from datapipes.base import Resumable
-from datapipes.pipe import is_pipe
+from _native.pipes import combinators
+from datapipes.bases.classes import Resumable
+from datapipes.core import arguments
+from datapipes.core.pipe import is_pipe
+from datapipes.core.sets import has_one_order, in_one_order, is_set
 from datapipes.resuming import own
 from datapipes.resuming.place import Place
 from datapipes.resuming.upstream import has_state
-from datapipes.sets import has_one_order, in_one_order, is_set
 
 T = TypeVar("T")
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})

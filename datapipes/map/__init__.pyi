@@ -1,4 +1,4 @@
-from datapipes.base import MapDataPipe
+from datapipes.bases.classes import MapDataPipe
 from datapipes.map.converting import IterToMapConverter
 from datapipes.map.indexed import Batcher, Concater, Mapper, SequenceWrapper, Zipper
 from datapipes.map.shuffling import Shuffler

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable, Sized
 from typing import Any
 
-from datapipes import arguments
-from datapipes.base import IterDataPipe, MapDataPipe
+from datapipes.bases.classes import IterDataPipe, MapDataPipe
+from datapipes.core import arguments
 
 
 class IterToMapConverter(MapDataPipe[Any]):

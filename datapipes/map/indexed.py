@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from _native import lookups
-from datapipes import arguments, as_datasets
-from datapipes.base import DataChunk, MapDataPipe, functional_datapipe
+from _native.pipes import lookups
+from datapipes.bases.classes import DataChunk, MapDataPipe, functional_datapipe
+from datapipes.core import arguments, as_datasets
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
 from datapipes.iter.wrapping import protective_copy

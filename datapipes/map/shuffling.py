@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from _native import combinators
-from datapipes import arguments
-from datapipes.base import MapDataPipe
+from _native.pipes import combinators
+from datapipes.bases.classes import MapDataPipe
+from datapipes.core import arguments
+from datapipes.epoch.seeds import EpochSeeds
 from datapipes.iter.shuffling import Shuffling
 from datapipes.map.indexed import indexable
 from datapipes.resuming.place import Place
-from datapipes.seeds import EpochSeeds
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from _native import lookups
-from datapipes import arguments
-from datapipes.base import MapDataPipe, functional_datapipe
+from _native.pipes import lookups
+from datapipes.bases.classes import MapDataPipe, functional_datapipe
+from datapipes.core import arguments
 from datapipes.iter.splitting import kept_columns
 from datapipes.map.indexed import indexable
 

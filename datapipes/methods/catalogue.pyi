@@ -1,7 +1,7 @@
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, overload
 
-from datapipes.base import DataChunk, IterDataPipe, MapDataPipe
+from datapipes.bases.classes import DataChunk, IterDataPipe, MapDataPipe
 from datapipes.iter.bucketing import BucketBatcher, InBatchShuffler
 from datapipes.iter.interleaving import ShuffledFlatMapper
 from datapipes.iter.splitting import SplitterIterator

@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Generic, Literal, TypeVar, overload
 
-from datapipes.base import DataChunk, IterDataPipe, MapDataPipe
+from datapipes.bases.classes import DataChunk, IterDataPipe, MapDataPipe
 from datapipes.iter.sharding import SHARDING_PRIORITIES, ShardingFilter
 from datapipes.iter.shuffling import Shuffler
 from datapipes.map.shuffling import Shuffler as MapShuffler

@@ -1,11 +1,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from datapipes.base import IterDataPipe
+from datapipes.bases.classes import IterDataPipe
+from datapipes.core.streams import StreamWrapper
 from datapipes.readers.archives import CompressionType, Named
 from datapipes.readers.decoding import Handler, RoutedDecoder
 from datapipes.readers.tfrecord import Spec
-from datapipes.streams import StreamWrapper
 
 _T_co = TypeVar("_T_co", covariant=True)
 

@@ -1,8 +1,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from datapipes.base import IterDataPipe, MapDataPipe
-from datapipes.streams import StreamWrapper
+from datapipes.bases.classes import IterDataPipe, MapDataPipe
+from datapipes.core.streams import StreamWrapper
 
 _T_co = TypeVar("_T_co", covariant=True)
 

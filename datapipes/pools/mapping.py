@@ -13,10 +13,10 @@ from queue import SimpleQueue
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from _native import running
-from _native.errors import add_note
-from _native.proxies import call
-from datapipes.pipe import Pipe, is_pipe
+from _native.stages import running
+from _native.stages.proxies import call
+from _native.system.errors import add_note
+from datapipes.core.pipe import Pipe, is_pipe
 from datapipes.pools.threads import Ended, Stoppable, Unwanted, join_threads, start_thread
 from instrument.api.context import Handover
 from instrument.base.portable import portable

@@ -6,9 +6,9 @@ import math
 from time import perf_counter
 from typing import Any
 
-from _native import tallies
-from datapipes.footprints import footprint
-from datapipes.pipe import PipeStage
+from _native.stages import tallies
+from datapipes.core.footprints import footprint
+from datapipes.core.pipe import PipeStage
 from datapipes.pools.budget import Claim
 from datapipes.pools.sizing import FEWEST_ITEMS, BufferSizer, PoolSizer, Room, Window
 from instrument.base import machine

@@ -7,8 +7,8 @@ from queue import SimpleQueue
 from time import perf_counter_ns
 from typing import Any
 
-from _native import running
-from datapipes.pipe import Pipe, stage_of
+from _native.stages import running
+from datapipes.core.pipe import Pipe, stage_of
 from datapipes.pools.threads import Ended, Reading, Stoppable, Unwanted, join_threads, start_thread
 from datapipes.resuming.place import Input
 from instrument.api.context import Handover

@@ -21,10 +21,10 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
-from _native.proxies import call
+from _native.stages.proxies import call
 from datapipes.pools.mapping import Failure, Result, Task, Work
-from datapipes.pools.parcels import Shelf
 from datapipes.pools.threads import forked, join_threads
+from datapipes.pools.transfer import Shelf
 from instrument.base import topology
 
 GRACE_S = 0.2  # for an idle worker to exit by itself

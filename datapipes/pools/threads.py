@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any
 
-from datapipes import passes
-from datapipes.graph import own_methods, sources_first
-from datapipes.pipe import Pipe, is_pipe
+from datapipes.bases import passes
+from datapipes.core.graph import own_methods, sources_first
+from datapipes.core.pipe import Pipe, is_pipe
 
 # A thread cannot be stopped from outside: one blocked in the user's code ends when that returns.
 CLOSE_TIMEOUT_S = 0.5

@@ -1,6 +1,6 @@
 """Pipes that read files, a module for each family of formats."""
 
-from datapipes import catalogue
+from datapipes.core import catalogue
 
 _modules = catalogue.modules_by_name(catalogue.ITERABLE, "readers")
 __getattr__, __dir__ = catalogue.on_first_use(__name__, _modules)

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, ClassVar
 
-from datapipes import arguments
-from datapipes.base import IterDataPipe, Resumable, functional_datapipe
+from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.streams import StreamWrapper
 from datapipes.readers import binary, compression
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.files import NominalLength
 from datapipes.resuming.expanding import Spot, reading
 from datapipes.resuming.place import Place
-from datapipes.streams import StreamWrapper
 from instrument import set_key
 from instrument.base.urls import expect_members
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from datapipes import streams
+from datapipes.core import streams
+from datapipes.core.streams import StreamWrapper
 from datapipes.readers import text
-from datapipes.streams import StreamWrapper
 
 _MOST_AT_ONCE = 1 << 24
 

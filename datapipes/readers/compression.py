@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from datapipes import streams
+from datapipes.core import streams
 from datapipes.readers import binary
 from datapipes.readers.errors import FileFormatError
 

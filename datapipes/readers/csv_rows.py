@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import chain, islice, tee
 from typing import Any, NoReturn
 
-from datapipes import streams
-from datapipes.base import functional_datapipe
+from datapipes.bases.classes import functional_datapipe
+from datapipes.core import streams
 from datapipes.readers import csv_layout, limits
 from datapipes.readers.csv_layout import is_blank
 from datapipes.readers.errors import FileFormatError

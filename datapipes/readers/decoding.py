@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from _native.errors import pass_on_interrupt
-from datapipes import arguments, streams
-from datapipes.base import Resumable, functional_datapipe
+from _native.system.errors import pass_on_interrupt
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, streams
 from datapipes.readers import text
 from datapipes.readers.encodings import encoding_of
 from datapipes.readers.errors import FileFormatError

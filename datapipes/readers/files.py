@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, NoReturn, TypeVar
 
-from _native.combinators import Expand
-from datapipes import arguments, streams
-from datapipes.base import IterDataPipe, Resumable, functional_datapipe
+from _native.pipes.combinators import Expand
+from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
+from datapipes.core import arguments, streams
+from datapipes.core.streams import StreamWrapper
 from datapipes.iter.wrapping import IterableWrapper, listed_by
 from datapipes.readers import encodings, text
 from datapipes.resuming.expanding import Spot, reading
 from datapipes.resuming.place import Place
-from datapipes.streams import StreamWrapper
 from instrument import set_key
 
 T = TypeVar("T")

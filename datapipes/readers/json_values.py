@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from datapipes import arguments, streams
-from datapipes.base import Resumable, functional_datapipe
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, streams
 from datapipes.readers import encodings, text
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.lines import TextReader

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
-from datapipes import arguments, streams
-from datapipes.base import Resumable, functional_datapipe
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, streams
 from datapipes.readers import encodings, text
 from datapipes.resuming.expanding import Spot, reading
 from datapipes.resuming.place import Place

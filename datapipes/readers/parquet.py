@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from _native.errors import pass_on_interrupt
-from datapipes import arguments, streams
-from datapipes.base import Resumable, functional_datapipe
+from _native.system.errors import pass_on_interrupt
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments, streams
 from datapipes.readers import binary, text
 from datapipes.readers.errors import FileFormatError
 from datapipes.resuming.expanding import Spot, reading

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from datapipes import streams
+from datapipes.core import streams
 from datapipes.readers import binary, compression, limits, members
 from datapipes.readers.errors import FileFormatError
 from instrument.base.urls import without_secrets

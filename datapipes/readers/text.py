@@ -11,10 +11,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+from datapipes.core.streams import blocks, close, unwrapped
 from datapipes.readers import limits
 from datapipes.readers.encodings import HEAD_BYTES, encoding_of
 from datapipes.readers.errors import FileFormatError
-from datapipes.streams import blocks, close, unwrapped
 from instrument.base.urls import without_secrets
 
 # `str.splitlines` breaks at these too, but a file's lines do not end at them.

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy
 
-from _native.protobuf import Malformed, fields, integers
+from _native.pipes.protobuf import Malformed, fields, integers
 
 _VARINT, _BYTES, _FIXED32 = 0, 2, 5
 _FIRST, _SECOND, _THIRD = (number << 3 | _BYTES for number in (1, 2, 3))

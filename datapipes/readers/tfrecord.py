@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from _native.protobuf import Malformed
-from datapipes.base import functional_datapipe
+from _native.pipes.protobuf import Malformed
+from datapipes.bases.classes import functional_datapipe
 from datapipes.readers import binary, compression, limits
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.files import NominalLength

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from _native.landmarks import Landmarks
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes.restart_points import RestartPoints
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.streams import StreamWrapper
 from datapipes.readers.errors import FileFormatError
 from datapipes.resuming.place import Place
-from datapipes.streams import StreamWrapper
 from instrument import set_key
 from instrument.base.urls import without_secrets
 
@@ -33,7 +33,7 @@ class WebDataset(Resumable[dict[str, Any]]):
     def _open_pass(self, at: Place) -> Iterator[dict[str, Any]]:
         return at.run(self.source_datapipe, self._samples)
 
-    def _samples(self, files: Iterator[Any], marks: Landmarks) -> Iterator[dict[str, Any]]:
+    def _samples(self, files: Iterator[Any], marks: RestartPoints) -> Iterator[dict[str, Any]]:
         sample: dict[str, Any] = {}
         current, warned = None, False
         for path, data in files:

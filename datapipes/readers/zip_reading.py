@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from _native.errors import pass_on_interrupt
+from _native.system.errors import pass_on_interrupt
 from datapipes.readers import binary, members
 from datapipes.readers.errors import FileFormatError
 

@@ -10,7 +10,7 @@ from array import array
 from collections import deque
 
 from datapipes.resuming.demand import Demand
-from datapipes.resuming.place import Mark, Place
+from datapipes.resuming.place import Place, Restart
 
 MOST_REMEMBERED = 1 << 21
 
@@ -56,7 +56,7 @@ class Arrivals:
                 del self._order[: MOST_REMEMBERED // 2]
                 self._first += MOST_REMEMBERED // 2
 
-    def _mark(self, position: int) -> Mark:
+    def _mark(self, position: int) -> Restart:
         with self._lock:
             if position < self._first:
                 reason = f"a later stage needs more than its last {MOST_REMEMBERED // 2:,} items"

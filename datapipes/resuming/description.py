@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from _native.errors import pass_on_interrupt
-from datapipes import ranks
-from datapipes.graph import sources_first
-from datapipes.pipe import Pipe
-from datapipes.seeds import EpochSeeds
+from _native.system.errors import pass_on_interrupt
+from datapipes.core.graph import sources_first
+from datapipes.core.pipe import Pipe
+from datapipes.epoch import ranks
+from datapipes.epoch.seeds import EpochSeeds
 from instrument.base import locations, topology
 from instrument.base.text import printable
 from instrument.base.urls import without_secrets

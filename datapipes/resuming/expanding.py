@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from _native.combinators import Expand
-from _native.landmarks import Landmarks
-from datapipes.graph import registered
-from datapipes.pipe import is_pipe
+from _native.pipes.combinators import Expand
+from _native.pipes.restart_points import RestartPoints
+from datapipes.core.graph import registered
+from datapipes.core.pipe import is_pipe
+from datapipes.core.sets import in_one_order
+from datapipes.epoch.seeds import SeedCounter
 from datapipes.resuming.demand import EVERYTHING, Demand, ResumeError
-from datapipes.resuming.place import Input, Mark, Place
+from datapipes.resuming.place import Input, Place, Restart
 from datapipes.resuming.sizes import identity
 from datapipes.resuming.upstream import upstream_of
-from datapipes.seeds import SeedCounter
-from datapipes.sets import in_one_order
 
 _UNSEEDED = (
     "cannot resume: its function builds a pipe with an unseeded shuffle, and a later stage holds "
@@ -26,7 +26,7 @@ def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Ite
     """Everything in `fn(item)`. Where that is a pipe, it resumes as one."""
     given, taken, saved = at.get("given", 0), at.get("taken", 0), at.get("inner")
     items = at.input(source, Demand((), taken))
-    marks, before, name = Landmarks(given, taken, saved, ring=8), items.place, at.name
+    marks, before, name = RestartPoints(given, taken, saved, ring=8), items.place, at.name
     done = 0  # of the pipe that it had begun
     if saved is not None:
         done = min(at.demand.first - given, saved["passes"]["0"].get("length", at.demand.first))
@@ -46,7 +46,7 @@ def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Ite
         marks.note(place, held=1)
         return iterator
 
-    def mark(position: int) -> Mark:
+    def mark(position: int) -> Restart:
         given, taken, inner = marks.before(position)
         own = {"given": given, "taken": taken, "inner": inner}
         if type(inner) is Place and inner.upstream is not None:
@@ -77,7 +77,7 @@ def _resumed(pipe: Any, saved: dict[str, Any], name: str) -> Place:
 class Spot:
     """For a reader: where to start in this file, and a way to note later places in it."""
 
-    def __init__(self, marks: Landmarks, start: Any) -> None:
+    def __init__(self, marks: RestartPoints, start: Any) -> None:
         self.marks, self.start = marks, start
         self.file: list[Any] = []
 

@@ -9,11 +9,11 @@ from itertools import repeat
 from types import GeneratorType
 from typing import Any
 
-from _native.combinators import Wrap
-from _native.errors import pass_on_interrupt
-from _native.landmarks import Landmarks
-from datapipes.pipe import is_pipe
-from datapipes.resuming.place import Mark, Place
+from _native.pipes.combinators import Wrap
+from _native.pipes.restart_points import RestartPoints
+from _native.system.errors import pass_on_interrupt
+from datapipes.core.pipe import is_pipe
+from datapipes.resuming.place import Place, Restart
 from datapipes.resuming.upstream import has_state
 
 NOTE_EVERY = 64  # items; a later stage that holds some back needs a state from before them
@@ -55,7 +55,7 @@ def calls_of(iterator: Any) -> Iterator[Any]:
 
 
 def refuse(at: Place, reason: str) -> None:
-    mark: Mark = {"refused": f"{at.name} cannot resume: {reason}"}, ()
+    mark: Restart = {"refused": f"{at.name} cannot resume: {reason}"}, ()
     at.mark = lambda position: mark if position else ({}, ())
 
 
@@ -65,10 +65,10 @@ def _copy(state: Any) -> Any:
     return copy.deepcopy(state)
 
 
-def _asking(holder: Callable[[], Any], place: Callable[[], Any]) -> Callable[[int], Mark]:
+def _asking(holder: Callable[[], Any], place: Callable[[], Any]) -> Callable[[int], Restart]:
     """The last stage is only ever asked where it stands now."""
 
-    def mark(position: int) -> Mark:
+    def mark(position: int) -> Restart:
         over = bool(place().ended_as or place().get("over"))
         return {"given": position, "own": _copy(holder().state_dict()), "over": over}, ()
 
@@ -76,11 +76,11 @@ def _asking(holder: Callable[[], Any], place: Callable[[], Any]) -> Callable[[in
 
 
 def _noted(holder: Any, iterator: Iterator[Any], at: Place, of_a_pipe: bool) -> Iterator[Any]:
-    marks = Landmarks(at.get("given", 0), 0, at.get("own"), ring=4)
+    marks = RestartPoints(at.get("given", 0), 0, at.get("own"), ring=4)
     noting = _Noting(holder, iterator, marks)
     alive = weakref.ref(noting)
 
-    def mark(position: int) -> Mark:
+    def mark(position: int) -> Restart:
         if (current := alive()) is not None and position == marks.given:
             current.note_if_idle()
         given, _, state = marks.before(position)
@@ -92,7 +92,7 @@ def _noted(holder: Any, iterator: Iterator[Any], at: Place, of_a_pipe: bool) -> 
 
 
 class _Noting:
-    def __init__(self, holder: Any, iterator: Iterator[Any], marks: Landmarks) -> None:
+    def __init__(self, holder: Any, iterator: Iterator[Any], marks: RestartPoints) -> None:
         self.holder, self.iterator, self.marks = holder, iterator, marks
         self.busy = threading.Lock()
         self.noted, self.due = marks.given, marks.given + 1
@@ -129,5 +129,5 @@ class _Noting:
         self.noted, self.due = self.marks.given, self.marks.given + NOTE_EVERY
         try:
             self.marks.note(_copy(self.holder.state_dict()))
-        except Exception as error:  # nobody has asked for it, and an earlier landmark will do
+        except Exception as error:  # nobody has asked for it, and an earlier restart point will do
             pass_on_interrupt(error)

@@ -11,18 +11,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from typing import Any, NoReturn
 
-from _native.combinators import Wrap
-from _native.landmarks import Landmarks
-from _native.proxies import as_pass
-from _native.resuming import Counted, Select
-from datapipes.graph import registered
-from datapipes.pipe import is_pipe
+from _native.pipes.combinators import Wrap
+from _native.pipes.restart_points import RestartPoints
+from _native.pipes.resuming import Counted, Select
+from _native.stages.proxies import as_pass
+from datapipes.core.graph import registered
+from datapipes.core.pipe import is_pipe
+from datapipes.core.sets import in_one_order
 from datapipes.resuming.demand import EVERYTHING, Demand, ResumeError
 from datapipes.resuming.upstream import NOTHING, Upstream, upstream_of
-from datapipes.sets import in_one_order
 
 # For a position: plain data, and each input with the earliest of its positions that is needed.
-Mark = tuple[dict[str, Any], Sequence[tuple["Place", int]]]
+Restart = tuple[dict[str, Any], Sequence[tuple["Place", int]]]
 _ends = count(1)
 
 
@@ -35,7 +35,7 @@ class Place:
     is_input = False
     covers = False  # it restores the epochs behind a junction too, as no input's place will
     keeps_its_own = False  # the user's iterator answers for its state
-    mark: Callable[[int], Mark] | None = None  # by default, its inputs are in step with it
+    mark: Callable[[int], Restart] | None = None  # by default, its inputs are in step with it
     shared: Any = None  # of a branch, the place of the pass that it shares
     steps: Any = None  # see `datapipes.peeks`
     loaded: dict[str, Any] | None = None  # the state, until the first item is asked for
@@ -90,20 +90,20 @@ class Place:
 
     def follow(
         self, source: Iterable[Any], scale: int = 1, ring: int = 32
-    ) -> tuple[Input, Landmarks]:
-        """For a pipe that notes landmarks as it reads `scale` items at a time. See `select`.
+    ) -> tuple[Input, RestartPoints]:
+        """For a pipe that notes restart points as it reads `scale` items at a time. See `select`.
 
-        A landmark's extra is plain data. Where it is a dict, "held" names earlier inputs to be
+        A restart point's extra is plain data. Where it is a dict, "held" names earlier inputs to be
         read again first.
         """
         extra = self.get("extra")
-        marks = Landmarks(self.get("given", 0), self.get("taken", 0), extra, ring)
+        marks = RestartPoints(self.get("given", 0), self.get("taken", 0), extra, ring)
         held = sorted(_held(extra))
         items = self.input(source, Demand(held, marks.taken * scale))
         marks.taken -= len(held)
         before = items.place
 
-        def mark(position: int) -> Mark:
+        def mark(position: int) -> Restart:
             given, taken, extra = marks.before(position)
             own = {"given": given, "taken": taken, "extra": extra}
             return own, [(before, min(_held(extra), default=taken * scale))]
@@ -114,7 +114,7 @@ class Place:
     def run(
         self,
         source: Iterable[Any],
-        body: Callable[[Iterator[Any], Landmarks], Iterable[Any]],
+        body: Callable[[Iterator[Any], RestartPoints], Iterable[Any]],
         ring: int = 32,
     ) -> Iterator[Any]:
         """`follow` for a generator, whose items are counted for it."""
@@ -129,7 +129,7 @@ class Place:
         wanted, start = demand or self.demand
         if start == first:
             return items
-        from datapipes.streams import StreamWrapper
+        from datapipes.core.streams import StreamWrapper
 
         return Select(items, first, wanted, start, StreamWrapper.close_streams, self._changed)
 

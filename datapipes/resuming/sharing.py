@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from _native.branches import Progress
+from _native.pipes.branches import Progress
 from datapipes.resuming.demand import Demand
-from datapipes.resuming.place import Input, Mark, Place
+from datapipes.resuming.place import Input, Place, Restart
 from datapipes.resuming.upstream import Upstream
 
 
@@ -28,7 +28,7 @@ class SharedPass:
         items.shared = self
         return items
 
-    def mark(self, branch: int, position: int) -> Mark:
+    def mark(self, branch: int, position: int) -> Restart:
         given, taken = self._start_for(branch, position)
         return {"branch": branch, "given": given, "taken": taken}, ()
 

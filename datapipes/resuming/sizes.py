@@ -6,7 +6,7 @@ import io
 import os
 from typing import Any
 
-from datapipes.streams import StreamWrapper
+from datapipes.core.streams import StreamWrapper
 from instrument.base.urls import without_secrets
 
 

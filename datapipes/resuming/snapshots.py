@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from datapipes.resuming.place import Mark, Place
+from datapipes.epoch.seeds import SeedCounter
+from datapipes.resuming.place import Place, Restart
 from datapipes.resuming.upstream import Upstream
-from datapipes.seeds import SeedCounter
 
 
 def take(root: Place, position: int, upstream: Upstream) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def take(root: Place, position: int, upstream: Upstream) -> dict[str, Any]:
     return {"passes": passes, "shared": shared, "epochs": epochs}
 
 
-def _mark(place: Place, position: int, counts: dict[Any, Any], latest: dict[Any, int]) -> Mark:
+def _mark(place: Place, position: int, counts: dict[Any, Any], latest: dict[Any, int]) -> Restart:
     upstream, length = place.upstream, place.length
     if upstream is None:  # it has not begun, or has not been resumed yet
         return dict(place.saved or {}), [(each, 0) for each in place.inputs]

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from _native.combinators import Wrap
+from _native.pipes.combinators import Wrap
 from datapipes import epochs, unseeded
-from datapipes.graph import own_methods, registered, sources_first
-from datapipes.pipe import Pipe
+from datapipes.core.graph import own_methods, registered, sources_first
+from datapipes.core.pipe import Pipe
 from datapipes.resuming import description, own, snapshots
 from datapipes.resuming.demand import Demand, ResumeError
 from datapipes.resuming.place import Place

@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
-from datapipes.graph import own_methods, sources_first
-from datapipes.pipe import Pipe, stage_of
-from datapipes.seeds import EpochSeeds, SeedCounter
+from datapipes.core.graph import own_methods, sources_first
+from datapipes.core.pipe import Pipe, stage_of
+from datapipes.epoch.seeds import EpochSeeds, SeedCounter
 
 
 class Counter(Protocol):

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from datapipes import streams
+from datapipes.core import streams
+from datapipes.core.streams import StreamWrapper
 from datapipes.storage.urls import public
-from datapipes.streams import StreamWrapper
 
 IN_MEMORY = (bytes, str, bytearray, memoryview)
 

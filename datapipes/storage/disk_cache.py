@@ -13,13 +13,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from _native.landmarks import Landmarks
-from datapipes import arguments
-from datapipes.base import IterDataPipe, Resumable, functional_datapipe
-from datapipes.graph import sources_first
+from _native.pipes.restart_points import RestartPoints
+from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.graph import sources_first
+from datapipes.core.pipe import Pipe, is_pipe
 from datapipes.iter.combining import Concater, Multiplexer, Zipper
 from datapipes.iter.sharding import ShardingFilter
-from datapipes.pipe import Pipe, is_pipe
 from datapipes.resuming.place import Place
 from datapipes.storage import contents, entries
 from datapipes.storage.hashing import Hashes
@@ -151,7 +151,7 @@ class EndOnDiskCacheHolder(Resumable[str]):
     def _open_pass(self, at: Place) -> Iterator[str]:
         return at.run(self.holder.source_datapipe, self._paths)
 
-    def _paths(self, items: Iterator[Any], marks: Landmarks) -> Iterator[str]:
+    def _paths(self, items: Iterator[Any], marks: RestartPoints) -> Iterator[str]:
         holder = self.holder
         last_made: list[str] = []
         for item, target, entry in holder._entries(items):

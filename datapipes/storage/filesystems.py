@@ -7,9 +7,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from _native.combinators import Expand
-from datapipes import arguments, streams
-from datapipes.base import IterDataPipe, Resumable, functional_datapipe
+from _native.pipes.combinators import Expand
+from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
+from datapipes.core import arguments, streams
+from datapipes.core.streams import StreamWrapper
 from datapipes.iter.wrapping import IterableWrapper, listed_by
 from datapipes.readers import encodings, text
 from datapipes.readers.files import matches
@@ -18,7 +19,6 @@ from datapipes.storage import contents
 from datapipes.storage.downloads import Download
 from datapipes.storage.saving import Saving
 from datapipes.storage.urls import cause_of, public
-from datapipes.streams import StreamWrapper
 from instrument import set_key
 from instrument.base import drafts
 

@@ -9,10 +9,10 @@ from html.parser import HTMLParser
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urljoin, urlsplit
 
-from datapipes.base import functional_datapipe
+from datapipes.bases.classes import functional_datapipe
+from datapipes.core.streams import StreamWrapper
 from datapipes.storage.http import HttpReader
 from datapipes.storage.urls import public
-from datapipes.streams import StreamWrapper
 
 if TYPE_CHECKING:
     import requests

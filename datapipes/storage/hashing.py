@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.streams import StreamWrapper
 from datapipes.readers.binary import is_seekable
 from datapipes.resuming.place import Place
 from datapipes.storage import contents
 from datapipes.storage.urls import public
-from datapipes.streams import StreamWrapper
 
 
 class Hashes:

@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from _native.landmarks import Landmarks
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from _native.pipes.restart_points import RestartPoints
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.streams import StreamWrapper
 from datapipes.resuming.place import Place
 from datapipes.storage import replies
 from datapipes.storage.downloads import Download
 from datapipes.storage.urls import cause_of, public
-from datapipes.streams import StreamWrapper
 from instrument import set_key
 
 if TYPE_CHECKING:
@@ -71,10 +71,10 @@ class HttpReader(Resumable[tuple[str, StreamWrapper]]):
     def _open_pass(self, at: Place) -> Iterator[tuple[str, StreamWrapper]]:
         if self.skip_on_error:
             return at.run(self.source_datapipe, self._replies)
-        return self._replies(at.input(self.source_datapipe), Landmarks())
+        return self._replies(at.input(self.source_datapipe), RestartPoints())
 
     def _replies(
-        self, urls: Iterable[Any], marks: Landmarks
+        self, urls: Iterable[Any], marks: RestartPoints
     ) -> Iterator[tuple[str, StreamWrapper]]:
         with _session(self.retries) as session:
             for url in urls:

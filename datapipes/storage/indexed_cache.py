@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from _native import lookups
-from datapipes import arguments
-from datapipes.base import MapDataPipe, functional_datapipe
+from _native.pipes import lookups
+from datapipes.bases.classes import MapDataPipe, functional_datapipe
+from datapipes.core import arguments
 
 T = TypeVar("T")
 

@@ -9,16 +9,17 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
-from datapipes import arguments, epochs
-from datapipes.base import Resumable, functional_datapipe
-from datapipes.footprints import footprint
-from datapipes.graph import sources_first
+from datapipes import epochs
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
+from datapipes.core.footprints import footprint
+from datapipes.core.graph import sources_first
+from datapipes.core.streams import StreamWrapper
+from datapipes.epoch.seeds import EpochSeeds, SeedCounter
 from datapipes.iter.sharding import ShardingFilter
 from datapipes.resuming import own
 from datapipes.resuming.place import Place
 from datapipes.resuming.upstream import upstream_of
-from datapipes.seeds import EpochSeeds, SeedCounter
-from datapipes.streams import StreamWrapper
 from instrument import set_key
 from instrument.base import topology
 

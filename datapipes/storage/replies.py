@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from _native.errors import pass_on_interrupt
-from datapipes import streams
+from _native.system.errors import pass_on_interrupt
+from datapipes.core import streams
 from datapipes.readers import compression
 from datapipes.readers.errors import FileFormatError
 

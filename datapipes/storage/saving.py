@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from datapipes import arguments
-from datapipes.base import Resumable, functional_datapipe
+from datapipes.bases.classes import Resumable, functional_datapipe
+from datapipes.core import arguments
 from datapipes.resuming.place import Place
 from datapipes.storage import contents
 from datapipes.storage.targets import target_of

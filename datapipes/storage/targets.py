@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from _native.errors import pass_on_interrupt
+from _native.system.errors import pass_on_interrupt
 from datapipes.storage.urls import public
 
 

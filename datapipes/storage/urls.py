@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from _native.errors import pass_on_interrupt
+from _native.system.errors import pass_on_interrupt
 from instrument.base.urls import without_users
 
 _QUERY = r"\?[^\s'\"]+"

@@ -18,7 +18,7 @@ from export.html.selection import Selection
 from export.html.text import shortened
 from export.numbering import Numbering, distinct
 from export.progress import with_progress
-from export.threads import Place, Threads
+from export.threads import ProcessId, Threads
 from instrument.reading.capture import Capture
 
 MOST_THREADS = 256
@@ -47,7 +47,7 @@ class Timeline:
     ) -> None:
         self._threads, self._lanes, self._queues = Threads(), Numbering(), queues
         self._first_alike: dict[object, int] = {}
-        self._earliest_end: dict[Place, int] = {}  # with no pid
+        self._earliest_end: dict[ProcessId, int] = {}  # with no pid
         self.origin = self.duration = self.span_count = 0
         self._rows = self._choose_rows(self._survey(capture), favoured)
         count = min(MOST_BINS, MOST_CELLS // max(1, len(self._rows)))
@@ -62,7 +62,7 @@ class Timeline:
         for batch in with_progress(capture.batches(), capture.span_count):
             self._add(batch)
         self._has_dropped = {
-            Place(p.host, p.rank, p.worker, 0) for p in capture.processes if p.dropped
+            ProcessId(p.host, p.rank, p.worker, 0) for p in capture.processes if p.dropped
         }
 
     def _alike(self, number: int) -> int:

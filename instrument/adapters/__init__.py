@@ -42,7 +42,7 @@ ADAPTERS = (
 )
 # Those for the program itself, which need no library.
 ALWAYS = (
-    ("threading", "loop.looks", "the code around a loader"),
+    ("threading", "loop.inspection", "the code around a loader"),
     ("threading", "process.state", "the state of processes"),
 )
 # The same for adapters that wait until a profile has one of these options.

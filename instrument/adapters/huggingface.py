@@ -10,9 +10,9 @@ from collections.abc import Generator, Iterator
 from types import ModuleType
 from typing import Any
 
-from _native import running
-from _native.examples import awaited, numbered
-from _native.proxies import as_stage
+from _native.adapters.examples import awaited, numbered
+from _native.stages import running
+from _native.stages.proxies import as_stage
 from instrument.adapters import stages
 from instrument.adapters.patches import Patches, require, subclasses
 from instrument.api.context import Handover

@@ -14,9 +14,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from _native import ambient, running
-from _native.clock import now_ns
-from _native.proxies import call, call_next
+from _native.recording import ambient
+from _native.stages import running
+from _native.stages.proxies import call, call_next
+from _native.system.clock import now_ns
 from instrument.adapters import stages
 from instrument.adapters.patches import Method, Patches, require
 from instrument.api.context import Handover

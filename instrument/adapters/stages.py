@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
-from _native import running
-from _native.proxies import as_stage
+from _native.stages import running
+from _native.stages.proxies import as_stage
 from instrument.adapters.patches import Method
 from instrument.base import locations, topology
 from instrument.base.warning import describe, warn_once

@@ -6,9 +6,9 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from _native.examples import webdataset_key
-from _native.proxies import as_stage
-from _native.stage import StageIterator
+from _native.adapters.examples import webdataset_key
+from _native.stages.proxies import as_stage
+from _native.stages.stage import StageIterator
 from instrument.adapters import stages
 from instrument.adapters.dataloader import iterations
 from instrument.adapters.patches import Method, Patches, require

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from _native import ambient, changes, recorder
-from _native.errors import pass_on_interrupt
-from _native.journal import MAX_TAGS_BYTES
+from _native.journal.writer import MAX_TAGS_BYTES
+from _native.recording import ambient, recorder
+from _native.system import changes
+from _native.system.errors import pass_on_interrupt
 from instrument.base import compiling
 from instrument.base.signatures import passing_for
 from instrument.base.warning import warn_once

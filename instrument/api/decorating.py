@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from _native import ambient
-from _native.running import is_recording
-from _native.span import Span, enter
+from _native.recording import ambient
+from _native.recording.span import Span, enter
+from _native.stages.running import is_recording
 from instrument.base import compiling
 from instrument.base.signatures import passing_for
 from instrument.writing import lines, registry

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Si
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Generic, TypeVar, overload
 
-from _native.clock import now_ns
-from _native.errors import add_note
-from _native.proxies import as_stage
-from _native.running import is_recording
-from _native.span import enter_stage
+from _native.recording.span import enter_stage
+from _native.stages.proxies import as_stage
+from _native.stages.running import is_recording
+from _native.system.clock import now_ns
+from _native.system.errors import add_note
 from instrument.base import locations
 from instrument.stage import Stage
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from _native.errors import pass_on_interrupt
-from _native.span import Span, from_handle
+from _native.recording.span import Span, from_handle
+from _native.system.errors import pass_on_interrupt
 
 _awaited: dict[object, tuple[Span, Any]] = {}
 

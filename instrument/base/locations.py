@@ -20,7 +20,7 @@ from instrument.base.urls import without_secrets
 
 ROOT = os.path.dirname(os.path.abspath(_native.__path__[0]))  # the folder that has our packages
 _PACKAGES = tuple(os.path.join(ROOT, name, "") for name in ("instrument", "datapipes", "export"))
-_NATIVE_STAND_IN = "_native.interception", "TimedMethod"  # by name, as it is loaded late
+_NATIVE_STAND_IN = "_native.adapters.interception", "TimedMethod"  # by name, as it is loaded late
 LONGEST_LINE = 160
 _LIBRARIES = ("datasets", "torch", "torchdata", "typing", "webdataset")
 

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from _native.errors import pass_on_interrupt
+from _native.system.errors import pass_on_interrupt
 
 
 def allowed_cores() -> list[int]:

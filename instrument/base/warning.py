@@ -4,7 +4,7 @@ import contextlib
 import sys
 import warnings
 
-from _native.errors import pass_on_interrupt
+from _native.system.errors import pass_on_interrupt
 from instrument.base.urls import without_secrets
 
 _given: set[object] = set()

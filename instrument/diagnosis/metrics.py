@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from typing import NamedTuple
 
-from _native.clock import now_ns
+from _native.system.clock import now_ns
 from instrument.diagnosis.scope import ALWAYS, Scope
 from instrument.diagnosis.verdict import Judged
 from instrument.reading.catalog import Catalog, SiteSummary

@@ -120,11 +120,11 @@ def _stalled(
 
 def slow_processes(catalog: Catalog, of_workers: bool) -> list[SlowProcess]:
     """Workers are compared within their rank, and ranks with each other."""
-    Place = tuple[int | None, int | None]
-    busy: dict[Place, int] = defaultdict(int)
-    worst: dict[Place, tuple[float, SlowProcess]] = {}
+    Reader = tuple[int | None, int | None]
+    busy: dict[Reader, int] = defaultdict(int)
+    worst: dict[Reader, tuple[float, SlowProcess]] = {}
     for stage, site in _working(catalog):
-        peers: dict[int | None, dict[Place, list[Totals]]] = defaultdict(lambda: defaultdict(list))
+        peers: dict[int | None, dict[Reader, list[Totals]]] = defaultdict(lambda: defaultdict(list))
         for process, totals in site.by_process:
             if (process.worker if of_workers else process.rank) is not None:
                 place = (process.rank, process.worker if of_workers else None)

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from _native.blocks import Column, Columns
-from _native.observation import OUTCOMES
+from _native.journal.blocks import Column, Columns
+from _native.recording.observation import OUTCOMES
 from instrument.reading.catalog import Catalog
 from instrument.reading.totals import Process
 

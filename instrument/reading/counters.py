@@ -1,11 +1,11 @@
-"""The exact sums that the core keeps for each site. `_native/layout.pxd` says what each means."""
+"""The exact sums that the core keeps for each site. `_native/journal/layout.pxd` explains each."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from _native.totals import HISTORY_COUNTERS
+from _native.journal.totals import HISTORY_COUNTERS
 
 
 class Counters(NamedTuple):

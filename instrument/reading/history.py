@@ -8,7 +8,7 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from _native.totals import HISTORY_COUNTERS
+from _native.journal.totals import HISTORY_COUNTERS
 from instrument.reading.counters import Counters
 from instrument.reading.stored_json import expect, optional
 
@@ -77,7 +77,7 @@ class History:
 
     @classmethod
     def from_journal(cls, raw: dict[str, Any], keys: list[str]) -> History:
-        """`raw` is from `_native.totals.parse`, and `keys` names its sites."""
+        """`raw` is from `_native.journal.totals.parse`, and `keys` names its sites."""
         places = sorted(raw["moments"], key=lambda place: raw["moments"][place]["at"])
         moments = [
             Moment(m["at"], m["ended"], keys[m["begins"]] if 0 <= m["begins"] < len(keys) else None)

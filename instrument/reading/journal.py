@@ -8,10 +8,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from _native import blocks, totals
-from _native.clock import now_ns
-from _native.journal import Journal
-from _native.merging import LOST_SPANS
+from _native.journal import blocks, totals
+from _native.journal.writer import Journal
+from _native.recording.merging import LOST_SPANS
+from _native.system.clock import now_ns
 from instrument.base import owners
 from instrument.base.warning import warn
 from instrument.reading.history import History

@@ -8,8 +8,8 @@ from array import array
 from collections.abc import Iterator
 from typing import Any
 
-from _native import totals
-from _native.errors import pass_on_interrupt
+from _native.journal import totals
+from _native.system.errors import pass_on_interrupt
 from instrument.base import machine
 from instrument.reading.counters import Counters
 from instrument.reading.totals import Definition, Process, SiteTotals, Totals

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from _native import blocks
+from _native.journal import blocks
 from instrument.base.warning import warn
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import Catalog

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from _native.totals import HISTOGRAM_BUCKETS, bucket_bounds
+from _native.journal.totals import HISTOGRAM_BUCKETS, bucket_bounds
 from instrument.reading.counters import Counters
 from instrument.reading.history import History
 from instrument.reading.stored_json import clean, expect, optional, optional_text

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from _native.errors import pass_on_interrupt
+from _native.system.errors import pass_on_interrupt
 from instrument.base import hooks, locations
 
 _DEEPEST, _WIDEST = 5, 64
@@ -46,7 +46,7 @@ def may_persist(loader: Any) -> bool:
 
 def copy_of(loader: Any, options: dict[str, Any]) -> Any:
     """A loader with these options, and with a sampler and a dataset of its own."""
-    twin, dataset = copy.copy(loader), loader.dataset
+    copied, dataset = copy.copy(loader), loader.dataset
     try:
         own = copy.deepcopy(dataset) if is_iterable(loader) else copy.copy(dataset)
         memo = {id(dataset): own}
@@ -58,10 +58,10 @@ def copy_of(loader: Any, options: dict[str, Any]) -> Any:
         raise ValueError(
             f"the loader's dataset or sampler cannot be copied, so trials would use it up: {error}"
         ) from error
-    vars(twin).update(parts, dataset=own, _iterator=None, **options)
-    if not twin.num_workers:
-        vars(twin).update(timeout=0, _DataLoader__multiprocessing_context=None)
-    return twin
+    vars(copied).update(parts, dataset=own, _iterator=None, **options)
+    if not copied.num_workers:
+        vars(copied).update(timeout=0, _DataLoader__multiprocessing_context=None)
+    return copied
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import os
 import re
 from collections import defaultdict
 
-from _native.errors import pass_on_interrupt
+from _native.system.errors import pass_on_interrupt
 from instrument.writing import files
 from instrument.writing.files import OWNER, SPANS, TOTALS
 from instrument.writing.session import Session
@@ -52,7 +52,7 @@ def _size(session: Session, name: str) -> int:
 
 def _absorb(session: Session, name: str) -> bool:
     """False if something still writes to it."""
-    from _native.merging import absorb
+    from _native.recording.merging import absorb
 
     path = files.path_in(session, name, TOTALS)
     with contextlib.suppress(FileNotFoundError), open(path, "rb+") as file:

@@ -15,10 +15,10 @@ import os
 import zlib
 from collections.abc import Callable, Sequence
 
-from _native import codes
-from _native.descriptors import Descriptor
-from _native.journal import Journal, StepCount
-from _native.recorder import measure_costs
+from _native.journal.writer import Journal, StepCount
+from _native.lines import codes
+from _native.recording.recorder import measure_costs
+from _native.system.descriptors import Descriptor
 from instrument.base import locations, machine, owners, topology
 from instrument.writing.session import Session
 

@@ -13,9 +13,9 @@ import zlib
 from types import ModuleType
 from typing import Any
 
-from _native import changes
-from _native.descriptors import Descriptor
-from _native.errors import pass_on_interrupt
+from _native.system import changes
+from _native.system.descriptors import Descriptor
+from _native.system.errors import pass_on_interrupt
 from instrument.base import hooks, topology
 from instrument.base.warning import describe, warn_once
 

@@ -9,13 +9,14 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from _native import running, tallies
-from _native.journal import Journal
-from _native.locking import BoundedWait, HeldUp
-from _native.observation import Observation
+from _native.journal import tally_rows
+from _native.journal.writer import Journal
+from _native.recording.observation import Observation
+from _native.stages import running
+from _native.system.locking import BoundedWait, HeldUp
 from instrument.base.locations import is_ours, python_function
 
-EVERY_LINE = "every line:"  # begins the names of its tallies
+EVERY_LINE = "every line:"  # begins the names of its tally_rows
 
 wanted = False  # by any open profile
 
@@ -101,7 +102,7 @@ class LineTimer:
                 for number, hits, time in lines:
                     name = f"{EVERY_LINE}{self._profile}:{number}:{first}:{function}:{file}"
                     ns, before = round(time * stats.unit * 1e9), self._stored.get(name, (0, 0))
-                    tallies.add_to_process(journal, name, (hits - before[0], ns - before[1]))
+                    tally_rows.add_to_process(journal, name, (hits - before[0], ns - before[1]))
                     self._stored[name] = hits, ns
 
 

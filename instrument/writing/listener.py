@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from _native.observation import Observation
+from _native.recording.observation import Observation
 from instrument.base import hooks
 from instrument.base.urls import without_secrets
 from instrument.writing import probes

@@ -8,9 +8,9 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from _native import changes
-from _native.errors import pass_on_interrupt
-from _native.observation import Observation
+from _native.recording.observation import Observation
+from _native.system import changes
+from _native.system.errors import pass_on_interrupt
 from instrument.base.warning import describe, warn
 
 SCOPES = ("datapipe", "user", "function", "torch")

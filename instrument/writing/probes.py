@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from _native.errors import pass_on_interrupt
-from _native.observation import Observation
+from _native.recording.observation import Observation
+from _native.system.errors import pass_on_interrupt
 from instrument.base.locations import is_ours
 from instrument.writing.session import Session
 

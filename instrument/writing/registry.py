@@ -9,9 +9,10 @@ import weakref
 from contextlib import suppress
 from typing import NamedTuple
 
-from _native import changes, offcpu, recorder
-from _native.journal import MAX_NAMES, Journal, StepCount
-from _native.locking import BoundedWait, CollectionPause, HeldUp
+from _native.journal.writer import MAX_NAMES, Journal, StepCount
+from _native.recording import offcpu, recorder
+from _native.system import changes
+from _native.system.locking import BoundedWait, CollectionPause, HeldUp
 from instrument.base import hooks, topology
 from instrument.base.warning import describe, warn_once
 from instrument.writing import bounds, files, inheritance, observers

@@ -8,14 +8,14 @@ import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from _native.clock import now_ns
-from _native.errors import pass_on_interrupt
+from _native.system.clock import now_ns
+from _native.system.errors import pass_on_interrupt
 from instrument.base.warning import describe, warn
 from instrument.writing.lines import LineTimer
 from instrument.writing.options import Options
 
 if TYPE_CHECKING:
-    from _native.journal import Journal
+    from _native.journal.writer import Journal
 
 # A process on another host records each section apart, under the id `<profile>.<section>`.
 SECTION_MARK = "."

@@ -16,15 +16,8 @@ from hypothesis import strategies as st
 
 import datapipes
 import instrument
-from datapipes import (
-    SHARDING_PRIORITIES,
-    IterableWrapper,
-    IterDataPipe,
-    SampleMultiplexer,
-    epochs,
-    ranks,
-    seeds,
-)
+from datapipes import SHARDING_PRIORITIES, IterableWrapper, IterDataPipe, SampleMultiplexer, epochs
+from datapipes.epoch import ranks, seeds
 
 N = 120
 

@@ -25,8 +25,8 @@ from every_case import CASE_MODULES, CASES, plain
 import datapipes
 import instrument
 from datapipes import IterDataPipe, MapDataPipe
-from datapipes.graph import sources_first
-from datapipes.pipe import Pipe
+from datapipes.core.graph import sources_first
+from datapipes.core.pipe import Pipe
 
 TESTS = Path(__file__).parents[1]
 PACKAGE = Path(datapipes.__file__).parent

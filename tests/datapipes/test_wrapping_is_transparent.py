@@ -304,8 +304,8 @@ def test_very_long_chains_never_crash(python, recording):
                 next(iterator)
             except RecursionError:
                 done.append(True)
-        from _native.combinators import Map
-        from _native.proxies import as_stage
+        from _native.pipes.combinators import Map
+        from _native.stages.proxies import as_stage
         from instrument.stage import Stage
         stage, done = Stage().register("deep"), []
         with instrument.profile({recording}, mode="summary"):

@@ -13,7 +13,7 @@ from workloads import identity, items, nap, rows
 
 import export
 import instrument
-from _native.totals import JOURNAL_VERSION
+from _native.journal.totals import JOURNAL_VERSION
 from datapipes import IterableWrapper
 from export.parquet_writer import FORMAT_VERSION
 from instrument.reading import runs

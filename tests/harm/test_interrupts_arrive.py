@@ -11,7 +11,7 @@ import weakref
 import pytest
 
 import instrument
-from _native.errors import pass_on_interrupt
+from _native.system.errors import pass_on_interrupt
 from datapipes import IterableWrapper
 
 

@@ -144,8 +144,8 @@ def test_a_sleep_is_not_cpu_time():
 def test_times_are_unix_nanoseconds_on_either_clock(python, clock):
     python(
         f"""
-        import time, instrument, _native.clock
-        assert {clock!r} == "counter" or _native.clock.source() == "monotonic"
+        import time, instrument, _native.system.clock
+        assert {clock!r} == "counter" or _native.system.clock.source() == "monotonic"
         stamps = []
         with instrument.profile() as prof:
             for pause in (0, 0.3, 0.01):

@@ -35,7 +35,7 @@ def find_root() -> str:
     first = "." if script in ("", "-", "-c", "-m") else os.path.realpath(script)
     first = os.path.abspath(os.path.dirname(first) if os.path.isfile(first) else first)
     root = ROOT
-    for name, sign in (("_native", "changes.pyi"), ("instrument", "autostart.py")):
+    for name, sign in (("_native", "system/changes.pyi"), ("instrument", "autostart.py")):
         spec = PathFinder.find_spec(name, [first, *sys.path])
         if spec is not None and spec.has_location:
             package = os.path.dirname(str(spec.origin))
@@ -96,7 +96,7 @@ def record(is_a_child: bool = False) -> None:
     try:
         root = find_root()
         # The core may be built for another Python: this is then some tool that the program calls.
-        if PathFinder.find_spec("changes", [os.path.join(root, "_native")]) is not None:
+        if PathFinder.find_spec("changes", [os.path.join(root, "_native/system")]) is not None:
             sys.path[:0] = [os.path.dirname(os.__file__), root]
             report = [sys.executable, os.path.join(root, COMMAND), "finish"]
             import_module("instrument.autostart").start(report, is_a_child)

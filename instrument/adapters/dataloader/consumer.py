@@ -10,8 +10,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from _native import changes, running
-from _native.proxies import call_next
+from _native.stages import running
+from _native.stages.proxies import call_next
+from _native.system import changes
 from instrument.adapters import stages
 from instrument.adapters.dataloader import (
     description,

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from _native.interception import (
+from _native.adapters.interception import (
     ABSENT,
     Swap,
     Targets,
@@ -23,7 +23,7 @@ from _native.interception import (
     run_timed,
     stage_of,
 )
-from _native.proxies import as_stage
+from _native.stages.proxies import as_stage
 from instrument.adapters.patches import Method, Replacement, reduce_to
 from instrument.adapters.stages import attributes, is_iterator
 from instrument.base import locations

@@ -13,9 +13,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from _native import changes, running
-from _native.clock import now_ns
-from _native.proxies import call
+from _native.stages import running
+from _native.stages.proxies import call
+from _native.system import changes
+from _native.system.clock import now_ns
 from instrument.adapters.dataloader import worker_updates
 from instrument.api.context import Setting
 from instrument.base import hooks, topology

@@ -7,8 +7,8 @@ import threading
 from types import ModuleType
 from typing import Any
 
-from _native import running
-from _native.proxies import call
+from _native.stages import running
+from _native.stages.proxies import call
 from instrument.adapters.dataloader import iterations
 from instrument.adapters.patches import Method, Patches
 from instrument.api.context import Handover

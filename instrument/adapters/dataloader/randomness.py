@@ -8,7 +8,7 @@ import sys
 import zlib
 from typing import Any
 
-from _native import tallies
+from _native.stages import tallies
 from instrument.reading.tallies import RANDOM, RANDOM_EPOCHS
 from instrument.stage import Stage
 

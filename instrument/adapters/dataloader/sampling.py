@@ -7,8 +7,8 @@ import inspect
 from types import ModuleType
 from typing import Any
 
-from _native import running
-from _native.proxies import call, call_next
+from _native.stages import running
+from _native.stages.proxies import call, call_next
 from instrument.adapters.dataloader import iterations
 from instrument.adapters.dataloader.description import index_sampler
 from instrument.adapters.patches import Method, Patches, require

@@ -5,9 +5,9 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from _native import running
-from _native.clock import now_ns
-from _native.proxies import call
+from _native.stages import running
+from _native.stages.proxies import call
+from _native.system.clock import now_ns
 from instrument.adapters.dataloader import iterations
 from instrument.adapters.patches import Method, Patches, require
 from instrument.base import topology

@@ -9,8 +9,8 @@ from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
 from typing import Any
 
-from _native import running
-from _native.proxies import call
+from _native.stages import running
+from _native.stages.proxies import call
 from instrument.adapters.dataloader import pinning
 from instrument.adapters.patches import Method, Patches, require
 from instrument.api.context import Handover

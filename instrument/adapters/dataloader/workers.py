@@ -12,9 +12,9 @@ import weakref
 from types import FrameType, ModuleType
 from typing import Any
 
-from _native import running
-from _native.proxies import as_stage, call, call_next
-from _native.stage import StageIterator
+from _native.stages import running
+from _native.stages.proxies import as_stage, call, call_next
+from _native.stages.stage import StageIterator
 from instrument.adapters import stages
 from instrument.adapters.dataloader import dataset_search, transfer
 from instrument.adapters.dataloader.interception import Interception

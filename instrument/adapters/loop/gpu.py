@@ -11,8 +11,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from _native import ambient, running
-from _native.clock import now_ns
+from _native.recording import ambient
+from _native.stages import running
+from _native.system.clock import now_ns
 from instrument.stage import Stage
 from instrument.writing import registry
 

@@ -12,8 +12,8 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from _native import running
-from _native.clock import now_ns
+from _native.stages import running
+from _native.system.clock import now_ns
 from instrument.adapters.patches import Method, Patches
 from instrument.base import locations
 from instrument.stage import Stage

@@ -5,9 +5,9 @@ from __future__ import annotations
 import weakref
 from types import CodeType, FrameType
 
-from _native import running
-from _native.clock import now_ns
-from _native.stopwatch import Stopwatch, is_hook_free
+from _native.adapters.stopwatch import Stopwatch, is_hook_free
+from _native.stages import running
+from _native.system.clock import now_ns
 from instrument.base import locations
 from instrument.stage import Stage
 

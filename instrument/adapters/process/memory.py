@@ -5,8 +5,8 @@ from __future__ import annotations
 import mmap
 import resource
 
-from _native import tallies
-from _native.clock import now_ns
+from _native.stages import tallies
+from _native.system.clock import now_ns
 from instrument.base import machine
 from instrument.reading.tallies import MEMORY, MEMORY_POINTS, WorkerMemory
 from instrument.stage import Stage

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from _native import running, tallies
-from _native.clock import now_ns
-from _native.errors import pass_on_interrupt
+from _native.stages import running, tallies
+from _native.system.clock import now_ns
+from _native.system.errors import pass_on_interrupt
 from instrument.adapters.stages import attributes
 from instrument.base import topology
 from instrument.reading.tallies import MOST_SAMPLES, SAMPLES, Samples

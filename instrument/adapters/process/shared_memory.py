@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from _native import tallies
-from _native.errors import pass_on_interrupt
+from _native.stages import tallies
+from _native.system.errors import pass_on_interrupt
 from instrument.reading.tallies import SHARED_MEMORY, Room
 from instrument.stage import Stage
 

@@ -7,9 +7,9 @@ import gc
 import threading
 from types import ModuleType
 
-from _native import running
-from _native.clock import now_ns
-from _native.garbage import on_collection
+from _native.adapters.garbage import on_collection
+from _native.stages import running
+from _native.system.clock import now_ns
 from instrument.adapters.patches import Patches
 from instrument.adapters.process import shared_memory, threads
 from instrument.adapters.process.memory import Memory
@@ -33,7 +33,7 @@ def after_fork() -> None:
     _memory = Memory(machine.anonymous_bytes())
 
 
-def look_in_worker(stage: Stage) -> None:
+def inspect_worker(stage: Stage) -> None:
     if threading.get_ident() != threading.main_thread().ident or stage.aside:
         return
     began = now_ns()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 
-from _native import tallies
+from _native.stages import tallies
 from instrument.base import machine
 from instrument.reading.tallies import THREADS, LibraryThreads
 from instrument.stage import Stage

@@ -15,10 +15,10 @@ from ray._common.signature import validate_args
 from ray._private.client_mode_hook import client_mode_should_convert
 from ray._private.worker import global_worker
 
-from _native import ambient, recorder
+from _native.recording import ambient, recorder
 from instrument.adapters.patches import Patches, require
 from instrument.adapters.ray import collecting, entry
-from instrument.adapters.ray.worker import Call
+from instrument.adapters.ray.worker import TaskCall
 from instrument.base import locations
 from instrument.base.warning import describe, warn_once
 from instrument.writing import registry
@@ -30,7 +30,7 @@ _EXPORTED = (
     *("_function", "_function_signature", "_function_descriptor", "_pickled_function"),
     "_last_export_cluster_and_job",
 )
-_twins: weakref.WeakKeyDictionary[Any, tuple[bytes, Any]] = weakref.WeakKeyDictionary()
+_recorded_copies: weakref.WeakKeyDictionary[Any, tuple[bytes, Any]] = weakref.WeakKeyDictionary()
 
 
 def install(ray: ModuleType, patches: Patches) -> None:
@@ -76,7 +76,7 @@ def _call(name: str, signature: Any, args: Any, kwargs: Any) -> tuple[Any, ...] 
     except Exception as error:
         warn_once("ray call", f"a Ray task is not profiled: {describe(error)}")
         return None
-    call = Call(name, recorder.current_span_id(), here.tags_as_json, profiles)
+    call = TaskCall(name, recorder.current_span_id(), here.tags_as_json, profiles)
     return tuple(call) if profiles else None
 
 
@@ -119,17 +119,17 @@ def _export(submit: Method, task: Any) -> None:
 
 def _twin_of(task: Any) -> Any:
     """A remote function with the same name and options, which also takes our keyword."""
-    pickled, twin = _twins.get(task, (None, None))
+    pickled, copied = _recorded_copies.get(task, (None, None))
     if pickled is not task._pickled_function:
-        twin = copy.copy(task)
-        del twin.remote  # it leads back to `task`, which would then never be freed
-        twin._function = entry.as_task(_Becomes(pickle.loads, task._pickled_function))
+        copied = copy.copy(task)
+        del copied.remote  # it leads back to `task`, which would then never be freed
+        copied._function = entry.as_task(_Becomes(pickle.loads, task._pickled_function))
         for name in ("__module__", "__name__", "__qualname__"):
-            setattr(twin._function, name, getattr(task._function, name, ""))
-        twin._function_signature = twin._last_export_cluster_and_job = None
-        twin._uuid = uuid.uuid4()
-        _twins[task] = task._pickled_function, twin
-    return twin
+            setattr(copied._function, name, getattr(task._function, name, ""))
+        copied._function_signature = copied._last_export_cluster_and_job = None
+        copied._uuid = uuid.uuid4()
+        _recorded_copies[task] = task._pickled_function, copied
+    return copied
 
 
 class _LenientHandle:

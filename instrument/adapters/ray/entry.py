@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 Function = Callable[..., Any]
-CALL = "_pipespan_call"  # the keyword under which a task gets its `worker.Call`
+CALL = "_pipespan_call"  # the keyword under which a task gets its `worker.TaskCall`
 
 
 def _define(keyword: str) -> tuple[Function, Function, Function]:

@@ -1,6 +1,6 @@
 """Carries journals from Ray workers to the driver, through the key-value store of Ray's head.
 
-A worker records into a directory of its own, and posts what has changed there as parcels. The
+A worker records into a directory of its own, and posts what has changed there as updates. The
 driver unpacks them into its run directory. Neither side ever waits for the other, so a worker
 may die at any time.
 """
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from more_itertools import chunked
 
-from _native import blocks, totals
+from _native.journal import blocks, totals
 from instrument.base.drafts import atomic
 from instrument.writing.files import SPANS, TOTALS
 from instrument.writing.session import SECTION_MARK, Session
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
 
 
 def is_open(store: Any, address: str) -> bool:
-    """Does the inbox with this address still take parcels?"""
+    """Does the inbox with this address still take updates?"""
     return bool(store.internal_kv_exists(address.encode(), **_STORE))
 
 
@@ -54,9 +54,9 @@ class Inbox:
             self._open = not close
             keys = sorted(self._store.internal_kv_keys(f"{self.address}/".encode(), **_STORE))
             for some in chunked(keys, _PARCELS_PER_FETCH):
-                parcels = self._store.internal_kv_multi_get(some, **_STORE)
+                updates = self._store.internal_kv_multi_get(some, **_STORE)
                 pieces = [
-                    piece for key in some for piece in pickle.loads(zlib.decompress(parcels[key]))
+                    piece for key in some for piece in pickle.loads(zlib.decompress(updates[key]))
                 ]
                 self._unpack(pieces)
                 for key in () if close else some:
@@ -90,7 +90,7 @@ class Outbox:
     def __init__(self, session: Session, store: Any) -> None:
         self.session, self.address = session, session.id
         self._store, self._lock = store, threading.Lock()
-        self._sender, self._parcels = os.urandom(6).hex(), 0
+        self._sender, self._updates = os.urandom(6).hex(), 0
         self._posted: dict[str, tuple[bytes, int]] = {}  # each journal's totals and full blocks
 
     def post(self) -> None:
@@ -130,8 +130,8 @@ class Outbox:
                     yield path, file.read()
 
     def _put(self, pieces: list[Piece]) -> None:
-        self._parcels += 1
-        key = f"{self.address}/{self._sender}/{self._parcels:012}".encode()
+        self._updates += 1
+        key = f"{self.address}/{self._sender}/{self._updates:012}".encode()
         self._store.internal_kv_put(key, zlib.compress(pickle.dumps(pieces), 1), True, **_STORE)
 
 

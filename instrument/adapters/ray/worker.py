@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ray._private.worker import global_worker
 
-from _native import ambient, recorder
+from _native.recording import ambient, recorder
 from instrument.adapters.ray.journals import Outbox, is_open
 from instrument.api.decorating import decorate
 from instrument.base.warning import describe, warn_once
@@ -24,7 +24,7 @@ from instrument.writing.session import Session
 POST_EVERY_S = 1.0
 
 
-class Call(NamedTuple):
+class TaskCall(NamedTuple):
     """What the caller says of a task. It travels as a plain tuple."""
 
     name: str
@@ -107,7 +107,7 @@ def _warn(error: Exception) -> None:
 class _Turn:
     """A stretch of the call's own code. The journal is posted before Ray gets what it made."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: TaskCall) -> None:
         self.sections = [each for profile in call.profiles if (each := _join(*profile))]
         carried = registry.Carried(frozenset(each.session.id for each in self.sections), ())
         tagged = ambient.Ambient().with_tags(json.loads(call.tags or "null"), call.tags)
@@ -127,7 +127,7 @@ class _Turn:
 def recorded(fields: tuple[Any, ...], function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, made to run as this call. It returns the same kind of thing."""
     try:
-        call = Call(*fields)
+        call = TaskCall(*fields)
         turn, timed = _Turn(call), decorate(call.name, None, function)
     except Exception as error:
         _warn(error)

@@ -7,7 +7,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from _native.span import Span
+from _native.recording.span import Span
 from instrument.base import compiling
 
 

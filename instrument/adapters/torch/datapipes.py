@@ -6,8 +6,8 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from _native import running
-from _native.proxies import call
+from _native.stages import running
+from _native.stages.proxies import call
 from instrument.adapters import stages
 from instrument.adapters.patches import Method, Patches, subclasses
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from _native.clock import now_ns
+from _native.system.clock import now_ns
 from instrument.adapters.patches import Method, Patches
 from instrument.adapters.torch.operators import Operator, held_records
 

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from _native import ambient
-from _native.clock import now_ns
-from _native.observation import Observation
+from _native.recording import ambient
+from _native.recording.observation import Observation
+from _native.system.clock import now_ns
 from instrument.adapters.patches import Patches, require
 from instrument.adapters.torch import device, nesting
 from instrument.adapters.torch.operators import Operator, Tap

@@ -10,7 +10,7 @@ from typing import Any
 from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import profiler as torch_profiler
 
-from _native.observation import Observation
+from _native.recording.observation import Observation
 from instrument.adapters.patches import Patches, require
 from instrument.adapters.torch.operators import has_legacy_profiler
 from instrument.writing.session import Session

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from _native import recorder
-from _native.sites import record_finished
+from _native.recording import recorder
+from _native.recording.sites import record_finished
 from instrument.reading.runs import capture_session
 from instrument.writing import registry
 from instrument.writing.session import Session

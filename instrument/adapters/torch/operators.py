@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from torch._C import _autograd, _profiler
 
-from _native.clock import now_ns
+from _native.system.clock import now_ns
 
 _CLOCK_MARK = "pipespan::clock"
 _TORCHS_OWN = ("profiler::_record_function", _CLOCK_MARK)

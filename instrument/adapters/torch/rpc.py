@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from _native.errors import pass_on_interrupt
-from _native.span import Span, begin
+from _native.recording.span import Span, begin
+from _native.system.errors import pass_on_interrupt
 from instrument.adapters.patches import Patches, require
 from instrument.base import locations
 from instrument.base.warning import describe, warn_once

@@ -58,7 +58,10 @@ PEERS = [
         importlib.import_module("torchdata.datapipes.utils"),
         importlib.import_module("datapipes.utils"),
     ),
-    (importlib.import_module("torchdata.dataloader2.graph"), datapipes.graph),
+    (
+        importlib.import_module("torchdata.dataloader2.graph"),
+        importlib.import_module("datapipes.graph"),
+    ),
     (torch.utils.data.graph_settings, importlib.import_module("datapipes.graph_settings")),
 ]
 

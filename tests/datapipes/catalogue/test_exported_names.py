@@ -41,7 +41,8 @@ def test_the_catalogue_lists_the_methods_that_the_modules_register(python):
     python("""
         import importlib, pkgutil
         import datapipes
-        from datapipes import IterDataPipe, MapDataPipe, catalogue
+        from datapipes import IterDataPipe, MapDataPipe
+        from datapipes.core import catalogue
 
         assert "windowed" in dir(IterDataPipe) and "Windower" in dir(datapipes.iter)
         assert IterDataPipe.windowed.__doc__ == datapipes.iter.grouping.Windower.__doc__

@@ -11,7 +11,7 @@ from command import started
 from workloads import eventually, identity, is_running
 
 from datapipes import IterableWrapper
-from datapipes.pools import parcels
+from datapipes.pools import transfer
 
 SIZE = 300_000
 
@@ -32,10 +32,10 @@ def test_items_stay_valid_while_the_memory_is_reused(start_method):
 
 
 def through(value):
-    shelf = parcels.Shelf()
-    parcel = shelf.pack(value)
-    assert len(parcel) < 100
-    return shelf.unpack(parcel)
+    shelf = transfer.Shelf()
+    message = shelf.pack(value)
+    assert len(message) < 100
+    return shelf.unpack(message)
 
 
 BLOCK = torch.arange(2 * 4 * 200 * 200.0).reshape(2, 4, 200, 200)
@@ -83,7 +83,7 @@ def test_a_function_that_comes_back_by_value_keeps_its_file():
 
 
 def test_memory_is_reused():
-    shelf = parcels.Shelf()
+    shelf = transfer.Shelf()
     for number in range(200):
         first, second = shelf.pack(nested(number)), shelf.pack(nested(0))
         assert shelf.unpack(first)["a"][0][-1] == number and not shelf.unpack(second)["a"][0][-1]
@@ -104,7 +104,7 @@ def test_an_arrays_memory_is_used_again_only_once_every_view_of_it_is_gone(make,
     def received(number):
         return numpy.asarray(shelf.unpack(shelf.pack(make(numpy.full(SIZE, number, "uint8")))))
 
-    shelf = parcels.Shelf()
+    shelf = transfer.Shelf()
     kept = part(received(1))
     first = received(2).ctypes.data
     in_its_place = bytearray(SIZE)  # it would take that memory, had the allocator got it back
@@ -116,7 +116,7 @@ def test_with_no_room_it_takes_the_slow_way(monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(parcels, "_reserve", full)
+    monkeypatch.setattr(transfer, "_reserve", full)
     items = IterableWrapper(range(5)).parallel_map(nested, 2, "process", start_method="fork")
     assert [item["a"][0][-1] for item in items] == list(range(5))
 

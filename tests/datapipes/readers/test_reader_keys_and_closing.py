@@ -114,7 +114,8 @@ def test_a_handler_s_own_error_passes_unchanged():
 def test_streams_that_are_open_at_exit_close_in_silence(python):
     result = python("""
         import io, sys
-        from datapipes import StreamWrapper, streams
+        from datapipes import StreamWrapper
+        from datapipes.core import streams
 
         # Held this long, they outlast the names in their own module.
         sys.kept, streams.kept = streams, [StreamWrapper(io.BytesIO()) for _ in range(3)]

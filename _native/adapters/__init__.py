@@ -1,0 +1,1 @@
+"""The per-sample paths of the adapters for other libraries."""

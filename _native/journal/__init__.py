@@ -1,0 +1,1 @@
+"""The bytes of a journal: writing them, and reading them back."""

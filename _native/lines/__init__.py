@@ -1,0 +1,1 @@
+"""Timing the lines of a sampled call."""

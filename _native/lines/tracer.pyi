@@ -1,0 +1,1 @@
+"""Used by `_native.stages.stage` alone."""

@@ -1,0 +1,1 @@
+"""Each thread's stack of open spans, and user spans."""

@@ -1,5 +1,0 @@
-from _native.journal cimport Site
-
-
-cdef dict user_sites
-cdef Site named_site(str scope, str name)

@@ -1,0 +1,1 @@
+"""A stage's calls as spans."""

@@ -1,0 +1,372 @@
+"""A stage's calls as spans: the base of every native iterator, and the work around one call."""
+
+from cpython.exc cimport PyErr_ExceptionMatches, PyErr_Occurred
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+
+from _native.system.errors cimport add_note, put_back, take_error
+from _native.journal.writer cimport Journal, Site
+from _native.journal.layout cimport DETACHED, EXHAUSTED, OK, Slot, Totals
+from _native.recording.observation cimport Observation, encode_notes, outcome_of, report
+from _native.system.platform cimport owned
+from _native.recording.recorder cimport (
+    Frame, Thread, begin_step, call_hook, end_step, next_id, pop, push, ready, record,
+    record_any, show_open, this_thread, tick,
+)
+from _native.recording.span cimport restack_all
+
+include "long_chains.pxi"
+include "keys.pxi"
+include "line_samples.pxi"
+
+
+cdef extern from *:
+    """static __thread PyObject* ps_outermost;"""
+    PyObject* outermost "ps_outermost"  # of this thread's running iterators that are watched
+
+END = object()
+shared.end = <PyObject*>END
+
+
+cdef class Stage:
+    """What the core needs of a stage. `instrument.stage.Stage` adds its place in the graph."""
+
+    def __cinit__(self, *args, **kwargs):
+        self.scope, self.name, self.inputs = "datapipe", "", ()
+        self.marks_passes = True
+
+    def get_site(self):
+        if self.site is None:
+            self.site = self.describe()
+        return self.site
+
+    def reset_site(self):
+        self.site = None
+
+
+cdef class StageIterator:
+    def __cinit__(self):
+        self.pace = &self.own_pace
+
+    def __dealloc__(self):
+        free_doomed()  # by now each subclass has dropped its own references
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        item = next_watched(self) if unlikely(self.watched) else owned(advance(self, NULL))
+        if item is END:
+            if self.stop is None:
+                raise StopIteration
+            raise_stop(self)
+        return item
+
+    cdef int release(self) except -1:
+        """The iteration is over: let go of buffers and sources."""
+        return 0
+
+    cdef tuple inputs(self):
+        return ()
+
+
+cdef object next_watched(StageIterator iterator):
+    global outermost
+    if outermost != NULL:
+        return owned(advance(iterator, NULL))
+    outermost = <PyObject*>iterator
+    cdef PyObject* result = advance(iterator, NULL)
+    outermost = NULL
+    item = owned(result)
+    if iterator.stepped is not None:
+        iterator.stepped(item is END)
+    return item
+
+
+def watch(StageIterator iterator not None, stepped):
+    iterator.watched, iterator.stepped = True, stepped
+
+
+def outermost_pipe():
+    """The watched pipe that this thread's own code has asked for an item, or None."""
+    return None if outermost == NULL else (<StageIterator>outermost).pipe
+
+
+def forget_outermost():
+    global outermost
+    outermost = NULL
+
+
+cdef object raise_stop(StageIterator iterator):
+    stop, iterator.stop = iterator.stop, None
+    raise StopIteration if stop is None else stop
+
+
+cdef PyObject* stopped(StageIterator iterator, PyObject* result) noexcept:
+    """The call found the end or raised."""
+    Py_XDECREF(result)
+    error = take_error()
+    if isinstance(error, StopIteration):
+        if iterator.manner == PROXY:
+            iterator.stop, error = error, None
+        elif iterator.manner == COMBINATOR:
+            # As in a generator: otherwise the user's slip would end the epoch silently.
+            cause, error = error, RuntimeError("a function in a datapipe raised StopIteration")
+            error.__cause__ = cause
+    if error is not None and iterator.stage is not None and not iterator.stage.quiet:
+        add_note(error, iterator.stage.name, iterator.item)
+    cdef bint whole = error is None and not iterator.over
+    iterator.over = True
+    try:
+        iterator.release()
+        if whole and iterator.place is not None:
+            iterator.place.end(iterator.item)
+    except BaseException as failure:
+        error = failure if error is None else error
+    if error is not None:
+        return put_back(error)
+    Py_INCREF(END)
+    return shared.end
+
+
+cdef struct OpenCall:  # what a call must remember even if its frame is taken from it
+    int64_t id
+    int64_t start
+    int depth
+    Totals* totals
+    Slot* slot
+
+
+cdef inline void begin_call(
+    StageIterator iterator, Thread thread, int64_t id, int64_t now, OpenCall* call
+) noexcept:
+    cdef Frame* frame = push(
+        thread, iterator.stage.site.totals, id, now, iterator.item, <PyObject*>iterator
+    )
+    frame.outer_stage = thread.stage_depth
+    if thread.stage_depth == 0:
+        begin_step(thread, frame, iterator.stage.site, iterator.pace)
+    thread.stage_depth = thread.depth
+    show_open(thread.journal, frame, thread.tid)
+    call[0] = OpenCall(id, now, thread.depth, frame.totals, frame.slot)
+
+
+cdef inline void pop_call(Thread thread, Frame* frame, int64_t duration, bint delivered) noexcept:
+    pop(thread, frame, duration)
+    thread.stage_depth, thread.last_call = frame.outer_stage, frame.id
+    if unlikely(thread.first):
+        frame.totals.sums.first_ns += duration - frame.children_ns
+        frame.totals.sums.first_items += delivered
+
+
+cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept:
+    """The hot path. A call that is the first act of its consumer's span shares its start time."""
+    cdef PyObject* thread = fresh if fresh != NULL else this_thread()
+    cdef PyObject* result
+    cdef Frame* frame
+    cdef OpenCall call
+    cdef int64_t now
+    if unlikely(iterator.stage is None or thread == NULL):
+        return iterator.produce(iterator.target)
+    if unlikely(
+        iterator.stage.site is None or iterator.held is not None
+        or not ready(<Thread>thread, iterator.stage.site) or iterator.stage.site.countdown <= 0
+        or (
+            iterator.stage.site.totals.caller < 0 if (<Thread>thread).stage_depth
+            else iterator.item == 0 or (<Thread>thread).last >= (<Thread>thread).due
+        )
+    ):
+        return recorded_slowly(iterator, <Thread>thread)
+
+    cdef Journal journal = (<Thread>thread).journal
+    cdef bytes tags = (<Thread>thread).tags
+    iterator.stage.site.countdown -= 1
+    now = (<Thread>thread).last if fresh != NULL else tick(<Thread>thread)
+    begin_call(iterator, <Thread>thread, next_id(journal), now, &call)
+    iterator.fresh = thread
+    result = iterator.produce(iterator.target)
+    iterator.fresh = NULL
+
+    frame = &(<Thread>thread).frames[call.depth]
+    if unlikely(
+        result == NULL or result == shared.end
+        or (<Thread>thread).depth != call.depth or frame.id != call.id
+        or iterator.stage.key_fn is not None
+    ):
+        return end_call(iterator, <Thread>thread, journal, tags, &call, result, None)
+    now = tick(<Thread>thread)
+    pop_call(<Thread>thread, frame, now - call.start, True)
+    if unlikely((<Thread>thread).keyed or iterator.key is not None):
+        record_keyed(iterator, <Thread>thread, journal, frame, now - call.start, tags)
+    else:
+        record(<Thread>thread, journal, frame, now - call.start, tags)
+    if frame.outer_stage == 0:
+        end_step(<Thread>thread, frame, iterator.stage.site, iterator.pace, now, True)
+    return result
+
+
+cdef PyObject* recorded_slowly(StageIterator iterator, Thread thread) noexcept:
+    cdef Stage stage = iterator.stage
+    cdef Observation observation = None
+    cdef Journal journal = None
+    cdef Tracer tracer = None
+    cdef int64_t id = 0
+    cdef OpenCall call
+    cdef PyObject* result
+    afterwards = None
+    try:
+        if thread.prepare():
+            stage.get_site()
+            if not thread.stage_depth and (iterator.item == 0 or thread.last >= thread.due):
+                afterwards = inspect_loop(thread, stage, iterator.item)
+            journal = thread.journal
+        if journal is not None:
+            id = next_id(journal)
+            if thread.listener is not None:
+                observation = Observation()
+                observation.name, observation.scope, observation.id = stage.name, stage.scope, id
+                observation.stage = stage
+                observation.start(thread, iterator.inputs())
+            thread.make_room(stage.site)
+            if thread.journal is not journal or stage.site.bound_to != journal.serial:
+                journal = None
+                if observation is not None:
+                    observation.abandon()
+            elif iterator.item or thread.stage_depth and not thread.first:
+                tracer = tracer_for(thread, stage)
+    except Exception as error:
+        journal = None
+        try:
+            report(error)
+        except BaseException as interrupt:
+            return put_back(interrupt)
+    except BaseException as interrupt:
+        return put_back(interrupt)
+    if journal is None:
+        return iterator.produce(iterator.target)
+
+    cdef bytes tags = thread.tags
+    cdef Frame* outer = &thread.frames[thread.stage_depth]
+    if thread.stage_depth and stage.site.totals.caller < 0:
+        stage.site.totals.caller = journal.number_of(outer.totals)
+    cdef int64_t step = thread.step
+    begin_call(iterator, thread, id, tick(thread), &call)
+    if stage.aside:
+        thread.step = step
+    if iterator.held is not None:
+        held, iterator.held = iterator.held, None
+        restack_all(held, thread)
+    if tracer is None and thread.tracer is None:
+        result = iterator.produce(iterator.target)
+    else:
+        result = produce_traced(iterator, thread, tracer)
+    result = end_call(iterator, thread, journal, tags, &call, result, observation)
+    if tracer is not None:
+        result = after_sample(tracer, stage, result)
+    if stage.aside:
+        thread.step = step
+    return result if afterwards is None else after_inspection(afterwards, result)
+
+
+cdef object inspect_loop(Thread thread, Stage stage, int64_t item):
+    """Now and then before an outermost call: add to the history, and let Python look at the loop.
+
+    Python may return a function, which gets a tuple of the item, if any, after the call. It then
+    looks at the next call too.
+    """
+    thread.make_room(stage.site)
+    if thread.journal is None or stage.site.bound_to != thread.journal.serial:
+        return None
+    if not thread.keep_history(stage.site, item == 0, stage.marks_passes):
+        return None
+    if thread.background:
+        return call_hook("inspect_worker", (stage,)) if thread.worker else None
+    afterwards = call_hook("inspect_loop", (stage, item))
+    if afterwards is not None or stage.aside:
+        thread.due = 0
+    return afterwards
+
+
+cdef PyObject* after_inspection(afterwards, PyObject* result) noexcept:
+    error = take_error()
+    try:
+        try:
+            afterwards(() if result == NULL or result == shared.end else (<object>result,))
+        except Exception as failure:
+            report(failure)
+    except BaseException as interrupt:
+        Py_XDECREF(result)
+        return put_back(interrupt)
+    return result if error is None else put_back(error)
+
+
+cdef PyObject* end_call(
+    StageIterator iterator, Thread thread, Journal journal, bytes tags, OpenCall* call,
+    PyObject* result, Observation observation,
+) noexcept:
+    """End any call, and hand on its `result` or pending exception."""
+    cdef int outcome = OK
+    if result == NULL and PyErr_Occurred() == NULL or result == shared.end:
+        outcome = EXHAUSTED
+    elif result == NULL and iterator.manner == PROXY and PyErr_ExceptionMatches(StopIteration):
+        outcome = EXHAUSTED
+    error = take_error()
+    if error is not None and outcome == OK:
+        outcome = outcome_of(type(error))
+    try:
+        try:
+            finish_call(
+                iterator, thread, journal, tags, call, observation, outcome,
+                <object>result if outcome == OK else error,
+            )
+        except Exception as failure:
+            report(failure)
+    except BaseException as interrupt:
+        Py_XDECREF(result)
+        return put_back(interrupt)
+    return result if error is None else put_back(error)
+
+
+cdef int finish_call(
+    StageIterator iterator, Thread thread, Journal journal, bytes tags, OpenCall* call,
+    Observation observation, int outcome, value,
+) except -1:
+    cdef Frame frame
+    cdef Key key = None
+    cdef bytes notes = None
+    cdef int64_t now
+    cdef bint stacked
+    cdef str error = None if outcome in (OK, EXHAUSTED) else type(value).__name__
+    try:
+        if outcome != EXHAUSTED:
+            key = settle_key(iterator, thread, value, outcome == OK)
+    finally:
+        now = tick(thread)
+        stacked = thread.depth >= call.depth and thread.frames[call.depth].id == call.id
+        if stacked:
+            if thread.depth > call.depth:
+                iterator.held = thread.unwind(call.depth, now, iterator.manner != CALL) or None
+            pop_call(thread, &thread.frames[call.depth], now - call.start, outcome == OK)
+            frame = thread.frames[call.depth]
+            if outcome == OK:
+                hand_key_on(iterator, thread, key)
+        else:
+            frame.id, frame.parent, frame.start, frame.item = call.id, 0, call.start, iterator.item
+            frame.totals, frame.slot, frame.children_ns = call.totals, call.slot, 0
+            frame.flags = DETACHED
+        if not covers_one_sample(iterator):
+            key = None
+        try:
+            if observation is not None:
+                observation.end(
+                    &frame, now - call.start, outcome, error, value if outcome == OK else None
+                )
+            notes = encode_notes(None if observation is None else observation.notes, error)
+        finally:
+            if thread.author is not None:
+                record_any(
+                    journal, &frame, now - call.start, thread.step, thread.root_flags | outcome,
+                    thread.author, tags, key, notes,
+                )
+            if stacked and frame.outer_stage == 0:
+                end_step(thread, &frame, iterator.stage.site, iterator.pace, now, outcome == OK)
+    return 0

@@ -1,0 +1,6 @@
+from collections.abc import Iterable
+
+from _native.stages.stage import Stage
+
+def get(stage: Stage, name: str) -> list[int]: ...
+def put(stage: Stage, name: str, numbers: Iterable[int]) -> None: ...

@@ -1,1 +1,0 @@
-"""Used by `_native.stage` alone."""

@@ -1,0 +1,1 @@
+"""Pipes in other libraries' loaders, a file for each."""
