@@ -27,8 +27,6 @@ MODULES = (
     *("datapipes", "datapipes.iter", "datapipes.map", "datapipes.readers", "datapipes.storage"),
     *("instrument", "export"),
 )
-# In no `__all__`, but an example imports it.
-ALSO = {"datapipes.readers.text": ["encoding_of"]}
 PACKAGES = ("_native", "datapipes", "export", "instrument")
 BASES = (
     *(int, list, tuple, Sequence, Executor, IterDataPipe, MapDataPipe),
@@ -57,9 +55,9 @@ INTERNAL["loop"] = INTERNAL["diagnosis"]
 
 def names(folder):
     found = {}
-    for path in (*MODULES, *ALSO):
+    for path in MODULES:
         module = importlib.import_module(path)
-        for name in ALSO.get(path) or module.__all__:
+        for name in module.__all__:
             if hasattr(module, name):
                 found[f"{path}.{name}"] = _described(getattr(module, name))
     return found
@@ -153,6 +151,24 @@ SECTIONS = {
         *(command, environment_variables, json_keys, columns),
     )
 }
+
+
+def documented(folder, checkout):
+    """Only the names and members that the user docs show: all else may change freely."""
+    pages = [checkout / "README.md", *(checkout / "docs").glob("*.md")]
+    text = " ".join(page.read_text("utf-8") for page in pages if page.name != "architecture.md")
+    code = " ".join(re.findall(r"```.*?```|`[^`\n]+`", text, re.S))
+    shown = {*re.findall(r"\w+", code), *PROTOCOLS}
+
+    def only_shown(found):
+        return {name: each for name, each in found.items() if name.rpartition(".")[2] in shown}
+
+    found = {name: section(folder) for name, section in SECTIONS.items()}
+    found["names"] = only_shown(found["names"])
+    for each in (*found["names"].values(), *found["returned_objects"].values()):
+        if "members" in each:
+            each["members"] = only_shown(each["members"])
+    return found
 
 
 def parameters(function, skip=0):

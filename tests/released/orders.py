@@ -5,7 +5,7 @@ from unittest import mock
 
 from released.pipelines import numbers, pair, sharded_by_hand
 
-from datapipes import SampleMultiplexer, SequenceWrapper
+from datapipes import SampleMultiplexer, SequenceWrapper, Zipper
 from datapipes.iter import SHARDING_PRIORITIES
 
 RANKS, WORKERS = SHARDING_PRIORITIES.DISTRIBUTED, SHARDING_PRIORITIES.MULTIPROCESSING
@@ -19,16 +19,17 @@ def split(target):
     return numbers(24).random_split({"train": 0.75, "valid": 0.25}, seed=7, target=target)
 
 
-def sharded():
-    return numbers(24).shuffle(seed=7).sharding_filter()
-
-
 SEEDED = {
     "shuffle": lambda: numbers(24).shuffle(seed=7),
     "shuffle with seed 0": lambda: numbers(24).shuffle(seed=0),
     "shuffle in a small buffer": lambda: numbers(24).shuffle(buffer_size=5, seed=7),
     "shuffle twice": lambda: numbers(24).shuffle(seed=7).shuffle(buffer_size=4, seed=7),
     "shuffle in a cycle": lambda: numbers().shuffle(seed=7).cycle(3),
+    "shuffle and shard": lambda: numbers(24).shuffle(seed=7).sharding_filter().shuffle(seed=8),
+    "a shuffle in two cycles": lambda: numbers(4).shuffle(seed=7).cycle(2).cycle(3),
+    "shuffle and fork": lambda: Zipper(*numbers().shuffle(seed=7).fork(2)),
+    "inner shuffles": lambda: numbers(3).flatmap(lambda n: numbers().shuffle(seed=n)),
+    "shuffle and cache": lambda: numbers().shuffle(seed=7).in_memory_cache(),
     "set_seed": lambda: numbers(24).shuffle().set_seed(3),
     "map-style shuffle": lambda: SequenceWrapper(range(24)).shuffle(seed=7),
     "in_batch_shuffle": lambda: numbers(24).batch(6).in_batch_shuffle(seed=7),
@@ -43,36 +44,9 @@ SEEDED = {
 }
 
 
-def without_a_loader():
+def in_one_process():
     with rank(0, of=1):
-        found = {name: epochs(build()) for name, build in SEEDED.items()}
-    for number in range(2):
-        with rank(number, of=2):
-            found[f"rank {number}"] = epochs(sharded())
-            # Ranks must agree without a seed, so this order too is the same in every run.
-            found[f"rank {number}, no seed"] = epochs(numbers(24).shuffle().sharding_filter())
-    return found
-
-
-def in_a_loader(loader_class):
-    """The class is passed in, as only a test file may import torch."""
-
-    def loaded(pipe, **options):
-        options |= {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork"}
-        return epochs(loader_class(pipe, **options))
-
-    def several():  # in one pipeline, as starting workers is the slow part
-        rest = (each.sharding_filter() for each in (mixed(), split("train")))
-        return sharded().concat(*rest).shuffle(buffer_size=3, seed=7)
-
-    with rank(0, of=1):
-        found = {
-            "new workers": loaded(several()),
-            "persistent workers": loaded(several(), persistent_workers=True),
-            "no workers": epochs(loader_class(several(), batch_size=None)),
-        }
-    with rank(1, of=2):
-        return found | {"workers of rank 1": loaded(several(), persistent_workers=True)}
+        return {name: epochs(build()) for name, build in SEEDED.items()}
 
 
 def rank(number, of):

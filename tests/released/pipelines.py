@@ -1,7 +1,4 @@
-"""A user's pipelines. Stored pickles name the functions here, so keep their names and results.
-
-There are no lambdas, as those are pickled as the bytecode of one Python version.
-"""
+"""A user's pipelines, one for each pipe, and a cache in each of its layouts."""
 
 import hashlib
 import os
@@ -176,6 +173,10 @@ def catalogue():
     }
     # Copies, so that no two of them share a source.
     return {name: pickle.loads(pickle.dumps(pipe)) for name, pipe in built.items()}
+
+
+def behaviours():
+    return {name: behaviour(pipe) for name, pipe in catalogue().items()}
 
 
 def behaviour(pipe):

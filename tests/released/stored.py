@@ -2,14 +2,14 @@
 
 import dataclasses
 import json
-import lzma
-import pickle
 from pathlib import Path
 
 import export
 
 HERE = Path(__file__).parent
-RELEASES = sorted(path.parent for path in HERE.glob("*/api.json"))
+RELEASES = sorted(path.parent for path in HERE.glob("*/trace.json"))
+# Stored files of every release must open. Programs follow the docs of the latest.
+LATEST = HERE / "f48e9ee"
 
 AVERAGED = (
     *("count", "exhausted", "cpu_time_total", "self_cpu_time_total"),
@@ -20,11 +20,6 @@ OF_AN_EVENT = ("id", "key", "sample_key", "cpu_time_total", "self_cpu_time_total
 
 def expected(release, name):
     return json.loads((release / f"{name}.json").read_text(encoding="utf-8"))
-
-
-def pickles(release):
-    """The bytes of each, so that one that fails to load does not hide the others."""
-    return pickle.loads(lzma.decompress((release / "pipelines.pickle.xz").read_bytes()))
 
 
 def contents(prof):

@@ -3,7 +3,7 @@
 import pytest
 from released import api
 from released.changes import assert_kept, breaks
-from released.stored import RELEASES, expected
+from released.stored import LATEST, expected
 
 import datapipes.iter
 import instrument
@@ -79,9 +79,8 @@ def test_damage_to_the_real_api_is_named(monkeypatch):
     monkeypatch.delattr(instrument.Profile, "step")
     monkeypatch.setattr(datapipes.iter.Header.__init__, "__defaults__", (11,))
     monkeypatch.setattr(api.pipespan.commands["top"], "params", [])
-    release = RELEASES[0]
-    now = {name: api.SECTIONS[name](release) for name in ("names", "chained_methods", "command")}
-    assert set(breaks(expected(release, "api"), now)) >= {
+    now = {name: api.SECTIONS[name](LATEST) for name in ("names", "chained_methods", "command")}
+    assert set(breaks(expected(LATEST, "api"), now)) >= {
         "names > instrument.tags: removed",
         "names > instrument.Profile > members > step: removed",
         "chained_methods > IterDataPipe.header: parameter limit had the default 10, has 11",

@@ -1,24 +1,23 @@
-"""The API may grow. Nothing that a release had may go or change."""
+"""A program that follows the released docs keeps working."""
+
+import shutil
 
 import pytest
-from released import api, orders
+from released import api, orders, pipelines
 from released.changes import assert_kept
-from released.stored import RELEASES, expected
-
-each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+from released.stored import LATEST, expected
 
 
-def test_the_first_release_is_found():
-    assert "198bd9a" in [release.name for release in RELEASES]
-
-
-@each_release
 @pytest.mark.parametrize("section", api.SECTIONS)
-def test_nothing_is_removed_or_changed(release, section):
-    # An older snapshot may lack a section.
-    assert_kept(expected(release, "api").get(section, {}), api.SECTIONS[section](release))
+def test_nothing_that_the_docs_show_is_removed_or_changed(section):
+    assert_kept(expected(LATEST, "api")[section], api.SECTIONS[section](LATEST))
 
 
-@each_release
-def test_a_seed_gives_the_same_orders(release):
-    assert_kept(expected(release, "orders"), orders.without_a_loader())
+def test_a_seed_gives_the_same_orders_in_one_process():
+    assert_kept(expected(LATEST, "orders"), orders.in_one_process())
+
+
+def test_the_same_code_builds_pipelines_that_yield_the_same(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(LATEST / "files", "files")
+    assert_kept(expected(LATEST, "pipelines"), pipelines.behaviours())

@@ -1,6 +1,5 @@
 """What a release stored opens whole."""
 
-import pickle
 import shutil
 
 import pytest
@@ -14,16 +13,13 @@ PROFILES = {
     "run": (instrument.load, "trace"),
     "trace.parquet": (export.read_parquet, "trace"),
     "summary.parquet": (export.read_parquet, "summary"),
-    "profile.pickle": (lambda path: pickle.loads(path.read_bytes()), "trace"),
 }
-PICKLES = [
-    pytest.param(release, data, behaviours[name], id=f"{release.name}-{name}")
-    for release in stored.RELEASES
-    for behaviours in [stored.expected(release, "pipelines")]
-    for name, data in stored.pickles(release).items()
-]
 
 each_release = pytest.mark.parametrize("release", stored.RELEASES, ids=lambda path: path.name)
+
+
+def test_every_release_is_found():
+    assert [release.name for release in stored.RELEASES] == ["198bd9a", "f48e9ee"]
 
 
 @pytest.fixture
@@ -52,20 +48,3 @@ def test_a_cache_is_read_and_not_made_again(release, copy_here):
     copy_here(release / "cache")
     copy_here(release / "extracted")
     assert_kept(stored.expected(release, "cache"), stored.files_from(pipelines.cached(make)))
-
-
-@pytest.mark.parametrize(("release", "data", "behaviour"), PICKLES)
-def test_a_pickled_pipeline_yields_the_same(release, data, behaviour, copy_here):
-    copy_here(release / "files")
-    assert_kept(behaviour, pipelines.behaviour(pickle.loads(data)))
-
-
-@each_release
-def test_the_same_code_builds_pipelines_that_yield_the_same(release, copy_here):
-    copy_here(release / "files")
-    built = {
-        f"{name}, {state}": pipelines.behaviour(pipe)
-        for name, pipe in pipelines.catalogue().items()
-        for state in ("new", "used")
-    }
-    assert_kept(stored.expected(release, "pipelines"), built)

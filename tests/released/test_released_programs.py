@@ -9,7 +9,7 @@ import instrument
 from datapipes import IterDataPipe
 
 PROGRAM = """
-from _native import clock  # nothing public says which clock is in use
+from _native.system import clock  # nothing public says which clock is in use
 from datapipes import IterableWrapper
 
 list(IterableWrapper(range(20_000)))

@@ -2,7 +2,10 @@
 
     PYTHONPATH=/path/to/checkout python -m released.write_release
 
-A folder is never written again: it stands for what users have.
+A profile names torch's own files, so put a link to site-packages with a neutral name on that path
+too. A folder is never written again: it stands for what users have. Of an earlier release,
+delete what only the latest needs: `api.json`, `orders.json`, `pipelines.json` and `files`.
+Then set `LATEST` in stored.py.
 """
 
 import bz2
@@ -10,7 +13,6 @@ import gzip
 import json
 import lzma
 import os
-import pickle
 import shutil
 import subprocess
 import sys
@@ -21,14 +23,13 @@ from unittest import mock
 
 import cases_readers
 import pyarrow.parquet as pq
-from released import api, orders, stored
-from torch.utils.data import DataLoader
+from released import api, orders, states, stored
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import export
 import instrument
 
 CHECKOUT = Path(instrument.__file__).parent.parent
-PROTOCOL = 4
 
 
 def main():
@@ -43,11 +44,11 @@ def main():
         with mock.patch("os.uname", return_value=os.uname_result((system, "node", *rest))):
             pipelines = imported_without_a_path("pipelines")
             write_profiles(imported_without_a_path("training"))
-            write_pickles(pipelines)
+            write_behaviours(pipelines)
+            write_states()
             save("cache", stored.files_from(pipelines.cached(pipelines.parts)))
-            save("orders", orders.without_a_loader())
-            save("orders_in_a_loader", orders.in_a_loader(DataLoader))
-            save("api", {name: section(Path()) for name, section in api.SECTIONS.items()})
+            save("orders", orders.in_one_process())
+            save("api", api.documented(Path(), CHECKOUT))
         refuse_traces_of(host, scratch, str(CHECKOUT), str(stored.HERE), sys.prefix)
         shutil.copytree(scratch, target)
     target.chmod(0o755)
@@ -68,7 +69,6 @@ def imported_without_a_path(name):
 def write_profiles(training):
     trace = training.train(12, directory="run", record_shapes=True, profile_memory=True)
     export.to_parquet(trace, "trace.parquet")
-    Path("profile.pickle").write_bytes(pickle.dumps(instrument.load("run"), PROTOCOL))
     save("trace", stored.contents(trace))
     with tempfile.TemporaryDirectory() as runs:
         for number in range(3):
@@ -79,7 +79,7 @@ def write_profiles(training):
         save("summary", stored.contents(summary))
 
 
-def write_pickles(pipelines):
+def write_behaviours(pipelines):
     text, members = b"first\nsecond\n", [("0.cls", b"1"), ("0.txt", b"one"), ("1.txt", b"two")]
     files = {
         "a.txt": text,
@@ -95,20 +95,18 @@ def write_pickles(pipelines):
         "d.tfrecord": cases_readers.tfrecord_bytes([cases_readers.example({"id": [b"1"]})]),
     }
     cases_readers.written(Path("files"), files)
-    pickles, behaviours = {}, {}
-    for name, pipe in pipelines.catalogue().items():
-        # A pipe that has run has more state: its epoch, and its stage's place in the graph.
-        for state in ("new", "used"):
-            pickles[f"{name}, {state}"] = pickle.dumps(pipe, PROTOCOL)
-            behaviours[f"{name}, {state}"] = pipelines.behaviour(pipe)
+    save("pipelines", pipelines.behaviours())
     for folder in ("made", "saved"):
         shutil.rmtree(folder, ignore_errors=True)
-    Path("pipelines.pickle.xz").write_bytes(lzma.compress(pickle.dumps(pickles, PROTOCOL)))
-    save("pipelines", behaviours)
+
+
+def write_states():
+    cases_readers.written(Path("shards"), {k: v.encode() for k, v in states.FILES.items()})
+    save("states", {job: states.taken(job, StatefulDataLoader) for job in states.JOBS})
 
 
 def save(name, value):
-    depth = 2 if name in ("api", "trace", "summary") else 1
+    depth = 2 if name in ("api", "trace", "summary", "states") else 1
     Path(f"{name}.json").write_text(as_lines(value, depth) + "\n")
 
 
@@ -123,9 +121,7 @@ def as_lines(value, depth):
 def refuse_traces_of(*words):
     for path in filter(Path.is_file, Path().rglob("*")):
         data = path.read_bytes()
-        if path.suffix == ".xz":
-            data = lzma.decompress(data)
-        elif path.suffix == ".parquet":
+        if path.suffix == ".parquet":
             data += repr(pq.read_table(path).to_pydict()).encode()
         if found := [word for word in words if word.encode() in data]:
             sys.exit(f"{path} would give away {found}")
