@@ -15,7 +15,8 @@ _modules = {
     **catalogue.modules_by_name(catalogue.ITERABLE),
     "StreamWrapper": "datapipes.core.streams",
     "ResumeError": "datapipes.resuming.demand",
-    "set_data_parallel": "datapipes.epoch.ranks",
+    "ShardingError": "datapipes.epoch.value",
+    "set_data_parallel": "datapipes.epoch.jobs",
     **dict.fromkeys(
         ("find_dps", "list_dps", "remove_dp", "replace_dp", "traverse_dps"),
         "datapipes.loaders.rewiring",

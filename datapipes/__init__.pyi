@@ -2,7 +2,8 @@ from datapipes.bases.classes import DataChunk as DataChunk
 from datapipes.bases.classes import MapDataPipe as MapDataPipe
 from datapipes.bases.classes import functional_datapipe as functional_datapipe
 from datapipes.core.streams import StreamWrapper as StreamWrapper
-from datapipes.epoch.ranks import set_data_parallel as set_data_parallel
+from datapipes.epoch.jobs import set_data_parallel as set_data_parallel
+from datapipes.epoch.value import ShardingError as ShardingError
 from datapipes.iter import *  # noqa: F403
 from datapipes.loaders.rewiring import find_dps as find_dps
 from datapipes.loaders.rewiring import list_dps as list_dps

@@ -20,6 +20,8 @@ class Pass:
     queues: list[deque[Any] | None]
     readers: list[int]
     source: Any
+    abandoned: bool
+    successor: Callable[[], Pass | None] | None
     def __init__(
         self,
         source: Iterable[Any],
@@ -31,12 +33,11 @@ class Pass:
     def leave(self, branch: int) -> int: ...
 
 @final
-class Passes:
-    pending: Pass | None
-    def open(
+class Branch(Combinator):
+    def __init__(
         self,
-        fresh: Pass,
+        shared: Pass,
         branch: int,
         copy: Callable[[Any], Any] | None,
-        joined: Callable[[Pass], None],
-    ) -> Combinator: ...
+        follow: Callable[[Pass], Pass],
+    ) -> None: ...

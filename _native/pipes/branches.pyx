@@ -6,7 +6,6 @@ from cpython.pythread cimport (
     PyThread_release_lock, PyThread_type_lock,
 )
 from libc.stdint cimport int64_t
-from posix.unistd cimport getpid
 
 from _native.system cimport clock, platform
 from _native.pipes.combinators cimport Combinator
@@ -15,8 +14,6 @@ from _native.system.platform cimport owned
 from _native.stages.proxies cimport open_source
 from _native.stages.stage cimport END, Produce, StageIterator, advance
 
-import warnings
-import weakref
 from collections import deque
 
 from _native.stages.running import waited
@@ -63,23 +60,20 @@ cdef class Pass:
     cdef StageIterator upstream
     cdef readonly list queues  # None for a branch that was closed
     cdef readonly list readers  # the thread that last read each branch; 0 for none yet
-    cdef list opened
     cdef bint drained
     cdef Py_ssize_t limit
     cdef bint shared_items
     cdef PyThread_type_lock lock
-    cdef unsigned long holder, opener
-    cdef long pid
-    cdef bint abandoned
-    cdef object successor  # weak
+    cdef unsigned long holder
+    cdef readonly bint abandoned
+    cdef public object successor  # weak
     cdef object __weakref__
 
     def __cinit__(self, source, Progress progress not None, Py_ssize_t limit, route, overflow):
         self.source, self.limit, self.route, self.overflow = source, limit, route, overflow
         self.queues = [None if left else deque() for left in progress.left]
-        self.progress, self.readers, self.opened = progress, [0] * len(self.queues), progress.opened
+        self.progress, self.readers = progress, [0] * len(self.queues)
         self.shared_items = route is None
-        self.opener, self.pid = PyThread_get_thread_ident(), getpid()
         self.lock = PyThread_allocate_lock()
         if self.lock == NULL:
             raise MemoryError()
@@ -172,43 +166,23 @@ cdef class Pass:
         return queue.popleft()
 
     cpdef int leave(self, Py_ssize_t branch) except -1:
-        self.queues[branch], self.opened[branch], self.progress.left[branch] = None, True, True
+        self.queues[branch] = None
+        self.progress.opened[branch] = self.progress.left[branch] = True
         if self.queues.count(None) == len(self.queues):
             self.upstream = self.failure = None
         return 0
 
 
 @cython.final
-cdef class Passes:
-    """Which pass a branch joins when it is opened. No other thread can cut in here."""
-
-    cdef public Pass pending  # until all branches have joined; then the iterators keep the buffers
-    cdef object latest  # weak
-
-    def open(self, Pass fresh not None, Py_ssize_t branch, copy, joined):
-        """`joined` gets the pass, now and if the branch moves on to a newer one."""
-        cdef Pass shared = self.pending, earlier
-        if shared is None or shared.opened[branch] or shared.abandoned or shared.pid != fresh.pid:
-            shared = self.pending = fresh
-            earlier = None if self.latest is None else self.latest()
-            self.latest = weakref.ref(fresh)
-            if earlier is not None:
-                earlier.successor = self.latest
-        shared.opened[branch] = True
-        if False not in shared.opened:
-            self.pending = None
-        joined(shared)
-        return Branch(shared, branch, copy, joined)
-
-
-@cython.final
 cdef class Branch(Combinator):
+    """`follow(pass)` is called once its pass has a successor, and gives the one to go on with."""
+
     cdef Py_ssize_t branch
-    cdef object copy, joined
+    cdef object copy, follow, followed
     cdef bint overflowed, resumable
 
-    def __cinit__(self, Pass shared not None, Py_ssize_t branch, copy, joined):
-        self.branch, self.copy, self.joined = branch, copy, joined
+    def __cinit__(self, Pass shared not None, Py_ssize_t branch, copy, follow):
+        self.branch, self.copy, self.follow = branch, copy, follow
         self.produce = <Produce>next_branch
 
     def __del__(self):
@@ -222,36 +196,16 @@ cdef class Branch(Combinator):
             return 0
         Combinator.release(self)
         if shared is not None:
-            # After a peek at one branch, the others must not join a pass that it has left.
             if not self.overflowed and (shared.queues[self.branch] or not shared.drained):
                 shared.abandoned = True
             shared.leave(self.branch)
         return 0
 
-    cdef int keep_in_step(self) except -1:
-        """Another branch has begun a new pass on this thread: follow it, if there is still time."""
-        cdef Pass shared = self.source, newer = shared.successor()
-        if newer is None or newer.opened[self.branch]:
-            return 0
-        if newer.opener != PyThread_get_thread_ident():
-            return 0
-        newer.opened[self.branch] = True
-        if shared.readers[self.branch] == 0:
-            self.source = newer
-            self.joined(newer)
-            return shared.leave(self.branch)
-        newer.leave(self.branch)
-        warnings.warn(
-            f"branch {self.branch} is still on an earlier pass than another branch, so their items "
-            "no longer correspond. Iterate all branches in each epoch.",
-            stacklevel=1,
-        )
-        return 0
-
 
 cdef object next_branch(Branch self):
-    if (<Pass>self.source).successor is not None:
-        self.keep_in_step()
+    if (<Pass>self.source).successor is not self.followed:
+        self.source = <Pass?>self.follow(self.source)
+        self.followed = (<Pass>self.source).successor
     try:
         item = (<Pass>self.source).take(self.branch)
     except BufferError:

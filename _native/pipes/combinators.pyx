@@ -13,7 +13,7 @@ from _native.pipes.restart_points cimport RestartPoints, add
 from _native.system.platform cimport call_one, owned
 from _native.stages.proxies cimport open_source
 from _native.recording.recorder cimport storable
-from _native.stages.stage cimport END, Produce, advance, free_later, set_own_key
+from _native.stages.stage cimport END, RUNNING, Produce, advance, free_later, set_own_key
 
 from types import GeneratorType
 
@@ -22,14 +22,14 @@ from _native.journal.writer import MAX_KEY_BYTES
 
 cdef class Combinator(StageIterator):
     def __cinit__(self, source, *args):
-        self.source, self.target, self.exclusive = source, <PyObject*>self, True
+        self.source, self.target, self.while_running = source, <PyObject*>self, RUNNING
 
     def __dealloc__(self):
         free_later(self.source)
         free_later(self.upstream)
 
     def close(self):
-        if self.running:
+        if self.state == RUNNING:
             raise ValueError("iterator already executing")
         self.over = True
         self.release()
@@ -42,6 +42,7 @@ cdef class Combinator(StageIterator):
         self.close()
         self.source, self.produce, self.key = source, <Produce>next_passed_on, None
         self.place, self.item, self.over = place, 0, False
+        self.scope = self.tap = None  # `source` has the new pass's
 
     def send(self, value):
         return next(self)

@@ -33,7 +33,7 @@ cdef bint refuse(StageIterator iterator) noexcept:
     """Raise if the iterator is running already or the C stack is nearly used up."""
     cdef uintptr_t here = platform.stack_address(), low = 0, high = 0
     cdef PyObject* found
-    if iterator.running:
+    if iterator.state == RUNNING:
         PyErr_SetString(ValueError, "iterator already executing")
         return True
     found = this_thread()

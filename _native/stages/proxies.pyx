@@ -98,6 +98,7 @@ cdef int load_into(Proxy proxy, state) except -1:
     earlier = proxy.inner  # its finalizer must find the proxy whole
     proxy.inner, proxy.target, proxy.produce = inner, <PyObject*>inner, <Produce>next_of
     proxy.place, proxy.item, proxy.over, proxy.key = place, 0, False, None
+    proxy.scope = proxy.tap = None  # `inner` has the new pass's
     del earlier
     return 0
 

@@ -11,6 +11,9 @@ from _native.recording.recorder cimport Pace
 # Like `tp_iternext`: a new reference, or NULL with or without an exception. END also means no more.
 ctypedef PyObject* (*Produce)(PyObject* target) noexcept
 
+cdef enum:
+    RESTING, RUNNING, WATCHED
+
 cdef enum Manner:
     COMBINATOR  # finishes for good at its first error, as a generator does
     PROXY  # StopIteration is the end
@@ -39,8 +42,9 @@ cdef class StageIterator:
     cdef PyObject* target
     cdef Stage stage
     cdef int64_t item
-    cdef bint running
-    cdef bint exclusive
+    cdef int state
+    cdef int while_running  # RUNNING if a second call must wait for the first
+    cdef int at_rest  # WATCHED, if it is
     cdef PyObject* fresh  # the Thread, until anything has happened inside this call's span
     cdef list held  # user spans suspended with this iterator
     cdef Manner manner
@@ -52,8 +56,8 @@ cdef class StageIterator:
     cdef object pipe
     cdef object place  # where its pass stands; it hears of the end
     cdef bint over  # it has ended, failed or been closed
-    cdef bint watched
-    cdef object stepped  # if it is watched, is told of each call that no pipe makes
+    cdef object scope, tap  # see `watch`
+    cdef int64_t due
 
     cdef Key key
     cdef int64_t key_item
@@ -75,6 +79,7 @@ cdef Shared shared
 cdef object END
 
 cdef bint refuse(StageIterator iterator) noexcept
+cdef PyObject* watched(StageIterator iterator) noexcept
 cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept
 cdef PyObject* stopped(StageIterator iterator, PyObject* result) noexcept
 cdef void free_later(source) noexcept
@@ -86,13 +91,14 @@ cdef Key make_key(value)
 cdef inline PyObject* advance(StageIterator iterator, PyObject* fresh) noexcept:
     """One call of a stage: a new reference to its item or to END, or NULL with an exception."""
     cdef PyObject* result
-    if unlikely(
-        iterator.running or platform.stack_address() - shared.stack_low > shared.stack_room
-    ) and refuse(iterator):
-        return NULL
-    iterator.running = iterator.exclusive
+    if unlikely(iterator.state or platform.stack_address() - shared.stack_low > shared.stack_room):
+        if refuse(iterator):
+            return NULL
+        if iterator.state == WATCHED:
+            return watched(iterator)
+    iterator.state = iterator.while_running
     result = iterator.produce(iterator.target) if idle() else recorded(iterator, fresh)
-    iterator.running = False
+    iterator.state = iterator.at_rest
     if likely(result != NULL and result != shared.end):
         iterator.item += 1
         return result

@@ -17,11 +17,7 @@ from _native.recording.span cimport restack_all
 include "long_chains.pxi"
 include "keys.pxi"
 include "line_samples.pxi"
-
-
-cdef extern from *:
-    """static __thread PyObject* ps_outermost;"""
-    PyObject* outermost "ps_outermost"  # of this thread's running iterators that are watched
+include "watching.pxi"
 
 END = object()
 shared.end = <PyObject*>END
@@ -54,7 +50,7 @@ cdef class StageIterator:
         return self
 
     def __next__(self):
-        item = next_watched(self) if unlikely(self.watched) else owned(advance(self, NULL))
+        item = owned(advance(self, NULL))
         if item is END:
             if self.stop is None:
                 raise StopIteration
@@ -67,33 +63,6 @@ cdef class StageIterator:
 
     cdef tuple inputs(self):
         return ()
-
-
-cdef object next_watched(StageIterator iterator):
-    global outermost
-    if outermost != NULL:
-        return owned(advance(iterator, NULL))
-    outermost = <PyObject*>iterator
-    cdef PyObject* result = advance(iterator, NULL)
-    outermost = NULL
-    item = owned(result)
-    if iterator.stepped is not None:
-        iterator.stepped(item is END)
-    return item
-
-
-def watch(StageIterator iterator not None, stepped):
-    iterator.watched, iterator.stepped = True, stepped
-
-
-def outermost_pipe():
-    """The watched pipe that this thread's own code has asked for an item, or None."""
-    return None if outermost == NULL else (<StageIterator>outermost).pipe
-
-
-def forget_outermost():
-    global outermost
-    outermost = NULL
 
 
 cdef object raise_stop(StageIterator iterator):

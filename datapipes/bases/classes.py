@@ -9,13 +9,14 @@ from _native.pipes.combinators import Wrap
 from _native.stages.proxies import as_pass
 from datapipes.bases import passes
 from datapipes.bases.timing import note_calls_by_hand, wrap_methods
-from datapipes.core import arguments, as_datasets
+from datapipes.core import arguments, as_datasets, catalogue
 from datapipes.core.chaining import Chainable, Functions
 from datapipes.core.graph import registered, sources_first
-from datapipes.epoch import seeds
+from datapipes.core.pipe import has_own
+from datapipes.epoch import opening
+from datapipes.epoch.upstream import NOTHING, upstream_of
 from datapipes.methods import IterMethods, MapMethods
 from datapipes.resuming.place import Place
-from datapipes.resuming.upstream import NOTHING, has_own, upstream_of
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -96,24 +97,17 @@ class IterDataPipe(_Base, IterMethods[T_co], Generic[T_co]):
         for pipe, _ in sources_first([self]):
             if pipe is not self and has_own(pipe, "set_epoch"):
                 pipe.set_epoch(epoch)  # type: ignore[attr-defined]
-        if not seeds.counting_on.get():
-            registered(self)
-            for counter in upstream_of(self).counters:
-                if type(counter) is seeds.SeedCounter:
-                    counter.restore([epoch, 0])
-                    counter.seeds.was_set, counter.seeds.last_pass = True, None
+        opening.tell(self, epoch)
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, IterDataPipe):
             return as_datasets.joined("ChainDataset", self, other)
-        from datapipes.iter.combining import Concater
+        return catalogue.built_in(catalogue.ITERABLE, "Concater")(self, other)
 
-        return Concater(self, other)
-
-    def _begin_again(self, place: Place) -> Any:
+    def _begin_again(self, place: Place, staged: bool = False) -> Any:
         method: Any = type(self).__iter__
         if hasattr(method, "wrapper") and method.wrapper is method:
-            return method.begin(self, place, False)
+            return method.begin(self, place, staged)
         place.covers = True
         place.open(upstream_of(self), type(self).__name__)
         return place.select(iter(self), 0)
@@ -127,10 +121,9 @@ def _state_dict(pipe: Any) -> dict[str, Any]:
 
 def _load_state_dict(pipe: Any, state: dict[str, Any]) -> None:
     if state:
-        place, _ = pipe._resume(Place(), state)
         from datapipes.resuming import states
 
-        states.replay(pipe, place)
+        states.replay(pipe, registered(pipe).place or passes.opened(pipe, Place()), state)
 
 
 class Resumable(IterDataPipe[T_co]):
@@ -164,15 +157,13 @@ class MapDataPipe(_Base, MapMethods[T_co], Generic[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         """By index up to `len()`, or with no length up to the first IndexError."""
-        place = Place()
+        place = passes.opened(self, Place())
         return as_pass(Wrap(lambda: self._begin_again(place)), None, self, place)
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, MapDataPipe):
             return as_datasets.joined("ConcatDataset", self, other)
-        from datapipes.map.indexed import Concater
-
-        return Concater(self, other)
+        return catalogue.built_in(catalogue.MAP_STYLE, "Concater")(self, other)
 
     def _begin_again(self, place: Place) -> Iterator[T_co]:
         place.open(NOTHING, type(self).__name__)

@@ -2,34 +2,61 @@
 
 from __future__ import annotations
 
+import functools
+import os
+import threading
+import weakref
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 from _native.pipes.combinators import Wrap
-from _native.stages.proxies import as_pass
-from _native.stages.stage import outermost_pipe, watch
-from datapipes.core.graph import registered
-from datapipes.core.pipe import Pipe
-from datapipes.epoch import ranks
+from _native.stages.proxies import as_pass, call_next
+from _native.stages.stage import enclosing, watch
+from datapipes.core.graph import own_methods, registered, streams_of
+from datapipes.core.pipe import Pipe, has_own, has_state, stage_of
+from datapipes.epoch import opening, shares
+from datapipes.epoch.seeds import own_seeds
+from datapipes.epoch.upstream import NOBODY, RANKS, WORKERS, divides_itself, upstream_of
+from datapipes.resuming import own, taps
 from datapipes.resuming.place import Place
-from datapipes.resuming.upstream import Upstream, has_state, upstream_of
-from instrument.base import topology
 from instrument.writing import lines
-
-# On the thread of a parallel stage: the pipe that the loop reads, or else True.
-working_for: ContextVar[Any] = ContextVar("working_for", default=None)
-
-
-def enclosing_pipe() -> Pipe | None:
-    """The pipe that the loop reads, if it shards or is random and this code runs within it."""
-    found = working_for.get()
-    return found if isinstance(found, Pipe) else outermost_pipe()
 
 
 def iterate_alone(pipe: Any) -> Any:
     """The `__iter__` of a built-in pipe, as a subclass's own reaches it through `super()`."""
-    return pipe._open_pass(Place())
+    place = opened(pipe, Place())
+    place.open(upstream_of(pipe), registered(pipe).name)
+    return pipe._open_pass(place)
+
+
+def opened(pipe: Pipe, place: Place) -> Place:
+    """`place`, with the epoch of a pass that `iter()` has begun."""
+    upstream, outer = upstream_of(pipe), enclosing.get() or _reader_on_another_thread(pipe)
+    is_part = outer is not None and upstream.seeds[0] in outer.whole.upstream.seeds
+    within = NOBODY if outer is None else outer.epoch.within if is_part else outer.levels()
+    if outer is not None and (is_part or outer.covers):
+        epoch = opening.open_within(outer.handed, outer.whole, pipe, outer.opened)
+        is_tangled = epoch.is_tangled or bool(outer.upstream and outer.upstream.junctions)
+        place.opener, place.reader = outer, outer.tap
+        if outer.tap is not None and (upstream.random or upstream.partly_divided):
+            outer.tap.stays = True
+        return place.within(epoch._replace(within=within, is_tangled=is_tangled), outer.whole)
+    epoch, whole = opening.open_epoch(pipe)._replace(within=within), opening.WholePass(pipe)
+    if epoch.job.has_old_state:
+        from datapipes.resuming.migration import OldSeeds
+
+        epoch = epoch._replace(old=OldSeeds.at_the_start(pipe, epoch, whole))
+    whole.prepare(pipe, epoch)
+    place.is_root = True
+    return place.within(epoch, whole)
+
+
+def _reader_on_another_thread(pipe: Pipe) -> Place | None:
+    """A thread that the user's pipe has started does not know which pass it works for."""
+    if stage_of(pipe).reader is None or threading.current_thread() is threading.main_thread():
+        return None
+    place: Place | None = stage_of(pipe).reader()
+    return None if place is None or place.ended_as else place
 
 
 def begin(pipe: Any, method: Callable[[Any], Any], place: Place, staged: bool) -> Any:
@@ -39,36 +66,79 @@ def begin(pipe: Any, method: Callable[[Any], Any], place: Place, staged: bool) -
         resumed_at, stage.resumed_at = stage.resumed_at, None
         if resumed_at == stage.calls:  # the `iter()` of a loop over it, right after loading
             return pipe
+    if not hasattr(place, "whole"):
+        opened(pipe, place)
     place.open(upstream, stage.name)
     if place.finished:
         return as_pass(Wrap(tuple), stage if staged else None, pipe, place if staged else None)
-    if callable(getattr(type(pipe), "reset", None)):
-        pipe.reset()
-    if "_loader_seeds" in vars(pipe):
-        from datapipes import protocols
-
-        protocols.give_seed(pipe)
-    lines.prepare(stage.functions)
-    if method is iterate_alone and not upstream.tangled and not has_state(pipe):
-        iterator = pipe._open_pass(place)
+    if (deal := place.epoch.deal) is not None:
+        if not (upstream.random and shares.passes_shares(pipe)):
+            return as_pass(place.dealt(pipe, deal), None, pipe, place)
+        rotates = not (pipe._keeps_keys or pipe._merges)  # reading on would mix up the keys
+        place.handed = place.epoch._replace(deal=deal._replace(rotates=rotates))
+    is_scope = bool(own_methods(pipe)) or (pipe._opens_other_pipes and not pipe._yields)
+    if type(split := place.whole.plan.get(id(pipe))) is shares.Split and not place.is_undivided:
+        place.tap, iterator = taps.of_root(pipe, place, None), _split(pipe, place, split)
     else:
-        from datapipes.resuming import own
-
-        iterator = own.begin(pipe, lambda pipe: _iterate(pipe, method), place)
-    if not staged:
-        return iterator
-    if iterator is pipe and not place.is_input:
-        stage.place = place
+        place.tap = taps.for_pass(pipe, place, is_scope)
+        iterator = _open(pipe, method, place, is_scope)
+    scope = place if is_scope or (place.is_root and upstream.divided_in(place.epoch.job)) else None
+    if iterator is pipe and staged and not place.is_input:
+        stage.place, stage.watched_calls = place, None
         return pipe
-    if stage.is_own_iterator:
-        return as_pass(iterator, None, pipe, place)  # its `__next__` makes the spans
-    made = as_pass(iterator, stage, pipe, place)
-    if (upstream.shards or upstream.counters) and not place.is_input:
-        _watch(made, place, upstream)
-    return made
+    stage.place = None
+    # A pipe that is its own iterator makes its spans in `__next__`.
+    makes_spans = staged and not stage.is_own_iterator
+    if staged or place.is_undivided:
+        iterator = as_pass(iterator, stage if makes_spans else None, pipe, place)
+    elif scope or place.tap:  # a resumed pass, whose first iterator makes the spans
+        iterator = as_pass(iterator, None, None, None)
+    if scope or place.tap:
+        watch(iterator, scope, place.tap)
+    return iterator
 
 
-def _iterate(pipe: Any, method: Callable[[Any], Any]) -> Any:
+def _split(pipe: Any, place: Place, split: shares.Split) -> Any:
+    epoch, (number, total) = place.epoch, split.deal.share
+    place.handed = epoch._replace(
+        alike=epoch.alike | split.deal.levels, comparison=split.comparison
+    )
+    items = place.every_nth(pipe, number, total, staged=False)
+    place.inputs[0].is_undivided = True
+    return items
+
+
+def _open(pipe: Any, method: Callable[[Any], Any], place: Place, is_scope: bool) -> Any:
+    upstream, whole = upstream_of(pipe), place.whole
+    for counter in list(whole.to_restore):
+        if counter in upstream.counters and not any(
+            counter in upstream_of(each).counters for each in pipe._stage_inputs()
+        ):
+            counter.restore(whole.to_restore.pop(counter))
+    token = enclosing.set(place) if is_scope else None
+    try:
+        if callable(getattr(type(pipe), "reset", None)):
+            pipe.reset()
+        if place.epoch.job.in_loader:
+            _do_as_a_loader_would(pipe, place)
+        lines.prepare(stage_of(pipe).functions)
+        if method is not iterate_alone:
+            for each in streams_of(pipe):
+                stage_of(each).reader = weakref.ref(place)
+            return own.begin(pipe, functools.partial(_iterate, method), place)
+        place.has_sides = place.epoch.is_tangled and len(streams_of(pipe)) > 1
+        if not upstream.tangled and not has_state(pipe):
+            return pipe._open_pass(place)
+        again = place.hand(Place(), place.handed._replace(is_tangled=True))
+        again.open(upstream, place.name)
+        again.has_sides = upstream.tangled
+        return own.begin(pipe, lambda pipe: pipe._open_pass(again), place)
+    finally:
+        if token is not None:
+            enclosing.reset(token)
+
+
+def _iterate(method: Callable[[Any], Any], pipe: Any) -> Any:
     iterator = method(pipe)
     if iterator is pipe:
         stage = registered(pipe)
@@ -76,13 +146,35 @@ def _iterate(pipe: Any, method: Callable[[Any], Any]) -> Any:
     return iterator
 
 
-def _watch(iterator: Any, place: Place, upstream: Upstream) -> None:
-    if topology.loader_worker_info() is not None:
-        watch(iterator, None)
-    elif ranks.are_several() and working_for.get() is None:
-        from datapipes.peeks import Steps
+def _do_as_a_loader_would(pipe: Any, place: Place) -> None:
+    """Calls the user's `apply_sharding` and `set_seed`, unless they have in this process."""
+    stage, epoch = stage_of(pipe), place.epoch
+    if divides_itself(pipe):
+        if stage.sharded_by_hand != os.getpid():
+            shares.require_placed(epoch.job)
+            number, total = shares.within(epoch.job.rank, epoch.job.worker)
+            shares.tell_share(pipe, total, number)
+            stage.sharded_by_hand = 0
+        levels = RANKS if epoch.job.rank.total > 1 else NOBODY
+        levels |= WORKERS if epoch.job.worker.total > 1 else NOBODY
+        place.within(epoch._replace(alike=epoch.alike | levels), place.whole)
+    if has_own(pipe, "set_seed") and not own_seeds(pipe) and stage.seeded_by_hand != os.getpid():
+        pipe.set_seed(place.seed(pipe) % (1 << 32))
+        stage.seeded_by_hand = 0
 
-        place.steps = Steps(upstream)
-        watch(iterator, place.steps)
-        if outermost_pipe() is None:
-            place.steps.catch_up(zip(upstream.counters, place.counts, strict=True))
+
+def _call(method: Callable[[Any], Any], pipe: Pipe) -> Any:
+    return call_next(stage_of(pipe), method, pipe)
+
+
+def next_of(pipe: Pipe, method: Callable[[Any], Any]) -> Any:
+    """The `__next__` of a pipe that is its own iterator."""
+    stage = registered(pipe)
+    if stage.place is None or stage.place.tap is None or stage.place.tap.is_done:
+        return call_next(stage, method, pipe)
+    if stage.watched_calls is None:
+        alive: Any = weakref.ref(pipe)
+        calls = map(functools.partial(_call, method), iter(alive, None))
+        stage.watched_calls = as_pass(calls, None, None, None)
+        watch(stage.watched_calls, stage.place, stage.place.tap)
+    return next(stage.watched_calls)

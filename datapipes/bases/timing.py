@@ -12,9 +12,10 @@ from collections.abc import Callable
 from typing import Any
 
 from _native.pipes import lookups
-from _native.stages.proxies import call_next, timed_lookup
+from _native.stages.proxies import timed_lookup
 from datapipes.bases import passes
 from datapipes.core.graph import registered
+from datapipes.core.pipe import stage_of
 from datapipes.resuming.place import Place
 
 Method = Callable[..., Any]
@@ -72,7 +73,7 @@ def _wrap_next(method: Method) -> Method:
     def __next__(self: Any) -> Any:
         if _is_overridden(self, "__next__", __next__):
             return method(self)
-        return call_next(registered(self), method, self)
+        return passes.next_of(self, method)
 
     return __next__
 
@@ -94,7 +95,7 @@ _WRAPPERS = {"__iter__": _wrap_iter, "__next__": _wrap_next, "__getitem__": _wra
 
 def note_calls_by_hand(cls: type) -> None:
     """A share or a seed that the user has set is not replaced by a loader's."""
-    for name, mark in ("apply_sharding", "_sharded_by_hand"), ("set_seed", "_seeded_by_hand"):
+    for name, mark in ("apply_sharding", "sharded_by_hand"), ("set_seed", "seeded_by_hand"):
         method = vars(cls).get(name)
         if type(method) is type(_noting) and not cls.__module__.startswith("datapipes."):
             setattr(cls, name, _noting(method, mark))
@@ -103,7 +104,7 @@ def note_calls_by_hand(cls: type) -> None:
 def _noting(method: Method, mark: str) -> Method:
     @functools.wraps(method)
     def noting(self: Any, *args: Any, **kwargs: Any) -> Any:
-        vars(self)[mark] = os.getpid()
+        setattr(stage_of(self), mark, os.getpid())
         return method(self, *args, **kwargs)
 
     return noting

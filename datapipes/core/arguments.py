@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S")
+# True while pipespan asks for a length itself: no warning, and nothing that a pass has learnt.
+asking_quietly: ContextVar[bool] = ContextVar("asking_quietly", default=False)
 
 
 class BadCount(ValueError, AssertionError):
@@ -115,6 +118,16 @@ def length_of(source: Any, pipe: object) -> int:
     if not hasattr(type(source), "__len__"):
         raise no_length(pipe)
     return len(source)
+
+
+def length_if_any(source: Any) -> int | None:
+    token = asking_quietly.set(True)
+    try:
+        return len(source)
+    except (TypeError, NotImplementedError):
+        return None
+    finally:
+        asking_quietly.reset(token)
 
 
 def no_length(pipe: object) -> TypeError:

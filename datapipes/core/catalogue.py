@@ -64,7 +64,8 @@ ITERABLE: Table = {
         "Sampler": "",
         "WhileTaker": "takewhile take_while",
     },
-    "iter.sharding": {"SHARDING_PRIORITIES": "", "ShardingFilter": "sharding_filter"},
+    "epoch.shares": {"SHARDING_PRIORITIES": ""},
+    "iter.sharding": {"ShardingFilter": "sharding_filter"},
     "iter.shuffling": {"Shuffler": "shuffle"},
     "iter.splitting": {
         "RandomSplitter": "random_split",
@@ -141,6 +142,10 @@ def modules_by_name(table: Table, package: str = "") -> dict[str, str]:
         if module.startswith(package)
         for name in names
     }
+
+
+def built_in(table: Table, name: str) -> Any:
+    return getattr(import_module(modules_by_name(table)[name]), name)
 
 
 def methods_of(table: Table) -> Iterator[tuple[str, str, str]]:

@@ -30,21 +30,29 @@ def sources_first(
             pending += [(each, None) for each in reversed(inputs)]
 
 
+def readers_of(pipe: Pipe, root: Pipe) -> list[Pipe]:
+    """The pipes of `root`'s pipeline that come after `pipe`, nearest first."""
+    reached, found = {id(pipe)}, []
+    for each, inputs in sources_first([root]):
+        if not reached.isdisjoint(map(id, inputs)):
+            reached.add(id(each))
+            found.append(each)
+    return found
+
+
+def streams_of(pipe: Pipe) -> list[Pipe]:
+    """The inputs that it iterates, without the tables in which it looks items up."""
+    return [each for each in pipe._stage_inputs() if not each._is_indexed]
+
+
 def registered(pipe: Pipe) -> PipeStage:
     """The pipe's stage, after registering it and all before it if this is its first use."""
     stage = stage_of(pipe)
     if stage.key is None:
         alike: Counter[tuple[str, ...]] = Counter()
         names: Counter[str] = Counter()
-        kinds: Counter[str] = Counter()
-        new = list(sources_first([pipe], lambda each: stage_of(each).key is None))
-        for each, inputs in new:
-            kind = type(each).__name__
-            stage_of(each).position = kind, kinds[kind]
-            kinds[kind] += 1
+        for each, inputs in list(sources_first([pipe], lambda each: stage_of(each).key is None)):
             _register(each, inputs, alike, names)
-        for each, _ in new:
-            stage_of(each).pipeline = stage.shape
     elif lines.wanted and not stage.functions:  # they are not pickled
         stage.functions = tuple(_functions(pipe))
     return stage
@@ -59,6 +67,11 @@ def own_methods(pipe: Pipe) -> list[Callable[..., Any]]:
         if name in vars(base) and not as_datasets.is_placeholder(vars(base)[name])
     ]
     return [method for method in methods if locations.source_of(method)]
+
+
+def users_function(pipe: Pipe) -> Callable[..., Any] | None:
+    """The function that the pipe was given."""
+    return vars(pipe._junction() or pipe).get((pipe._junction() or pipe)._function_attribute or "")
 
 
 def _functions(pipe: Pipe) -> list[Callable[..., Any]]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from types import FunctionType
-from typing import TYPE_CHECKING, Any, ClassVar
+from types import FunctionType, MemberDescriptorType
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from instrument.base.portable import portable
 from instrument.stage import Stage
@@ -14,20 +14,25 @@ if TYPE_CHECKING:
 
 
 class PipeStage(Stage):
-    """A pipe's stage, with the place in its pipeline from which its seeds follow."""
+    """A pipe's stage. What pipespan keeps about a pipe is here, and not in the user's object."""
 
-    position: tuple[str, int] = ("", 0)  # its class, and its number among the pipes of that class
-    pipeline = ""  # the shape of the whole pipeline
-    upstream: Any = None  # see `datapipes.resuming.upstream`
+    upstream: Any = None  # see `datapipes.epoch.upstream`
+    seeds: Any = None  # of a pipe that has none of its own
+    sharded_by_hand = seeded_by_hand = 0  # the process in which the user called that method
     last_size = 0  # of a self-sizing stage
     is_own_iterator = False
     place: Any = None  # of a pipe that is
+    watched_calls: Any = None
     resumed_at: int | None = None
+    reader: Any = None  # the pass of a user's pipe that reads this one, weakly
 
     def __reduce__(self) -> tuple[Any, ...]:
         restore, (process, state, kind) = super().__reduce__()
-        kept = {name: value for name, value in state.items() if name not in ("upstream", "place")}
+        kept = {name: value for name, value in state.items() if name not in _OF_THIS_PROCESS}
         return restore, (process, kept, kind)
+
+
+_OF_THIS_PROCESS = ("upstream", "place", "watched_calls", "reader")
 
 
 class Pipe:
@@ -42,6 +47,21 @@ class Pipe:
     _merges: ClassVar[bool] = False
     # Set by a pipe that yields one item for each that it takes.
     _one_for_one: ClassVar[bool] = False
+    # Set by a pipe that yields all of its inputs' items, in another order or again.
+    _rearranges: ClassVar[bool] = False
+    # Set by a pipe that only selects or reorders its one input's items, with no code of the user's.
+    _leaves_items_alone: ClassVar[bool] = False
+    # Set by a pipe of those kinds whose result depends on which items came before.
+    _by_position: ClassVar[bool] = False
+    # Set by another pipe that is as good for any subset of its input, such as a filter or a reader.
+    _takes_any_items: ClassVar[bool] = False
+    # What a pipe's items are, if workers that read the same file may divide them. Unlike records,
+    # pieces such as lines may belong together.
+    _yields: ClassVar[Literal["records", "pieces", "batches"] | None] = None
+    # Set by a pipe that has taken more from its input than it has passed on, between two items.
+    _holds_items: ClassVar[bool] = False
+    # Set by a pipe that opens other pipes with `iter()`, or that its function builds.
+    _opens_other_pipes: ClassVar[bool] = False
     # Set by a pipe that may pass over an input more than once, or not at all.
     _opens_inputs_itself: ClassVar[bool] = False
     # Attributes that may change between taking a state and loading it.
@@ -77,6 +97,34 @@ class Pipe:
         """Would every worker and rank yield its items in the same order?"""
         return True
 
+    def _is_random(self) -> bool:
+        """Does it draw an order from its seeds, as it is set now?"""
+        return False
+
+    def _iterates_users_code(self) -> bool:
+        """Of a source: do its items come from an object that may yield others each time?"""
+        return False
+
+    def _counts_items(self) -> bool:
+        """After a sharding filter, would other shares make it pass on other samples?"""
+        return False
+
+    def _is_endless(self) -> bool:
+        return False
+
+    def _levels(self) -> frozenset[Any]:
+        """Among whom it divides its items: see `datapipes.epoch.shares`."""
+        return frozenset()
+
+    def _count(self, limit: int) -> int | None:
+        """How many items a pass has, where lists say so. It may stop counting at `limit`."""
+        listed = self._listed()
+        return None if listed is None else len(listed)
+
+    def _pipes_within(self) -> list[Pipe]:
+        """Those that it reads through a loader, which are no inputs of its own."""
+        return []
+
     def _junction(self) -> Any:
         """Of a branch: what it shares with the others."""
 
@@ -84,7 +132,7 @@ class Pipe:
         """Of a source: its items, if they can be had cheaply and with no effect on a pass."""
 
     def _own_counters(self) -> list[Any]:
-        """What a pass leaves for the next, beside seeds: see `resuming.upstream.Counter`."""
+        """What a pass leaves for the next, beside seeds: see `epoch.upstream.Counter`."""
         return []
 
     def _other_settings(self) -> dict[str, Any]:
@@ -101,7 +149,7 @@ class Pipe:
             name: getattr(self, name)
             for base in type(self).__mro__
             for name, member in vars(base).items()
-            if type(member).__name__ == "member_descriptor" and hasattr(self, name)
+            if type(member) is MemberDescriptorType and hasattr(self, name)
         }
         return (state, slots) if slots else state
 
@@ -149,8 +197,24 @@ def stage_of(pipe: Pipe) -> PipeStage:
     return stage
 
 
+def has_own(thing: object, *methods: str) -> bool:
+    """Does the user's class define all of these?"""
+    found = [getattr(type(thing), name, None) for name in methods]
+    modules = [str(getattr(each, "__module__", "datapipes.")) for each in found]
+    return all(map(callable, found)) and not any(m.startswith("datapipes.") for m in modules)
+
+
+def has_state(thing: object) -> bool:
+    return has_own(thing, "state_dict", "load_state_dict")
+
+
 def is_pipe(value: object) -> bool:
     return issubclass(type(value), Pipe)  # isinstance() could run a `__class__` property
+
+
+def pipes_of(dataset: Any) -> list[Pipe]:
+    """The dataset itself, or the pipes that it holds."""
+    return [dataset] if is_pipe(dataset) else list(pipes_in(dataset))
 
 
 def pipes_in(holder: object) -> Iterator[Pipe]:

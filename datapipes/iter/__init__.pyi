@@ -1,4 +1,5 @@
 from datapipes.bases.classes import IterDataPipe as IterDataPipe
+from datapipes.epoch.shares import SHARDING_PRIORITIES as SHARDING_PRIORITIES
 from datapipes.iter.batch_mapping import BatchAsyncMapper as BatchAsyncMapper
 from datapipes.iter.batch_mapping import BatchMapper as BatchMapper
 from datapipes.iter.batching import Batcher as Batcher
@@ -47,7 +48,6 @@ from datapipes.iter.selecting import Deduplicator as Deduplicator
 from datapipes.iter.selecting import Header as Header
 from datapipes.iter.selecting import Sampler as Sampler
 from datapipes.iter.selecting import WhileTaker as WhileTaker
-from datapipes.iter.sharding import SHARDING_PRIORITIES as SHARDING_PRIORITIES
 from datapipes.iter.sharding import ShardingFilter as ShardingFilter
 from datapipes.iter.shuffling import Shuffler as Shuffler
 from datapipes.iter.splitting import RandomSplitter as RandomSplitter

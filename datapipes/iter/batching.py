@@ -26,6 +26,8 @@ class Batcher(Resumable[DataChunk[T]]):
     [[0, 1], [2, 3], [4]]
     """
 
+    _yields = "batches"
+
     def __init__(
         self,
         datapipe: Iterable[T],
@@ -42,6 +44,9 @@ class Batcher(Resumable[DataChunk[T]]):
         items = at.batches(self.datapipe, self.batch_size)
         return combinators.Batch(items, self.batch_size, self.drop_last, self.wrapper_class)
 
+    def _counts_items(self) -> bool:
+        return self.drop_last
+
     def __len__(self) -> int:
         items = arguments.length_of(self.datapipe, self)
         return batch_count(items, self.batch_size, self.drop_last)
@@ -55,6 +60,8 @@ class UnBatcher(Resumable[Any]):
     >>> list(IterableWrapper([[0, [1]], [2]]).unbatch())
     [0, [1], 2]
     """
+
+    _takes_any_items = _holds_items = True
 
     def __init__(self, datapipe: Iterable[Any], unbatch_level: int = 1) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)

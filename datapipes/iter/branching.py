@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
-from _native.pipes.branches import Pass, Passes
+from _native.pipes.branches import Branch, Pass
 from _native.stages import running
 from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
 from datapipes.core import arguments
 from datapipes.core.pipe import Pipe, is_pipe
 from datapipes.core.streams import StreamWrapper
+from datapipes.epoch import opening
+from datapipes.epoch.opening import WholePass
+from datapipes.epoch.upstream import NOTHING, Upstream, upstream_of
 from datapipes.resuming.place import Place
 from datapipes.resuming.sharing import SharedPass
 from instrument.base.portable import portable
@@ -26,17 +31,27 @@ PATIENCE_S = 5.0
 PATIENCE_FOR_UNREAD_S = 1.0
 
 
+class _Passes:
+    def __init__(self) -> None:
+        self.lock, self.pid = threading.RLock(), os.getpid()
+        self.pending: Pass | None = None  # until all branches have joined it
+        self.latest: Callable[[], Pass | None] = lambda: None
+
+
 class Junction:
     """The source that branches share. As it stands, each branch gets every item."""
 
     method = "fork"
+    are_pairs = True  # the branches' items correspond
+    is_by_position = False  # which branch gets an item depends on the source's order
+    _function_attribute: str | None = None
     copy: Callable[[Any], Any] | None = None
 
     def __init__(self, datapipe: Iterable[Any], num_instances: int, buffer_size: int) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.num_instances = arguments.count("num_instances", num_instances)
         self.buffer_size = arguments.count("buffer_size", buffer_size, least=None)
-        self._passes = Passes()
+        self._passes = _Passes()
 
     def route(self, taken: int) -> Route | None:
         """A function that says where each item goes, from the position `taken` on: see `Pass`."""
@@ -48,12 +63,98 @@ class Junction:
     def branches(self) -> list[IterDataPipe[Any]]:
         return [_ChildDataPipe(self, number) for number in range(self.num_instances)]
 
+    def upstream(self) -> Upstream:
+        return upstream_of(self.datapipe) if is_pipe(self.datapipe) else NOTHING  # type: ignore[arg-type]
+
+    def passes(self) -> _Passes:
+        if self._passes.pid != os.getpid():  # a forked child has neither its threads nor its lock
+            self._passes = _Passes()
+        return self._passes
+
+    def expect(self, reader: Upstream) -> None:
+        """A pipeline with some of the branches begins. If it needs a new pass, so do the others."""
+        with (passes := self.passes()).lock:
+            opened = passes.pending.source.shared.progress.opened if passes.pending else []
+            if any(is_open and (self, n) in reader.owners for n, is_open in enumerate(opened)):
+                passes.pending = None
+
     def open(self, number: int, at: Place) -> Iterator[Any]:
         """Join the pass that the other branches are on, unless this one has been on it."""
-        fresh = self.make_pass(SharedPass(self, Place()))
-        branch = self._passes.open(fresh, number, self.copy, functools.partial(_join, at, number))
+        with (passes := self.passes()).lock:
+            joined = passes.pending
+            if joined is None or not self._may_join(joined, number, at):
+                joined = self._begin(passes, at)
+            self._join(joined, number, at)
+        branch = Branch(joined, number, self.copy, functools.partial(self._follow, number, at))
         start = at.shared.progress.starts[number]
         return at.select(branch, start[0]) if at.saved else branch
+
+    def _may_join(self, pending: Pass, number: int, at: Place) -> bool:
+        shared: SharedPass = pending.source.shared
+        if shared.progress.opened[number]:
+            return False
+        if shared.whole is at.whole:
+            return at.is_restored if shared.laps is None else shared.laps == at.epoch.real_laps
+        # After a peek at one branch, the others must not join a pass that it has left.
+        is_left = pending.abandoned and not shared.whole.has_ended
+        is_for_others = (self, number) not in shared.whole.upstream.owners or shared.saved
+        is_alike = shared.laps in (None, at.epoch.real_laps)
+        return bool(is_for_others and is_alike and not is_left and self._is_open_in(at.whole))
+
+    def _is_open_in(self, whole: WholePass) -> bool:
+        """May it have branches that this pass does not read?"""
+        return self not in whole.upstream.junctions or self in whole.upstream.open_junctions()
+
+    def _begin(self, passes: _Passes, at: Place) -> Pass:
+        if passes.pending is not None:  # those that have not joined it will not
+            for number, is_open in enumerate(passes.pending.source.shared.progress.opened):
+                if not is_open:
+                    passes.pending.leave(number)
+        shared = SharedPass(self, Place())
+        shared.whole = at.whole
+        earlier, passes.pending = passes.latest(), self.make_pass(shared)
+        passes.latest = weakref.ref(passes.pending)
+        if earlier is not None and earlier.source.shared.whole is not at.whole:
+            earlier.successor = passes.latest
+        return passes.pending
+
+    def _join(self, joined: Pass, number: int, at: Place) -> None:
+        shared, upstream, epoch = joined.source.shared, self.upstream(), at.epoch
+        if shared.laps is None:
+            shared.laps, shared.thread = epoch.real_laps, threading.get_ident()
+            opening.claim(epoch, at.whole.root_or(self.datapipe), upstream.seeds)  # type: ignore[arg-type]
+            is_cached = epoch.is_cached or self in at.whole.upstream.cached
+            shared.source.within(epoch._replace(side=(), is_cached=is_cached), at.whole)
+            shared.source.is_restored = shared.saved is not None
+        elif shared.whole is not at.whole:
+            for seeds in upstream.random:
+                stage = epoch.stages[seeds] = shared.source.epoch.stages[seeds]
+                epoch.require_agreement(stage)
+        shared.progress.opened[number] = True
+        if all(shared.progress.opened) and self._passes.pending is joined:
+            self._passes.pending = None  # the iterators now keep the buffers
+        at.shared, at.mark = shared, functools.partial(shared.mark, number)
+
+    def _follow(self, number: int, at: Place, current: Pass) -> Pass:
+        """Another loop has begun a new pass. On this thread, follow it if there is still time."""
+        newer = current.successor and current.successor()
+        with self.passes().lock:
+            if not newer or not self._may_join(newer, number, at):
+                return current
+            if newer.source.shared.thread != threading.get_ident():
+                return current
+            if not current.readers[number]:
+                self._join(newer, number, at)
+                current.leave(number)
+                return newer
+            newer.leave(number)
+        if self.are_pairs:
+            raise RuntimeError(
+                f"{self.method}: branch {number} is still on an earlier pass than another branch, "
+                "so their items no longer correspond. Iterate all branches in each epoch, or build "
+                "the source once for each."
+            )
+        return current
 
     def make_pass(self, shared: SharedPass) -> Pass:
         overflow = functools.partial(_overflow, self.method, self.buffer_size)
@@ -67,17 +168,21 @@ class Junction:
         return {name: portable(value) for name, value in vars(self).items() if name != "_passes"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _passes=Passes())
-
-
-def _join(at: Place, number: int, joined: Pass) -> None:
-    at.shared = joined.source.shared
-    at.mark = functools.partial(at.shared.mark, number)
+        vars(self).update(state, _passes=_Passes())
 
 
 def _overflow(method: str, limit: int, shared: Pass, reader: int) -> None:
     others = [(len(q), n) for n, q in enumerate(shared.queues) if q is not None and n != reader]
     held, lagging = max(others, default=(0, reader))
+    state = shared.source.shared
+    # In these passes a branch may never come. If it does, it gets the same order by itself.
+    is_optional = (
+        state.laps or state.whole.is_resumed or state.junction in state.whole.upstream.cached
+    )
+    is_mine = state.laps or (state.junction, lagging) in state.whole.upstream.owners
+    if others and is_optional and is_mine and not state.progress.opened[lagging]:
+        shared.leave(lagging)
+        return
     me, start = threading.get_ident(), time.monotonic()
     while True:
         queue, its_reader = shared.queues[lagging], shared.readers[lagging]
@@ -96,7 +201,7 @@ def _overflow(method: str, limit: int, shared: Pass, reader: int) -> None:
 
 
 class _ChildDataPipe(Resumable[T]):
-    _is_branch = True
+    _is_branch = _holds_items = True
     _free_settings = ("buffer_size",)
 
     def __init__(self, main_datapipe: Junction, instance_id: int) -> None:
@@ -152,6 +257,8 @@ class Forker(IterDataPipe[T]):
 
 class _Classifier(Junction):
     method = "demux"
+    are_pairs = False
+    _function_attribute = "classifier_fn"
     classifier_fn: Route
     drop_none: bool
 

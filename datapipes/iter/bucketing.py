@@ -12,7 +12,7 @@ from _native.pipes.restart_points import RestartPoints
 from _native.pipes.shuffling import Shuffle
 from datapipes.bases.classes import DataChunk, Resumable, functional_datapipe
 from datapipes.core import arguments
-from datapipes.epoch.seeds import EpochSeeds
+from datapipes.epoch.seeds import Seeds
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
 from datapipes.iter.shuffling import Shuffling
@@ -38,12 +38,12 @@ class InBatchShuffler(Shuffling[DataChunk[T]]):
 
     def __init__(self, datapipe: Iterable[Sequence[T]], *, seed: int | None = None) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
-        self._seeds = EpochSeeds(seed)
+        self._seeds = Seeds(seed)
 
     def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
         if not self._enabled:
             return combinators.Map(at.input(self.datapipe), identity)
-        random, bits = random_draws.counting(self._seeds.next_random(self), at.get("extra", 0))
+        random, bits = random_draws.counting(at.random(self), at.get("extra", 0))
 
         def shuffled(batches: Iterator[Any], marks: RestartPoints) -> Iterator[DataChunk[T]]:
             for batch in batches:
@@ -73,6 +73,8 @@ class BucketBatcher(Shuffling[DataChunk[T]]):
     """
 
     _function_attribute = "sort_key"
+    _yields = "batches"
+    _holds_items = True
 
     def __init__(
         self,
@@ -92,12 +94,12 @@ class BucketBatcher(Shuffling[DataChunk[T]]):
         self.bucket_num = arguments.count("bucket_num", bucket_num)
         self.sort_key = None if sort_key is None else arguments.function("sort_key", sort_key, 1)
         self.drop_last, self.use_in_batch_shuffle = drop_last, use_in_batch_shuffle
-        self._seeds = EpochSeeds(seed)
+        self._seeds = Seeds(seed)
 
     def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
         random = bits = None
         if self._enabled:
-            random, bits = random_draws.counting(self._seeds.next_random(self), at.get("extra", 0))
+            random, bits = random_draws.counting(at.random(self), at.get("extra", 0))
         size = self.batch_size * (self.batch_num if random or self.sort_key else 1)
         size *= self.bucket_num if random else 1
 
@@ -166,12 +168,14 @@ class MaxTokenBucketizer(Resumable[DataChunk[T]]):
     >>> list(IterableWrapper(["aaa", "b", "cccc", "dd"]).max_token_bucketize(4))
     [['b', 'dd'], ['aaa'], ['cccc']]
 
-    An item's length is `len_fn(item)`. Items shorter than `min_len` or longer than `max_len`, by
-    default `max_token_count`, are dropped. With `include_padding`, every item counts as much as
-    the longest in its batch.
+    An item's length is `len_fn(item)`. Items shorter than `min_len` or longer than `max_len` are
+    dropped. With no `max_len`, an item that fits no batch is an error. With `include_padding`,
+    every item counts as much as the longest in its batch.
     """
 
     _function_attribute = "len_fn"
+    _yields = "batches"
+    _holds_items = True
 
     def __init__(
         self,
@@ -195,15 +199,15 @@ class MaxTokenBucketizer(Resumable[DataChunk[T]]):
                 f"{self.min_len:g}, {self.max_len:g} and {self.max_token_count:g}"
             )
         self.buffer_size = arguments.count("buffer_size", buffer_size)
-        self.include_padding = include_padding
+        self.include_padding, self.drops_long = include_padding, max_len is not None
 
     def _open_pass(self, at: Place) -> Iterator[DataChunk[T]]:
         def batches(items: Iterator[T], marks: RestartPoints) -> Iterator[DataChunk[T]]:
             demand, saved = at.inputs[0].demand, at.get("extra", {"held": [], "batched": 0})
             # Not `map`, under which a StopIteration in `len_fn` would end the epoch silently.
-            measured = (
-                self._measured(*each) for each in zip(items, demand.positions(), strict=False)
-            )
+            pairs = zip(items, demand.positions(), strict=False)
+            may_drop = self.drops_long or at.epoch.old is not None  # as that epoch began
+            measured = (self._measured(*each, may_drop) for each in pairs)
             held = {each.origin: each for each in islice(measured, len(demand.wanted))}
             waiting = [held.pop(origin) for origin in saved["held"]]
             return self._batches(
@@ -212,8 +216,13 @@ class MaxTokenBucketizer(Resumable[DataChunk[T]]):
 
         return at.run(self.datapipe, batches, ring=4)
 
-    def _measured(self, item: T, origin: int) -> _Measured:
+    def _measured(self, item: T, origin: int, may_drop: bool) -> _Measured:
         length = _Measured(self.len_fn(item))
+        if length > self.max_len and not may_drop:
+            raise ValueError(
+                f"max_token_bucketize: an item of length {length:g} fits no batch of "
+                f"{self.max_token_count:g}. Cut it first, or pass max_len= to drop such items."
+            )
         length.item, length.origin = item, origin
         return length
 

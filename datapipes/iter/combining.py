@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from _native.pipes import combinators
 from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
 from datapipes.core import arguments, former_names
+from datapipes.epoch.shares import count_of
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.place import Input, Place, Restart
 
@@ -24,19 +25,22 @@ class Concater(Resumable[T]):
     ['a', 'b', 'c']
     """
 
-    _keeps_keys = _merges = True
+    _keeps_keys = _merges = _rearranges = True
 
     def __init__(self, *datapipes: IterDataPipe[T]) -> None:
         self.datapipes = arguments.pipes("datapipes", datapipes, IterDataPipe)
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         inputs, demand = [], at.demand
-        for pipe in self.datapipes:
-            place = at.next_input()
+        for pipe, place in zip(self.datapipes, at.merged_inputs(self.datapipes), strict=True):
             inputs.append(Input(pipe, place, demand))
             demand = Demand() if place.length is None else demand.after(place.length)
         at.mark = functools.partial(_in_turn, at.inputs)
         return combinators.Concat(inputs)
+
+    def _count(self, limit: int) -> int | None:
+        counts = [count_of(pipe, limit) for pipe in self.datapipes]
+        return None if None in counts else sum(filter(None, counts))
 
     def __len__(self) -> int:
         return sum(arguments.length_of(pipe, self) for pipe in self.datapipes)
@@ -59,7 +63,7 @@ class Multiplexer(Resumable[T]):
     ['a', 'X', 'b', 'Y']
     """
 
-    _merges = True
+    _merges = _holds_items = True
 
     def __init__(self, *datapipes: Iterable[T]) -> None:
         self.datapipes = tuple(arguments.iterable("datapipes", pipe) for pipe in datapipes)
@@ -73,6 +77,9 @@ class Multiplexer(Resumable[T]):
         firsts = {each: size * at for at, each in enumerate([*rounds.wanted, rounds.start])}
         *within, last = (firsts[each // size] + each % size for each in (*wanted, start))
         return at.select(combinators.Mux(inputs), 0, Demand(within, last))
+
+    def _counts_items(self) -> bool:
+        return True
 
     def __len__(self) -> int:
         return _shortest(self.datapipes, self) * len(self.datapipes)
@@ -92,6 +99,9 @@ class Zipper(Resumable[tuple[Any, ...]]):
 
     def _open_pass(self, at: Place) -> Iterator[tuple[Any, ...]]:
         return combinators.Zip([at.input(pipe) for pipe in self.datapipes])
+
+    def _counts_items(self) -> bool:
+        return True
 
     def __len__(self) -> int:
         return _shortest(self.datapipes, self)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from _native.pipes import combinators
 from datapipes.bases.classes import MapDataPipe, Resumable
 from datapipes.core import arguments
+from datapipes.epoch.shares import count_of
 from datapipes.resuming.place import Place
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ class MapToIterConverter(Resumable[T]):
     `indices` may be a pipe, such as a `Sampler` or a shuffled and sharded range.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _one_for_one = True
 
     def __init__(self, datapipe: MapDataPipe[T], indices: Iterable[Any] | None = None) -> None:
         [self.datapipe] = arguments.pipes("datapipe", (datapipe,), MapDataPipe)
@@ -37,6 +38,9 @@ class MapToIterConverter(Resumable[T]):
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         return combinators.Map(at.input(self.indices), self.datapipe.__getitem__)
+
+    def _count(self, limit: int) -> int | None:
+        return count_of(self.indices, limit)
 
     def __len__(self) -> int:
         return arguments.length_of(self.indices, self)

@@ -13,7 +13,9 @@ from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments, columns
 from datapipes.core.pipe import is_pipe
 from datapipes.core.sets import in_one_order
-from datapipes.epoch.seeds import EpochSeeds
+from datapipes.epoch.seeds import Seeds
+from datapipes.epoch.upstream import NOTHING
+from datapipes.epoch.value import ShardingError
 from datapipes.iter.mapping import identity, unchanged
 from datapipes.iter.shuffling import Shuffling
 from datapipes.iter.wrapping import IterableWrapper
@@ -54,7 +56,7 @@ class _Turns:
 def _interleaved(
     at: Place, sources: Sequence[Iterable[T]], weights: Sequence[float], random: Random | None
 ) -> Iterator[T]:
-    turns, places = _Turns(at, weights, random), [at.next_input() for _ in sources]
+    turns, places = _Turns(at, weights, random), at.merged_inputs(sources)
     counts, upcoming = turns.counts, iter(turns)
     marks = RestartPoints(turns.given, 0, (tuple(counts), turns.alive, turns.turn))
 
@@ -86,6 +88,8 @@ def _interleaved(
             yield next(streams[number])
         for number in upcoming:
             if (item := next(streams[number], _END)) is _END:
+                if random and not counts[number]:
+                    _require_items(places[number], number)
                 turns.leave(number)
                 continue
             counts[number] += 1
@@ -97,6 +101,25 @@ def _interleaved(
     return items()
 
 
+def _require_items(place: Place, number: int) -> None:
+    """A source of a mix has yielded nothing here. That is fine if other readers have all of it."""
+    upstream, epoch = place.upstream or NOTHING, place.epoch
+    is_divided = epoch.deal or (upstream.partly_divided and epoch.job.is_shared)
+    if epoch.old is not None or (is_divided and not upstream.endless and _has_read_any(place)):
+        return
+    name = f"source {number + 1} of the mix, {place.name},"
+    if is_divided and _has_read_any(place):
+        raise ShardingError(
+            f"{name} has nothing for this worker or rank, so the mix would lose its weights. Give "
+            "it as many files as there are readers, or put sharding_filter() after its samples."
+        )
+    raise ValueError(f"{name} is empty, so the mix would lose its weights")
+
+
+def _has_read_any(place: Place) -> bool:
+    return bool(place.length) or any(map(_has_read_any, place.inputs)) or place.shared is not None
+
+
 @functional_datapipe("mux_longest")
 class MultiplexerLongest(Resumable[T]):
     """One item from each pipe in turn, passing over those that have ended.
@@ -106,7 +129,7 @@ class MultiplexerLongest(Resumable[T]):
     ['a', 'X', 'b', 'c']
     """
 
-    _keeps_keys = _merges = True
+    _keeps_keys = _merges = _rearranges = True
 
     def __init__(self, *datapipes: Iterable[T]) -> None:
         self.datapipes = tuple(arguments.iterable("datapipes", pipe) for pipe in datapipes)
@@ -125,11 +148,11 @@ class SampleMultiplexer(Resumable[T]):
     >>> list(SampleMultiplexer({IterableWrapper("abc"): 3, IterableWrapper("XY"): 1}, seed=0))
     ['X', 'Y', 'a', 'b', 'c']
 
-    The order is new each epoch, and the same in every worker and rank. To hold the proportions
-    to the end, `cycle` the pipes.
+    The order is new each epoch. To hold the proportions to the end, `cycle` the pipes. An empty
+    one is an error.
     """
 
-    _keeps_keys = _merges = True
+    _keeps_keys = _merges = _rearranges = True
 
     def __init__(self, pipes_to_weights_dict: Mapping[Any, float], seed: int | None = None) -> None:
         name, given = "pipes_to_weights_dict", pipes_to_weights_dict
@@ -141,10 +164,13 @@ class SampleMultiplexer(Resumable[T]):
         )
         if not given or 0 in self.weights:
             raise ValueError(f"{name} must hold at least one pipe, and no weight of 0")
-        self._seeds = EpochSeeds(seed)
+        self._seeds = Seeds(seed)
 
     def _open_pass(self, at: Place) -> Iterator[T]:
-        return _interleaved(at, self.datapipes, self.weights, self._seeds.next_random(self))
+        return _interleaved(at, self.datapipes, self.weights, at.random(self))
+
+    def _is_random(self) -> bool:
+        return True
 
     def __len__(self) -> int:
         return sum(arguments.length_of(pipe, self) for pipe in self.datapipes)
@@ -163,6 +189,8 @@ class ShuffledFlatMapper(Shuffling[T]):
     """
 
     _function_attribute = "fn"
+    _takes_any_items = _holds_items = _opens_other_pipes = True
+    _yields = "pieces"
 
     def __init__(
         self,
@@ -178,13 +206,13 @@ class ShuffledFlatMapper(Shuffling[T]):
         columns.check("fn", self.fn, input_col)
         self.input_col = input_col
         self.buffer_size = arguments.count("buffer_size", buffer_size)
-        self._seeds = EpochSeeds(seed)
+        self._seeds = Seeds(seed)
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         expand = columns.reading(self.fn, self.input_col)
         if not self._enabled:
             return expanding(at, self.datapipe, expand)
-        random = self._seeds.next_random(self)
+        random = at.random(self)
         return at.run(
             self.datapipe, lambda rows, marks: self._mix(rows, marks, at, expand, random), ring=4
         )
@@ -207,9 +235,15 @@ class ShuffledFlatMapper(Shuffling[T]):
         saved, size = at.get("extra", {}), self.buffer_size
         random, bits = random_draws.counting(random, saved.get("words", 0))
         draw, origins, read = random.randrange, [*saved.get("held", ())], [*saved.get("read", ())]
+
+        def opened(row: Any, origin: int) -> Iterator[T]:
+            if is_pipe(result := expand(row)):
+                result = Input(result, at.inner(result, origin, Place()), Demand())
+            return iter(in_one_order(result))  # type: ignore[no-any-return]
+
         streams: list[Iterator[T]] = [
-            islice(in_one_order(expand(row)), done, None)
-            for done, row in zip(read, rows, strict=False)
+            islice(opened(row, origin), done, None)
+            for done, origin, row in zip(read, origins, rows, strict=False)
         ]
         drawn, due = saved["drawn"] if saved else draw(size), marks.given + size
         for row in rows:
@@ -225,7 +259,7 @@ class ShuffledFlatMapper(Shuffling[T]):
                     yield item
                     drawn = draw(size)
                 del streams[drawn], origins[drawn], read[drawn]
-            streams.append(iter(in_one_order(expand(row))))
+            streams.append(opened(row, marks.taken - 1))
             origins.append(marks.taken - 1)
             read.append(0)
         while streams:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 from _native.pipes import combinators
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments, columns
+from datapipes.core.graph import streams_of
+from datapipes.core.pipe import is_pipe
 from datapipes.core.streams import StreamWrapper
 from datapipes.resuming.expanding import expanding
 from datapipes.resuming.place import Place
@@ -84,7 +87,7 @@ class Filter(Resumable[T]):
     It must return a bool (numpy's counts). Streams in a dropped item are closed.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _takes_any_items = True
     _function_attribute = "filter_fn"
 
     def __init__(
@@ -99,6 +102,16 @@ class Filter(Resumable[T]):
         items, marks = at.follow(self.datapipe)
         kept = combinators.Filter(items, predicate, _as_bool, StreamWrapper.close_streams, marks)
         return at.select(kept, marks.given)
+
+    def _count(self, limit: int) -> int | None:
+        source: Any = self.datapipe
+        while is_pipe(source) and source._rearranges and source._is_random():
+            source = next(iter(streams_of(source)), None) if not source._merges else None
+        listed = source._listed() if is_pipe(source) else None
+        if listed is None:
+            return None
+        kept = filter(columns.reading(self.filter_fn, self.input_col), listed)
+        return sum(1 for _ in islice(kept, limit))
 
 
 def _as_bool(verdict: object) -> bool:
@@ -117,8 +130,9 @@ class FlatMapper(Resumable[T]):
     ['a', 'b', 'c']
     """
 
-    _keeps_keys = True
+    _keeps_keys = _takes_any_items = _holds_items = _opens_other_pipes = True
     _function_attribute = "fn"
+    _yields = "pieces"
 
     def __init__(
         self,
@@ -154,6 +168,7 @@ class Applier(Resumable[T]):
     """
 
     _function_attribute = "fn"
+    _holds_items = True
 
     def __init__(
         self, datapipe: Iterable[Any], fn: Callable[..., Iterable[T]], *args: Any, **kwargs: Any

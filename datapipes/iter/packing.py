@@ -13,7 +13,7 @@ from datapipes.resuming.place import Place
 
 @functional_datapipe("pack")
 class Packer(Resumable[Any]):
-    """Joins documents of tokens, each followed by `separator`, into lists of exactly `length`.
+    """Joins documents of tokens, each followed by `separator`, into lists of `length`.
 
     >>> from datapipes import IterableWrapper
     >>> documents = IterableWrapper([[1, 2], [3, 4], [5]])
@@ -24,10 +24,14 @@ class Packer(Resumable[Any]):
     >>> next(iter(documents.pack(6, pad=0, boundaries=True)))
     {'tokens': [1, 2, 3, 4, 5, 0], 'documents': [1, 1, 2, 2, 3, 0], 'positions': [0, 1, 0, 1, 0, 0]}
 
-    `pad` completes the last row, which is otherwise dropped. Without `split`, a document that does
-    not fit begins a new row, and only one that is longer than a row is cut. With `boundaries`, each
-    token also has its document's number within the row (0 for padding) and its place in that piece.
+    The last row may be short, unless `pad` completes it or `drop_last` drops it. Without `split`, a
+    document that does not fit begins a new row, and only one that is longer than a row is cut. With
+    `boundaries`, each token also has its document's number within the row (0 for padding) and its
+    place in that piece.
     """
+
+    _yields = "batches"
+    _holds_items = True
 
     def __init__(
         self,
@@ -38,19 +42,26 @@ class Packer(Resumable[Any]):
         split: bool = True,
         pad: Any = None,
         boundaries: bool = False,
+        drop_last: bool = False,
     ) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.length = arguments.count("length", length)
         if not split and pad is None:
             raise ValueError("split=False leaves room at the end of rows: give a pad token")
         self.separator, self.split, self.pad, self.boundaries = separator, split, pad, boundaries
+        self.drop_last = drop_last
 
     def _open_pass(self, at: Place) -> Iterator[Any]:
-        return at.run(
-            self.datapipe, lambda items, marks: self._rows(items, marks, at.get("extra", 0))
-        )
+        done = at.get("extra", 0)
+        drop_last = self.drop_last or (at.epoch.old is not None and self.pad is None)  # as it began
+        return at.run(self.datapipe, lambda items, marks: self._rows(items, marks, done, drop_last))
 
-    def _rows(self, documents: Iterator[Any], marks: RestartPoints, done: int) -> Iterator[Any]:
+    def _counts_items(self) -> bool:
+        return True
+
+    def _rows(
+        self, documents: Iterator[Any], marks: RestartPoints, done: int, drop_last: bool
+    ) -> Iterator[Any]:
         """`done` tokens of the first document are in earlier rows."""
         length = self.length
         row: list[Any] = []
@@ -72,7 +83,7 @@ class Packer(Resumable[Any]):
                     yield self._finished(row, pieces)
                     row, pieces = [], []
             done = 0
-        if row and self.pad is not None:
+        if row and not drop_last:
             yield self._finished(row, pieces)
 
     def _tokens(self, document: Any) -> list[Any]:
@@ -89,7 +100,7 @@ class Packer(Resumable[Any]):
         return [*document, self.separator]
 
     def _finished(self, row: list[Any], pieces: list[int]) -> Any:
-        room = self.length - len(row)
+        room = 0 if self.pad is None else self.length - len(row)
         row += [self.pad] * room
         if not self.boundaries:
             return row

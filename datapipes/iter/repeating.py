@@ -12,6 +12,10 @@ from _native.pipes.resuming import Select
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments
 from datapipes.core.streams import StreamWrapper
+from datapipes.epoch import jobs
+from datapipes.epoch.shares import shifted
+from datapipes.epoch.upstream import WORKERS, upstream_of
+from datapipes.epoch.value import ENDLESS
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.place import Input, Place, Restart
 
@@ -29,7 +33,7 @@ class Cycler(Resumable[T]):
     With no `count`, it ends after a pass that has no items.
     """
 
-    _keeps_keys = _opens_inputs_itself = True
+    _keeps_keys = _opens_inputs_itself = _rearranges = _leaves_items_alone = True
 
     def __init__(self, source_datapipe: Iterable[T], count: int | None = None) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
@@ -44,23 +48,35 @@ class Cycler(Resumable[T]):
             return {"given": given, "taken": taken}, [(place, position - given)]
 
         at.mark = mark
-        passes = self._passes(first, marks, at.demand.after(marks.given))
+        passes = self._passes(at, first, marks, at.demand.after(marks.given))
         return combinators.Wrap(lambda: itertools.chain.from_iterable(passes))
 
-    def _passes(self, place: Place, marks: RestartPoints, demand: Demand) -> Iterator[Iterator[T]]:
+    def _passes(
+        self, at: Place, place: Place, marks: RestartPoints, demand: Demand
+    ) -> Iterator[Iterator[T]]:
         """`marks.taken` counts passes."""
+        deal, empty = at.handed.deal, 0
         while marks.taken != self.count:
+            epoch = at.handed.lap(marks.taken, self.count or ENDLESS)
+            if deal is not None:
+                epoch = epoch._replace(deal=shifted(deal, self.source_datapipe, marks.taken))
+            at.hand(place, epoch)
             place.covers, is_new = True, place.saved is None
             items = iter(Input(self.source_datapipe, place, Demand() if is_new else demand))
             marks.note(place)
             if is_new and demand.start:  # how long it will be is not known
                 items = Select(items, 0, *demand, StreamWrapper.close_streams, bool)
             yield items
-            if not place.length and self.count is None:
+            # With fewer items than ranks, this rank's turn comes in a later pass.
+            empty = 0 if place.length else empty + 1
+            if self.count is None and empty == (deal.share.total if deal else 1):
                 return
             demand = demand.after(place.length or 0)
             marks.given, marks.taken = marks.given + (place.length or 0), marks.taken + 1
             place = Place()
+
+    def _is_endless(self) -> bool:
+        return self.count is None
 
     def __len__(self) -> int:
         if self.count is None:
@@ -77,7 +93,7 @@ class Repeater(Resumable[T]):
     ['a', 'a', 'b', 'b']
     """
 
-    _keeps_keys = True
+    _keeps_keys = _takes_any_items = _holds_items = True
 
     def __init__(self, source_datapipe: Iterable[T], times: int) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
@@ -112,4 +128,7 @@ class LengthSetter(Resumable[T]):
         return combinators.Concat((at.input(self.source_datapipe),))
 
     def __len__(self) -> int:
-        return self.length
+        if not arguments.asking_quietly.get() or not upstream_of(self).divided & WORKERS:
+            return self.length
+        number, total = jobs.current().worker  # a loader asks what each worker will yield
+        return len(range(number, self.length, total))

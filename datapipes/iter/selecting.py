@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from _native.pipes import combinators
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments, former_names
+from datapipes.epoch.shares import count_of
+from datapipes.resuming import own
 from datapipes.resuming.place import Place
 
 T = TypeVar("T")
@@ -26,7 +28,7 @@ class Header(Resumable[T]):
     If the source has no length, `len()` is `limit`, with a warning that it may be too high.
     """
 
-    _keeps_keys = True
+    _keeps_keys = _takes_any_items = _leaves_items_alone = True
 
     def __init__(self, source_datapipe: Iterable[T], limit: int | None = 10) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
@@ -37,12 +39,21 @@ class Header(Resumable[T]):
         left = None if self.limit is None else len(wanted) + self.limit - start
         return combinators.Wrap(lambda: islice(items, left))
 
+    def _counts_items(self) -> bool:
+        return True
+
+    def _count(self, limit: int) -> int | None:
+        items = count_of(self.source_datapipe, limit)
+        return items if items is None or self.limit is None else min(items, self.limit)
+
     def __len__(self) -> int:
         try:
             items = arguments.length_of(self.source_datapipe, self)
         except TypeError:
             if self.limit is None:
                 raise
+            if arguments.asking_quietly.get():
+                return self.limit
             warnings.warn(
                 "header's source has no length, so len(), which list() calls too, is the limit and "
                 "may be too high. Add .set_length(n) to state it.",
@@ -71,6 +82,9 @@ class WhileTaker(Resumable[T]):
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         return self._take(at.input(self.datapipe))
+
+    def _counts_items(self) -> bool:
+        return True
 
     def _take(self, items: Iterable[T]) -> Iterator[T]:
         # Under itertools.takewhile, a StopIteration in the predicate would end the epoch silently.
@@ -142,7 +156,10 @@ class Sampler(Resumable[Any]):
         self.sampler = arguments.iterable("what sampler returns", made)
 
     def _open_pass(self, at: Place) -> Iterator[Any]:
-        return combinators.Wrap(lambda: at.pick(self.sampler))
+        return combinators.Wrap(lambda: own.begin(self.sampler, iter, at, of_a_pipe=False))
+
+    def _iterates_users_code(self) -> bool:
+        return True
 
     def __len__(self) -> int:
         return arguments.length_of(self.sampler, self)

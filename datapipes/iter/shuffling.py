@@ -12,7 +12,7 @@ from _native.pipes.restart_points import RestartPoints
 from _native.pipes.shuffling import Shuffle
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments
-from datapipes.epoch.seeds import EpochSeeds
+from datapipes.epoch.seeds import Seeds
 from datapipes.iter.batching import UnBatcher
 from datapipes.resuming import random_draws
 from datapipes.resuming.demand import Demand
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Shuffling(Resumable[T]):
     """The switches that every shuffling pipe has. A subclass sets `_seeds`."""
 
-    _seeds: EpochSeeds
+    _seeds: Seeds
     _enabled = True
 
     def set_shuffle(self, shuffle: bool = True) -> Self:
@@ -36,8 +36,11 @@ class Shuffling(Resumable[T]):
 
     def set_seed(self, seed: int) -> Self:
         """Start again from the first epoch of `seed`."""
-        self._seeds.reseed(seed)
+        self._seeds.restart(seed)
         return self
+
+    def _is_random(self) -> bool:
+        return self._enabled
 
     def _other_settings(self) -> dict[str, Any]:
         return {"set_shuffle": self._enabled}
@@ -51,8 +54,10 @@ class Shuffler(Shuffling[T]):
     >>> list(IterableWrapper(range(5)).shuffle(seed=7))
     [2, 1, 3, 0, 4]
 
-    Every worker and rank draws the same order, so `sharding_filter` may follow.
+    `sharding_filter` may follow it or come before it.
     """
+
+    _rearranges = _leaves_items_alone = _holds_items = True
 
     def __init__(
         self,
@@ -65,7 +70,7 @@ class Shuffler(Shuffling[T]):
         arguments.iterable("datapipe", datapipe)
         self.datapipe = datapipe if unbatch_level == 0 else UnBatcher(datapipe, unbatch_level)
         self.buffer_size = arguments.count("buffer_size", buffer_size)
-        self._seeds = EpochSeeds(seed)
+        self._seeds = Seeds(seed)
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         if not self._enabled:
@@ -82,7 +87,7 @@ class Shuffler(Shuffling[T]):
             return own, [(before, earliest)]
 
         at.mark = mark
-        random = random_draws.skip(self._seeds.next_random(self), draws.taken)
+        random = random_draws.skip(at.random(self), draws.taken)
         if not at.demand.start:
             items = Input(self.datapipe, before, Demand())
             return Shuffle(items, size, random.getrandbits, oldest, draws)

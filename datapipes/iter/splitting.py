@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,7 +11,7 @@ from _native.pipes.restart_points import RestartPoints
 from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
 from datapipes.core import arguments
 from datapipes.core.graph import sources_first
-from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.core.pipe import is_pipe
 from datapipes.iter.branching import Junction, Route, _ChildDataPipe
 from datapipes.resuming import random_draws
 from datapipes.resuming.place import Place
@@ -68,6 +67,7 @@ class UnZipper(IterDataPipe[T]):
 
 class _Dealer(Junction):
     method = "round_robin_demux"
+    are_pairs, is_by_position = False, True
 
     def route(self, taken: int) -> Route:
         turns = itertools.count(taken)
@@ -132,6 +132,7 @@ class SplitterIterator(Resumable[T]):
         return self
 
     def _open_pass(self, at: Place) -> Iterator[T]:
+        _require_one_order(self.source_datapipe)  # a shuffle may have been switched on since
         left = list(at.get("extra", self._lottery.quotas))
 
         def mine(items: Iterator[T], marks: RestartPoints) -> Iterator[T]:
@@ -195,15 +196,15 @@ class RandomSplitter(IterDataPipe[T]):
             except TypeError as error:
                 raise TypeError("total_length is needed, as the source has no length") from error
         lottery = _Lottery(shares, arguments.count("total_length", total_length, least=0), seed)
-        if is_pipe(source) and any(_reorders(pipe) for pipe, _ in sources_first([source])):
-            warnings.warn(
-                "random_split picks by position, and its source comes in a new order on each pass, "
-                "so the splits will overlap. Shuffle after the split.",
-                stacklevel=3,
-            )
+        _require_one_order(source)
         splits = [SplitterIterator(source, lottery, number) for number in range(len(shares))]
         return splits if target is None else splits[list(weights).index(target)]
 
 
-def _reorders(pipe: Pipe) -> bool:
-    return "_seeds" in vars(pipe) and vars(pipe).get("_enabled", True)
+def _require_one_order(source: Any) -> None:
+    pipes = [pipe for pipe, _ in sources_first([source])] if is_pipe(source) else []
+    if any(pipe._is_random() or not pipe._has_one_order() for pipe in pipes):
+        raise ValueError(
+            "random_split picks by position, and its source comes in a new order on each pass, so "
+            "the splits would overlap. Shuffle after the split."
+        )

@@ -1,4 +1,4 @@
-"""Under accelerate, which divides an iterable dataset among the ranks by itself.
+"""accelerate, which divides an iterable dataset among the ranks by itself.
 
 Either every rank reads all of the stream and keeps its batches, or rank 0 reads it and sends them
 out. Both need all of it, so `sharding_filter` then divides only among workers.
@@ -7,57 +7,76 @@ out. Both need all of it, so `sharding_filter` then divides only among workers.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from types import ModuleType
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
-from datapipes.epoch import ranks, seeds
-from instrument.base.signatures import passing_for
+from datapipes.core import peers
+from datapipes.epoch import jobs
+from datapipes.loaders import turns
+from datapipes.loaders.torch import Method
 
 _END = object()
+_steps_taken: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # by loader
 
 
-def stand_aside(module: ModuleType) -> None:
-    whole, counting = ranks.divided_elsewhere, seeds.counting_on
-    shard = module.IterableDatasetShard
-
-    def of_loader(loader: Any) -> list[ContextVar[bool]]:
-        if not hasattr(type(loader.dataset), "__iter__"):
-            return []
-        divides = isinstance(loader.dataset, shard) or hasattr(type(loader), "_fetch_batches")
-        return [counting, whole] if divides else [counting]
-
-    _within(shard, lambda dataset: [whole])
-    _within(module.DataLoaderShard, of_loader)
-    _within(module.DataLoaderDispatcher, of_loader)
+def _fields(dataset: Any) -> dict[str, bool]:
+    if not peers.is_instance(dataset, "torch.utils.data", "IterableDataset"):
+        return {}
+    is_shard = peers.is_instance(dataset, "accelerate.data_loader", "IterableDatasetShard")
+    return {"is_prepared": True, "all_ranks_read": is_shard}
 
 
-def _within(kind: Any, switches: Callable[[Any], list[ContextVar[bool]]]) -> None:
-    iterate, length = kind.__iter__, kind.__len__
-
-    @passing_for(iterate)
-    def __iter__(self: Any) -> Any:
-        on = switches(self)
-        return _steps(iterate(self), on) if on else iterate(self)
-
-    @passing_for(length)
-    def __len__(self: Any) -> Any:
-        return _call(switches(self), length, self)
-
-    kind.__iter__, kind.__len__ = __iter__, __len__
+def build(initialise: Method, loader: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+    """With a StatefulDataLoader, this begins the first pass."""
+    with jobs.assuming(**_fields(dataset)):
+        initialise(loader, dataset, *args, **kwargs)
 
 
-def _steps(items: Any, switches: list[ContextVar[bool]]) -> Iterator[Any]:
+def length(original: Method, holder: Any) -> Any:
+    with jobs.assuming(**_fields(holder.dataset)):
+        return original(holder)
+
+
+def set_epoch(original: Method, loader: Any, epoch: int) -> None:
+    """Its `__iter__` calls this too, with a count that stands still after a broken-off pass."""
+    every = turns.seeds_in(loader) if _fields(loader.dataset) else []
+    before = [each.to_state() for each in every]
+    original(loader, epoch)
+    for seeds, state in zip(every, before, strict=True):
+        if jobs.current().is_prepared:
+            seeds.load(state)
+        else:
+            seeds.tell(epoch)
+
+
+def iterate(original: Method, loader: Any) -> Any:
+    fields = _fields(loader.dataset)
+    if fields.get("all_ranks_read"):
+        _agree_on_epoch(loader)
+    return _steps(original(loader), fields, loader) if fields else original(loader)
+
+
+def iterate_shard(original: Method, shard: Any) -> Any:
+    return _steps(original(shard), _fields(shard), shard)
+
+
+def _agree_on_epoch(loader: Any) -> None:
+    """Ranks finish an epoch together. One may have looked at a batch, and then it begins again."""
+    for seeds in turns.seeds_in(loader):
+        if not seeds.is_told and getattr(loader, "end_of_dataloader", False):
+            seeds.tell(seeds.told + 1)
+        elif not seeds.is_told and _steps_taken.get(loader, 0) < 2:
+            seeds.tell(seeds.told)
+
+
+def _steps(items: Any, fields: dict[str, bool], holder: Any) -> Iterator[Any]:
+    _steps_taken[holder] = 0
     with contextlib.closing(items):
-        while (item := _call(switches, next, items, _END)) is not _END:
+        while True:
+            with jobs.assuming(**fields):
+                item = next(items, _END)
+            if item is _END:
+                return
+            _steps_taken[holder] += 1
             yield item
-
-
-def _call(switches: list[ContextVar[bool]], function: Callable[..., Any], *args: Any) -> Any:
-    tokens = [switch.set(True) for switch in switches]
-    try:
-        return function(*args)
-    finally:
-        for token in tokens:
-            token.var.reset(token)

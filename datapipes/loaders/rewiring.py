@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from datapipes import protocols
 from datapipes.core.graph import sources_first
 from datapipes.core.pipe import Pipe, is_pipe, stage_of
+from datapipes.epoch.shares import tell_share
 
 P = TypeVar("P", bound=Pipe)
 DataPipe = Pipe
@@ -111,7 +111,7 @@ def apply_sharding(
         if any(hasattr(each, "apply_sharding") for each, _ in sources_first(pipe._stage_inputs())):
             raise RuntimeError("this pipeline would be sharded twice, which loses samples")
     for pipe in sharding:
-        protocols.apply(pipe, num_of_instances, instance_id, sharding_group)
+        tell_share(pipe, num_of_instances, instance_id, sharding_group)
     return datapipe
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from _native.pipes import combinators
 from datapipes.bases.classes import MapDataPipe
 from datapipes.core import arguments
-from datapipes.epoch.seeds import EpochSeeds
+from datapipes.epoch.seeds import Seeds
 from datapipes.iter.shuffling import Shuffling
 from datapipes.map.indexed import indexable
 from datapipes.resuming.place import Place
@@ -24,7 +24,7 @@ class Shuffler(Shuffling[T]):
     ['b', 'c', 'a']
     """
 
-    _keeps_keys = True
+    _keeps_keys = _rearranges = True
 
     def __init__(
         self,
@@ -39,13 +39,21 @@ class Shuffler(Shuffling[T]):
             if indices is None
             else list(arguments.iterable("indices", indices))
         )
-        self._seeds = EpochSeeds(seed)
+        self._seeds = Seeds(seed)
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         order = self.indices
+        if (deal := at.epoch.deal) is not None:
+            total, deal = deal.share.total, deal._replace(rotates=True)
+            full = len(order) // total
+            mine = (block * total + deal.pick(block, block < full) for block in range(full + 1))
+            order = [order[at] for at in mine if at < len(order)]
         if self._enabled:
-            order = self._seeds.next_random(self).sample(order, len(order))[::-1]
+            order = at.random(self).sample(order, len(order))[::-1]
         return combinators.Map(at.pick(order), self.datapipe.__getitem__)
+
+    def _count(self, limit: int) -> int:
+        return len(self.indices)
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -3,7 +3,7 @@ from concurrent.futures import Executor
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from datapipes.bases.classes import DataChunk, IterDataPipe, MapDataPipe
-from datapipes.iter.sharding import SHARDING_PRIORITIES, ShardingFilter
+from datapipes.iter.sharding import ShardingFilter
 from datapipes.iter.shuffling import Shuffler
 from datapipes.map.shuffling import Shuffler as MapShuffler
 
@@ -52,7 +52,7 @@ class CoreMethods(Generic[_T_co]):
         buffer_size: int = 1000,
     ) -> list[IterDataPipe[_T_co]]: ...
     def sharding_filter(
-        self, sharding_group_filter: SHARDING_PRIORITIES | None = None
+        self, sharding_group_filter: int | None = None
     ) -> ShardingFilter[_T_co]: ...
     def pack(
         self,
@@ -62,6 +62,7 @@ class CoreMethods(Generic[_T_co]):
         split: bool = True,
         pad: Any = None,
         boundaries: bool = False,
+        drop_last: bool = False,
     ) -> IterDataPipe[Any]: ...
     def prefetch(self, buffer_size: int | Literal["auto"] = 10) -> IterDataPipe[_T_co]: ...
     def parallel_map(

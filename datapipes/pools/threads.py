@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any
 
-from datapipes.bases import passes
 from datapipes.core.graph import own_methods, sources_first
 from datapipes.core.pipe import Pipe, is_pipe
 
@@ -47,8 +46,6 @@ def start_thread(name: str, target: Callable[[], None], stop: Stop) -> threading
 
     _stop_threads_at_exit()
     context = contextvars.copy_context()
-    outer = passes.enclosing_pipe()
-    context.run(passes.working_for.set, True if outer is None else outer)
     thread = threading.Thread(target=run, name=name, daemon=True)
     _running[thread] = stop
     thread.start()

@@ -1,58 +1,43 @@
-"""What a state says of its pipeline, its data and its job, so that others can be refused."""
+"""What a state says of its pipeline and its data, so that others can be refused.
+
+Data and arguments other than plain settings are kept as digests, so a state shows no sample.
+"""
 
 from __future__ import annotations
 
-import os
+import functools
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
+from types import FunctionType, MethodType
 from typing import Any
 
 from _native.system.errors import pass_on_interrupt
+from datapipes.core import fingerprints, peers
 from datapipes.core.graph import sources_first
-from datapipes.core.pipe import Pipe
-from datapipes.epoch import ranks
-from datapipes.epoch.seeds import EpochSeeds
-from instrument.base import locations, topology
+from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.epoch.seeds import Seeds
+from datapipes.resuming.demand import ResumeError
+from instrument.base import locations
 from instrument.base.text import printable
 from instrument.base.urls import without_secrets
 from instrument.stage import digest
 
-_PLAIN = (int, float, str, bytes, bool, type(None))
-_MOST_NAMED, _MOST_DIGESTED = 200, 100_000
+_MOST_NAMED, MOST_DIGESTED, _AT_ONCE = 200, 100_000, 500
+_DIGEST = "#"
 
 
-def of_job() -> dict[str, Any]:
-    rank, worker = ranks.share(quiet=True), topology.loader_worker()
-    return {
-        "ranks": 1 if rank is None else max(1, rank.total),
-        "workers": 0 if worker is None else worker.total,
-        "rank": 0 if rank is None else rank.number,
-        "worker": 0 if worker is None else worker.number,
-    }
-
-
-def job_difference(then: dict[str, Any], now: dict[str, Any]) -> str | None:
-    for key in ("ranks", "workers"):
-        if then.get(key) != now.get(key):
-            return f"the state was taken with {then[key]} {key}, and there are now {now[key]}"
-    for key in ("rank", "worker"):
-        if then.get(key) != now.get(key):
-            return f"the state is that of {key} {then[key]}, and this is {key} {now[key]}"
-    return None
-
-
-def of_pipeline(root: Pipe) -> dict[str, dict[str, Any]]:
+def of_pipeline(root: Pipe) -> list[dict[str, Any]]:
     pipes = list(sources_first([root]))
-    numbers = {id(pipe): number for number, (pipe, _) in enumerate(pipes)}
-    return {
-        str(numbers[id(pipe)]): {
+    numbers = {id(pipe): number for number, (pipe, _) in enumerate(pipes, 1)}
+    return [
+        {
             "pipe": type(pipe).__name__,
-            "inputs": ", ".join(str(numbers[id(each)] + 1) for each in inputs),
+            "inputs": ", ".join(str(numbers[id(each)]) for each in inputs),
             **dict(_settings(pipe)),
             **_data(pipe),
         }
         for pipe, inputs in pipes
-    }
+    ]
 
 
 def _settings(pipe: Pipe) -> Iterator[tuple[str, Any]]:
@@ -61,63 +46,95 @@ def _settings(pipe: Pipe) -> Iterator[tuple[str, Any]]:
         return
     yield from pipe._other_settings().items()
     for name, value in vars(pipe._junction() or pipe).items():
-        if type(value) is EpochSeeds:
+        if type(value) is Seeds:
             yield "seed", value.seed
-        elif name.startswith("_") or name in pipe._free_settings:
+        elif name.startswith("_") or name in pipe._free_settings or is_pipe(value):
             continue
-        elif type(value) in (int, float, str, bool, type(None)):
+        elif type(value) in (int, float, bool, type(None)) or (
+            type(value) is str and len(value) < 40 and name not in ("datapipe", "sequence")
+        ):
             yield name, value
-        elif name.endswith(("fn", "key", "pred", "predicate", "joiner")) and callable(value):
-            yield name, locations.name_of(value).partition(" ")[0]
-        elif type(value) in (list, tuple) and value and all(type(each) in _PLAIN for each in value):
-            yield name, repr(value) if len(value) < 20 else digest(*value)
+        elif callable(value):
+            yield name, _name_of(value)
+            yield f"what {name} was given", _digest_of(_given_to(value))
+        else:
+            yield name, _digest_of(value)
+
+
+def _name_of(function: Any) -> str:
+    return locations.name_of(function).partition(" ")[0]
+
+
+def _given_to(function: Any) -> Any:
+    if isinstance(function, functools.partial):
+        return [function.func, function.args, sorted(function.keywords.items())]
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is FunctionType:  # a default that can change is the function's own memory
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        return [each for each in defaults if not isinstance(each, list | dict | set)]
+    return None
+
+
+def _other(value: Any) -> Any:
+    if is_pipe(value):
+        return None
+    return [_name_of(value), _given_to(value)] if callable(value) else type(value).__name__
+
+
+def _digest_of(data: Any) -> str:
+    if peers.is_instance(data, "pandas", "Series") or peers.is_instance(data, "pandas", "Index"):
+        data = data.to_numpy()
+    if not isinstance(data, list | tuple | dict):
+        return _DIGEST + fingerprints.of_data(data, MOST_DIGESTED, _other)
+    every = data.items() if isinstance(data, dict) else data
+    items = islice(every, 0, None, 1 + len(data) // MOST_DIGESTED)
+    parts = iter(lambda: list(islice(items, _AT_ONCE)), [])
+    return _DIGEST + digest(*(fingerprints.of_data(part, 64, _other) for part in parts))
+
+
+def listed_in(pipe: Pipe) -> Any:
+    try:
+        return pipe._listed()
+    except Exception as error:  # the pass itself will say why
+        pass_on_interrupt(error)
+        return None
 
 
 def _data(pipe: Pipe) -> dict[str, Any]:
-    try:
-        listed = pipe._listed()
-    except Exception as error:  # the pass itself will say why
-        pass_on_interrupt(error)
-        return {}
-    if listed is None:
+    if (listed := listed_in(pipe)) is None:
         return {}
     if type(listed) is range:
         return {"items": repr(listed)}
-    found: dict[str, Any] = {"number of items": len(listed)}
-    if isinstance(listed, list | tuple | str) and listed:
-        names = list(map(_text, listed[:: 1 + len(listed) // _MOST_DIGESTED]))
-        found["digest"] = digest("\n".join(names))
-        if len(listed) <= _MOST_NAMED and all("/" in name or "." in name for name in names):
-            found["names"] = "\n".join(name[-300:] for name in names)
+    found = {"number of items": len(listed), "contents": _digest_of(listed)}
+    # A pipe with inputs has listed files, whose names are no samples and say what has changed.
+    if len(listed) <= _MOST_NAMED and next(pipe._stage_inputs(), None) is not None:
+        found["names"] = "\n".join(without_secrets(str(name))[-300:] for name in listed)
     return found
 
 
-def _text(item: Any) -> str:
-    if isinstance(item, str | os.PathLike):
-        text = str(item)
-        return without_secrets(text) if "://" in text else text
-    if type(item) is tuple:
-        return " ".join(map(_text, item))
-    return repr(item) if type(item) in _PLAIN else ""
-
-
-def pipeline_difference(then: dict[str, Any], now: dict[str, Any]) -> str | None:
-    was, has = ([each[str(number)] for number in range(len(each))] for each in (then, now))
-    for number, (old, new) in enumerate(zip_longest(was, has, fillvalue={"pipe": "missing"}), 1):
+def require_same(then: list[dict[str, Any]], now: list[dict[str, Any]]) -> None:
+    for number, (old, new) in enumerate(zip_longest(then, now, fillvalue={"pipe": "missing"}), 1):
         if old["pipe"] != new["pipe"]:
-            return (
+            raise ResumeError(
                 f"the state is from another pipeline: stage {number} was {old['pipe']}, "
                 f"and is now {new['pipe']}"
             )
-    for number, (old, new) in enumerate(zip(was, has, strict=True), 1):
-        stage = f"stage {number}, {new['pipe']}"
-        if old.get("names") != new.get("names") and "names" in old and "names" in new:
-            return f"the files of {stage}, have changed: {_changes(old['names'], new['names'])}"
-        for key in old:
-            if key in new and old[key] != new[key]:
-                if key == "digest":
-                    return f"the items of {stage}, are other ones or in another order"
-                return f"in {stage}, {key} was {old[key]!r}, and is now {new[key]!r}"
+    for number, (old, new) in enumerate(zip(then, now, strict=True), 1):
+        if difference := _difference(old, new, f"stage {number}, {new['pipe']}"):
+            raise ResumeError(difference)
+
+
+def _difference(old: dict[str, Any], new: dict[str, Any], stage: str) -> str | None:
+    if old.get("names") != new.get("names") and "names" in old and "names" in new:
+        return f"the files of {stage}, have changed: {_changes(old['names'], new['names'])}"
+    for key in old:
+        if key not in new or repr(old[key]) == repr(new[key]) or old[key] == new[key]:
+            continue
+        if key == "contents":
+            return f"the items of {stage}, are other ones or in another order"
+        if any(str(each[key]).startswith(_DIGEST) for each in (old, new)):
+            return f"in {stage}, {key} has changed"
+        return f"in {stage}, {key} was {old[key]!r}, and is now {new[key]!r}"
     return None
 
 

@@ -10,23 +10,17 @@ from _native.pipes.restart_points import RestartPoints
 from datapipes.core.graph import registered
 from datapipes.core.pipe import is_pipe
 from datapipes.core.sets import in_one_order
-from datapipes.epoch.seeds import SeedCounter
+from datapipes.epoch.upstream import upstream_of
 from datapipes.resuming.demand import EVERYTHING, Demand, ResumeError
 from datapipes.resuming.place import Input, Place, Restart
 from datapipes.resuming.sizes import identity
-from datapipes.resuming.upstream import upstream_of
-
-_UNSEEDED = (
-    "cannot resume: its function builds a pipe with an unseeded shuffle, and a later stage holds "
-    "items back from more than one of those. Give that shuffle a seed"
-)
 
 
 def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Iterator[Any]:
     """Everything in `fn(item)`. Where that is a pipe, it resumes as one."""
     given, taken, saved = at.get("given", 0), at.get("taken", 0), at.get("inner")
     items = at.input(source, Demand((), taken))
-    marks, before, name = RestartPoints(given, taken, saved, ring=8), items.place, at.name
+    marks, before = RestartPoints(given, taken, saved, ring=8), items.place
     done = 0  # of the pipe that it had begun
     if saved is not None:
         done = min(at.demand.first - given, saved["passes"]["0"].get("length", at.demand.first))
@@ -35,13 +29,13 @@ def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Ite
     def enter(result: Any) -> Iterator[Any]:
         nonlocal saved
         if saved is not None:
-            place, saved = _resumed(result, saved, name), None
+            place, saved = _resumed(result, saved, at, taken), None
             marks.note(place, held=1, ahead=-done)
             return iter(Input(result, place, Demand((), done)))
         if not is_pipe(result):
             marks.note(held=1)
             return iter(in_one_order(result))  # type: ignore[no-any-return]
-        place = Place()
+        place = at.inner(result, marks.taken - 1, Place())
         iterator = iter(Input(result, place, EVERYTHING))
         marks.note(place, held=1)
         return iterator
@@ -53,24 +47,26 @@ def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Ite
             from datapipes.resuming import snapshots
 
             own["inner"] = snapshots.take(inner, position - given, inner.upstream)
-            counters = [each for each in inner.upstream.counters if type(each) is SeedCounter]
-            if taken + 1 < marks.taken and any(each.seeds.drawn for each in counters):
-                own["refused"] = f"{name} {_UNSEEDED}"
         return own, [(before, taken)]
 
     at.mark = mark
     return at.select(Expand(items, fn, marks, False, enter), marks.given)
 
 
-def _resumed(pipe: Any, saved: dict[str, Any], name: str) -> Place:
+def _resumed(pipe: Any, saved: dict[str, Any], at: Place, position: int) -> Place:
     from datapipes.resuming import snapshots
 
-    if is_pipe(pipe):
-        registered(pipe)
-    if not is_pipe(pipe) or len(upstream_of(pipe).counters) != len(saved["epochs"]["now"]):
-        raise ResumeError(f"the function of {name} builds another pipe than in the state")
-    place, shared = snapshots.places(saved, upstream_of(pipe))
-    snapshots.start(saved, upstream_of(pipe), shared)
+    other = ResumeError(f"the function of {at.name} builds another pipe than in the state")
+    if not is_pipe(pipe):
+        raise other
+    registered(pipe)
+    place, shared = snapshots.places(saved, upstream := upstream_of(pipe))
+    at.inner(pipe, position, place)
+    if "carried" not in saved:
+        saved = at.epoch.old.converted(saved, pipe)
+    if len(upstream.counters) != len(saved["carried"]):
+        raise other
+    snapshots.start(saved, upstream, shared, at.whole)
     return place
 
 

@@ -5,30 +5,42 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from itertools import repeat
 from types import GeneratorType
 from typing import Any
 
 from _native.pipes.combinators import Wrap
 from _native.pipes.restart_points import RestartPoints
+from _native.stages.proxies import as_pass
+from _native.stages.stage import watch
 from _native.system.errors import pass_on_interrupt
-from datapipes.core.pipe import is_pipe
+from datapipes.core.pipe import has_state, is_pipe
 from datapipes.resuming.place import Place, Restart
-from datapipes.resuming.upstream import has_state
 
 NOTE_EVERY = 64  # items; a later stage that holds some back needs a state from before them
 UNORDERED = (
     "it would be replayed, and a parallel_map with ordered=False before it never comes in the same "
     "order again. Give it state_dict() and load_state_dict(), or use ordered=True"
 )
+# Iterators whose items a pass takes ahead of its loop, so that only the pass knows where that is.
+read_ahead: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+is_asking: ContextVar[bool] = ContextVar("is_asking", default=False)
+
+
+class Own:
+    """The user's state, which is kept apart from ours as it may be anything."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 def begin(holder: Any, iterate: Callable[[Any], Any], at: Place, of_a_pipe: bool = True) -> Any:
     """The iterator of a pass over `holder`, which `iterate(holder)` starts."""
     at.covers = True
     if has_state(holder) and not hasattr(type(holder), "__next__"):
-        if (state := at.get("own")) is not None:
-            holder.load_state_dict(_copy(state))
+        if at.get("own") is not None:
+            holder.load_state_dict(_copy(at.get("own").value))
         if at.get("over"):
             return iter(())
         iterator = iterate(holder)
@@ -39,14 +51,20 @@ def begin(holder: Any, iterate: Callable[[Any], Any], at: Place, of_a_pipe: bool
     iterator = iterate(holder)
     if has_state(iterator):
         if at.get("own") is not None:
-            iterator.load_state_dict(_copy(at.get("own")))
+            iterator.load_state_dict(_copy(at.get("own").value))
         if of_a_pipe and not at.is_input:
             at.keeps_its_own = True
             return iterator
         return _noted(iterator, iterator, at, False)
     if at.upstream is not None and at.upstream.unordered:
         refuse(at, UNORDERED)
-    return at.select(calls_of(iterator), 0) if at.demand.start else iterator
+    if not at.demand.start:
+        return iterator
+    items = calls_of(iterator)
+    if at.tap is not None:  # it must see the items that are passed over too
+        watch(items := as_pass(items, None, None, None), None, at.tap)
+        at.tap = None
+    return at.select(items, 0)
 
 
 def calls_of(iterator: Any) -> Iterator[Any]:
@@ -65,12 +83,21 @@ def _copy(state: Any) -> Any:
     return copy.deepcopy(state)
 
 
+def _state_of(holder: Any) -> Own | None:
+    token = is_asking.set(True)
+    try:
+        state = holder.state_dict()
+    finally:
+        is_asking.reset(token)
+    return None if state is None else Own(_copy(state))
+
+
 def _asking(holder: Callable[[], Any], place: Callable[[], Any]) -> Callable[[int], Restart]:
     """The last stage is only ever asked where it stands now."""
 
     def mark(position: int) -> Restart:
         over = bool(place().ended_as or place().get("over"))
-        return {"given": position, "own": _copy(holder().state_dict()), "over": over}, ()
+        return {"given": position, "own": _state_of(holder()), "over": over}, ()
 
     return mark
 
@@ -84,7 +111,7 @@ def _noted(holder: Any, iterator: Iterator[Any], at: Place, of_a_pipe: bool) -> 
         if (current := alive()) is not None and position == marks.given:
             current.note_if_idle()
         given, _, state = marks.before(position)
-        return {"given": given, "own": _copy(state)}, ()
+        return {"given": given, "own": state}, ()
 
     is_last = of_a_pipe and not at.is_input
     at.mark = _asking(weakref.ref(holder), weakref.ref(at)) if is_last else mark
@@ -128,6 +155,6 @@ class _Noting:
             return
         self.noted, self.due = self.marks.given, self.marks.given + NOTE_EVERY
         try:
-            self.marks.note(_copy(self.holder.state_dict()))
+            self.marks.note(_state_of(self.holder))
         except Exception as error:  # nobody has asked for it, and an earlier restart point will do
             pass_on_interrupt(error)

@@ -8,18 +8,29 @@ position when a state is taken. A place outlives its iterator, and so holds no p
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, count
-from typing import Any, NoReturn
+from itertools import chain, count, islice
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from _native.pipes.combinators import Wrap
 from _native.pipes.restart_points import RestartPoints
 from _native.pipes.resuming import Counted, Select
 from _native.stages.proxies import as_pass
 from datapipes.core.graph import registered
-from datapipes.core.pipe import is_pipe
+from datapipes.core.peers import is_array
+from datapipes.core.pipe import Pipe, is_pipe
 from datapipes.core.sets import in_one_order
+from datapipes.core.streams import StreamWrapper
+from datapipes.epoch import opening, shares
+from datapipes.epoch.opening import WholePass
+from datapipes.epoch.seeds import seeds_of
+from datapipes.epoch.upstream import NOTHING, Upstream, upstream_of
+from datapipes.epoch.value import Deal, Epoch
 from datapipes.resuming.demand import EVERYTHING, Demand, ResumeError
-from datapipes.resuming.upstream import NOTHING, Upstream, upstream_of
+
+if TYPE_CHECKING:
+    from random import Random
+
+    from datapipes.epoch.comparing import Tap
 
 # For a position: plain data, and each input with the earliest of its positions that is needed.
 Restart = tuple[dict[str, Any], Sequence[tuple["Place", int]]]
@@ -27,17 +38,28 @@ _ends = count(1)
 
 
 class Place:
+    epoch: Epoch
+    whole: WholePass
+    handed: Epoch  # to its inputs
+
     demand = EVERYTHING
     length: int | None = None  # once the pass has ended
     ended_as = 0  # the n-th of this process
     finished = False  # it was resumed at its end
     upstream: Upstream | None = None  # once it has been opened
-    is_input = False
-    covers = False  # it restores the epochs behind a junction too, as no input's place will
+    is_root = False  # a loop or a loader has opened it
+    is_input = False  # a built-in pipe has
+    is_restored = False  # it is of the pass, and the lap of a cycle, that a state was taken in
+    is_undivided = False  # another place of the same pipe takes a share of it
+    has_sides = False  # its inputs may lead to the same pipe
+    covers = False  # it has the counters behind a junction too, as no input's place will
     keeps_its_own = False  # the user's iterator answers for its state
     mark: Callable[[int], Restart] | None = None  # by default, its inputs are in step with it
     shared: Any = None  # of a branch, the place of the pass that it shares
-    steps: Any = None  # see `datapipes.peeks`
+    opener: Place | None = None  # the pass whose code has opened it
+    tap: Tap | None = None
+    reader: Tap | None = None  # the tap of the pass that takes its items
+    facts: dict[str, int] | None = None  # of its first items, which a replay must repeat
     loaded: dict[str, Any] | None = None  # the state, until the first item is asked for
     description: Any = None
     name = "the source"
@@ -45,19 +67,26 @@ class Place:
     def __init__(self, saved: dict[str, Any] | None = None) -> None:
         self.saved = saved
         self.inputs: list[Place] = []
+        self.opened: dict[object, int] = {}  # by its code: see `datapipes.epoch.opening`
         self._claimed = 0
+
+    def within(self, epoch: Epoch, whole: WholePass) -> Place:
+        self.epoch = self.handed = epoch
+        self.whole = whole
+        return self
 
     def open(self, upstream: Upstream, name: str) -> None:
         self.upstream, self.name = upstream, name
-        self.counts = self.end_counts = [counter.read() for counter in upstream.counters]
+        self.counts = self.end_counts = [self.whole.read(counter) for counter in upstream.counters]
 
     def end(self, items: int) -> None:
         length = self.demand.start + items - len(self.demand.wanted)
         if length < self.demand.start or self.length not in (None, length):
             self._changed(length)
-        self.end_counts = [counter.read() for counter in (self.upstream or NOTHING).counters]
+        self.end_counts = [self.whole.read(each) for each in (self.upstream or NOTHING).counters]
         self.ended_as = 0 if self.finished else next(_ends)
         self.length = length
+        self.whole.has_ended |= self.is_root
 
     def _changed(self, length: int) -> NoReturn:
         had = f"at least {self.demand.start}" if self.length is None else self.length
@@ -74,7 +103,97 @@ class Place:
         if self._claimed == len(self.inputs):
             self.inputs.append(Place())
         self._claimed += 1
-        return self.inputs[self._claimed - 1]
+        place, epoch = self.inputs[self._claimed - 1], self.handed
+        if self.has_sides:
+            epoch = epoch._replace(side=(*epoch.side, self._claimed - 1))
+        place.is_restored = self.is_restored
+        return self.hand(place, epoch)
+
+    def hand(self, place: Place, epoch: Epoch) -> Place:
+        """Makes `place` that of an input, in this epoch or a lap of it."""
+        place.reader = self.tap
+        return place.within(epoch, self.whole)
+
+    def merged_inputs(self, sources: Sequence[Iterable[Any]]) -> list[Place]:
+        """For a pipe that yields the items of all of `sources`."""
+        places = []
+        for source in sources:
+            places.append(self.next_input())
+            if (deal := self.handed.deal) is not None:
+                self.handed = self.handed._replace(deal=shares.shifted(deal, source))
+        return places
+
+    def inner(self, pipe: Pipe, position: int, place: Place) -> Place:
+        """Makes `place` that of the pipe which this one's function has made of an input item."""
+        epoch = self.handed.lap(position)._replace(within=self.levels())
+        if self.tap is not None and upstream_of(pipe).mapped:
+            self.tap.lose_track()
+        return place.within(opening.open_within(epoch, self.whole, pipe, {}), self.whole)
+
+    def levels(self) -> Any:
+        """Among whom this pass's items are divided, before it or after."""
+        epoch = self.epoch
+        return epoch.within | epoch.alike | (self.upstream or NOTHING).divided_in(epoch.job)
+
+    def seed(self, pipe: Pipe) -> int:
+        epoch, seeds, whole = self.epoch, seeds_of(pipe), self.whole
+        opening.claim(epoch, whole.root_or(pipe), [seeds])
+        if whole.plan.get(id(pipe), True) is None:  # it has one item, and several readers
+            epoch = epoch._replace(alike=frozenset())
+        return epoch.seed(
+            seeds, upstream_of(pipe).divided_in(epoch.job), seeds in whole.upstream.twice
+        )
+
+    def random(self, pipe: Pipe) -> Random:
+        """The generator for this pass of a random pipe."""
+        from random import Random
+
+        return Random(self.seed(pipe))
+
+    def every_nth(self, source: Iterable[Any], number: int, total: int, staged: bool = True) -> Any:
+        """The items of `source` at `number`, `number + total` and so on."""
+
+        def taken_for(position: int) -> int:
+            return (position - 1) * total + number + 1 if position else 0
+
+        wanted, start = self.demand
+        items = self.input(
+            source, Demand([each * total + number for each in wanted], taken_for(start))
+        )
+        before, items.staged = items.place, staged
+        self.mark = lambda position: ({}, [(before, taken_for(position))])
+
+        def share() -> Iterator[Any]:
+            every = iter(items)
+            later = islice(every, total - 1 if start else number, None, total)
+            return chain(islice(every, len(wanted)), later) if wanted else later
+
+        return Wrap((lambda: items) if total == 1 else share)
+
+    def dealt(self, source: Iterable[Any], deal: Deal) -> Any:
+        """The share of `source` that a later sharding filter has asked for."""
+        total = deal.share.total
+        self.handed = self.handed._replace(deal=None, alike=self.handed.alike | deal.levels)
+        if not deal.rotates:
+            return self.every_nth(source, deal.pick(0, False), total)
+        before, (wanted, start) = self.next_input(), self.demand
+        blocks = None if before.length is None else before.length // total
+        mine = [at * total + deal.pick(at, blocks is None or at < blocks) for at in wanted]
+        items = Input(source, before, Demand(mine, start * total))
+        self.mark = lambda position: ({}, [(before, position * total)])
+
+        def share() -> Iterator[Any]:
+            yield from islice(every := iter(items), len(mine))
+            for at in count(start):
+                block = list(islice(every, total))
+                is_full = len(block) == total
+                if (index := deal.pick(at, is_full)) < len(block):
+                    block = block[index : index + 1]
+                    yield block.pop()
+                if not is_full:
+                    return
+
+        return Wrap(share)
 
     def input(self, source: Iterable[Any], demand: Demand | None = None) -> Input:
         """`source`, to be iterated once. By default it has one item for each of this pass's."""
@@ -129,8 +248,6 @@ class Place:
         wanted, start = demand or self.demand
         if start == first:
             return items
-        from datapipes.core.streams import StreamWrapper
-
         return Select(items, first, wanted, start, StreamWrapper.close_streams, self._changed)
 
     def pick(self, data: Any) -> Iterable[Any]:
@@ -138,7 +255,7 @@ class Place:
         wanted, start = self.demand
         if not start:
             return data  # type: ignore[no-any-return]
-        if type(data) not in (list, tuple, range, str, bytes) and not _is_array(data):
+        if type(data) not in (list, tuple, range, str, bytes) and not is_array(data):
             return self.select(iter(data), 0)
         if len(data) < start:
             self._changed(len(data))
@@ -149,11 +266,9 @@ def _held(extra: Any) -> Sequence[int]:
     return extra.get("held", ()) if type(extra) is dict else ()
 
 
-def _is_array(data: object) -> bool:
-    return type(data).__name__ in ("ndarray", "Tensor")
-
-
 class Input:
+    staged = True  # it makes its own spans
+
     def __init__(self, source: Iterable[Any], place: Place, demand: Demand) -> None:
         self.source, self.place = source, place
         place.demand, place.is_input = demand.within(place.length), True
@@ -163,10 +278,15 @@ class Input:
         place, method = self.place, getattr(type(source), "__iter__", None)
         # A decorator copies a function's attributes, so the wrapper names itself.
         if getattr(method, "wrapper", None) is method is not None:
-            return method.begin(source, place, True)  # type: ignore[no-any-return]
+            return method.begin(source, place, self.staged)  # type: ignore[no-any-return]
         if is_pipe(source):
             registered(source)
         place.covers = True
         place.open(upstream_of(source) if is_pipe(source) else NOTHING, type(source).__name__)
-        items = () if place.finished else place.pick(in_one_order(source))
+        if place.finished:
+            items: Iterable[Any] = ()
+        elif place.epoch.deal is not None:
+            items = place.dealt(source, place.epoch.deal)
+        else:
+            items = place.pick(in_one_order(source))
         return as_pass(iter(items), None, None, place)

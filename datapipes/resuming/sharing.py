@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from _native.pipes.branches import Progress
+from datapipes.epoch.opening import WholePass
+from datapipes.epoch.upstream import Upstream
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.place import Input, Place, Restart
-from datapipes.resuming.upstream import Upstream
 
 
 class _Source(Input):
@@ -16,6 +17,10 @@ class _Source(Input):
 
 
 class SharedPass:
+    whole: WholePass  # which began it
+    laps: object = None  # of that run; None until a branch joins a resumed pass
+    thread = 0
+
     def __init__(self, junction: Any, source: Place, saved: dict[str, Any] | None = None) -> None:
         self.junction, self.source, self.saved = junction, source, saved
         if saved is None:
@@ -57,14 +62,14 @@ class SharedPass:
         reached = max(progress.taken, progress.reached)
         return {"starts": starts, "elsewhere": elsewhere, "taken": taken, "reached": reached}
 
-    def start(self) -> bool:
+    def start(self, whole: WholePass) -> bool:
         """Make this the pass that the branches join, unless one that was resumed just now will do.
 
         That is so when branches with iterators of their own are resumed one after the other.
         """
         assert self.saved is not None
         passes, starts, elsewhere = (
-            self.junction._passes,
+            self.junction.passes(),
             self.saved["starts"],
             self.saved["elsewhere"],
         )
@@ -80,5 +85,5 @@ class SharedPass:
                     pending.leave(branch)
                 alone = [start if branch in mine else None for branch, start in enumerate(starts)]
                 self.progress = Progress(alone, self.saved["taken"], self.saved["reached"])
-        passes.pending = self.junction.make_pass(self)
+        self.whole, passes.pending = whole, self.junction.make_pass(self)
         return False

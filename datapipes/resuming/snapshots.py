@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from datapipes.epoch.seeds import SeedCounter
+from datapipes.epoch.opening import WholePass
+from datapipes.epoch.upstream import Upstream
 from datapipes.resuming.place import Place, Restart
-from datapipes.resuming.upstream import Upstream
 
 
 def take(root: Place, position: int, upstream: Upstream) -> dict[str, Any]:
     """What it takes to go on from `position`. No recursion: chains may be very long."""
     passes: dict[str, dict[str, Any]] = {}
-    counts = {counter: counter.read() for counter in upstream.counters}
+    counts = {counter: root.whole.read(counter) for counter in upstream.counters}
     latest: dict[Any, int] = {}
-    now = list(counts.values())
+    now = [counter.read() for counter in upstream.counters]
     needs: dict[Any, dict[int, Any]] = {}  # of each shared pass's branches
     readers: dict[Any, list[int]] = {}
     shared: dict[str, Any] = {}
@@ -35,12 +35,11 @@ def take(root: Place, position: int, upstream: Upstream) -> dict[str, Any]:
         first = len(passes) + len(pending) + 1
         passes[str(len(passes))] = {**own, "inputs": [*range(first, first + len(inputs))]}
         pending += inputs
-    drawn = [
-        counter.drawn_since(counts[counter]) if type(counter) is SeedCounter else []
-        for counter in upstream.counters
+    carried = [
+        [counts[counter], value] if counter.has_changed() else None
+        for counter, value in zip(upstream.counters, now, strict=True)
     ]
-    epochs = {"then": list(counts.values()), "now": now, "drawn": drawn}
-    return {"passes": passes, "shared": shared, "epochs": epochs}
+    return {"passes": passes, "shared": shared, "carried": carried}
 
 
 def _mark(place: Place, position: int, counts: dict[Any, Any], latest: dict[Any, int]) -> Restart:
@@ -62,6 +61,7 @@ def _mark(place: Place, position: int, counts: dict[Any, Any], latest: dict[Any,
     own, inputs = (
         place.mark(position) if place.mark else ({}, [(p, position) for p in place.inputs])
     )
+    own = own | {"facts": (position and place.facts) or None}
     own = {key: value for key, value in own.items() if value is not None}
     return own if length is None else own | {"length": length}, inputs
 
@@ -78,23 +78,26 @@ def places(snapshot: dict[str, Any], upstream: Upstream) -> tuple[Place, list[An
         shared.append(upstream.junctions[int(number)].from_state(entry, made[entry["source"]]))
         for reader in entry["readers"]:
             made[reader].shared = shared[-1]
+    made[0].is_restored = True
     return made[0], shared
 
 
-def wind(snapshot: dict[str, Any], upstream: Upstream, to: str, alone: bool = True) -> None:
-    """Set the epochs as they were when the passes began ("then"), or when the state was taken."""
-    epochs = snapshot["epochs"]
-    for counter, count, drawn in zip(upstream.counters, epochs[to], epochs["drawn"], strict=True):
-        if alone or upstream.owners[counter] is None:
-            counter.restore(count)
-            if to == "then" and type(counter) is SeedCounter:
-                counter.draw_again(drawn)
+def restore(snapshot: dict[str, Any], upstream: Upstream) -> None:
+    """Leaves the counters as they were when the state was taken."""
+    for counter, values in zip(upstream.counters, snapshot["carried"], strict=True):
+        if values is not None:
+            counter.restore(values[1])
 
 
-def start(snapshot: dict[str, Any], upstream: Upstream, shared: list[Any]) -> None:
+def start(
+    snapshot: dict[str, Any], upstream: Upstream, shared: list[Any], whole: WholePass
+) -> None:
     """Just before the first item."""
-    joined = [each.start() for each in shared]
-    wind(snapshot, upstream, "then", alone=not any(joined))
+    whole.is_resumed = True
+    is_alone = not any([each.start(whole) for each in shared])  # noqa: C419 (each must start)
+    for counter, values in zip(upstream.counters, snapshot["carried"], strict=True):
+        if values is not None and (is_alone or upstream.owners[counter] is None):
+            whole.to_restore[counter] = values[0]
 
 
 def refusals(value: Any) -> list[str]:

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
-from datapipes import epochs
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments
 from datapipes.core.footprints import footprint
-from datapipes.core.graph import sources_first
+from datapipes.core.graph import own_methods, readers_of, sources_first, streams_of
+from datapipes.core.pipe import is_pipe
 from datapipes.core.streams import StreamWrapper
-from datapipes.epoch.seeds import EpochSeeds, SeedCounter
+from datapipes.epoch import jobs
+from datapipes.epoch.jobs import Job
+from datapipes.epoch.upstream import upstream_of
 from datapipes.iter.sharding import ShardingFilter
 from datapipes.resuming import own
-from datapipes.resuming.place import Place
-from datapipes.resuming.upstream import upstream_of
+from datapipes.resuming.demand import EVERYTHING
+from datapipes.resuming.place import Input, Place
 from instrument import set_key
-from instrument.base import topology
 
 T = TypeVar("T")
 _BOOKKEEPING_BYTES = 16  # an item's place in each of two queues
@@ -30,20 +30,22 @@ _BOOKKEEPING_BYTES = 16  # an item's place in each of two queues
 class _Kept(NamedTuple):
     skipped: int  # the items before these, for which there was no room
     items: deque[Any]
-    shares: list[object]  # of the sharding filters that they came through
+    whose: str
 
 
 class _Filling:
-    """The epoch that a cache is filled from, once its items must not change any more."""
+    """The epoch that a cache was filled in, so that a resumed job fills it alike."""
 
-    def __init__(self) -> None:
-        self.value: dict[str, Any] | None = None
+    value: dict[str, Any] | None = None
 
     def read(self) -> Any:
-        return self.value and json.dumps(self.value)
+        return self.value
 
     def restore(self, value: Any) -> None:
-        self.value = value and json.loads(value)
+        self.value = value
+
+    def has_changed(self) -> bool:
+        return True
 
 
 @functional_datapipe("in_memory_cache")
@@ -60,7 +62,7 @@ class InMemoryCacheHolder(Resumable[T]):
     before them from the source. Items are not copied: change one, and it stays changed.
     """
 
-    _keeps_keys = _opens_inputs_itself = True
+    _keeps_keys = _opens_inputs_itself = _takes_any_items = True
     _free_settings = ("size",)
 
     def __init__(self, source_dp: Iterable[T], size: float | None = None) -> None:
@@ -71,59 +73,65 @@ class InMemoryCacheHolder(Resumable[T]):
             raise ValueError(f"size must be at least 0, not {size}")
         self.size = None if size is None else size * 2**20
         self._kept: _Kept | None = None
+        self._filling = _Filling()
+        self._early_stops = 0  # in a row, of passes that were served from memory
 
     def _open_pass(self, at: Place) -> Iterator[T]:
-        return own.begin(self, lambda cache: cache._items(), at)  # type: ignore[no-any-return]
+        return own.begin(self, lambda cache: cache._items(at), at)  # type: ignore[no-any-return]
 
     def _own_counters(self) -> list[Any]:
-        return [vars(self).setdefault("_filling", _Filling())]
-
-    def _items(self) -> Iterator[T]:
-        kept = self._usable()
-        if kept is None:
-            yield from self._fill()
-            return
-        if kept.skipped:
-            yield from islice(self.source_dp, kept.skipped)
-            set_key(None)  # or the rest would go by the key of the source's last item
-        yield from kept.items
+        return [self._filling]
 
     def __len__(self) -> int:
         try:
             return arguments.length_of(self.source_dp, self)
         except TypeError:
-            if (kept := self._usable()) is None:
+            kept = None if arguments.asking_quietly.get() else self._kept
+            if kept is None or kept.whose != self._whose(jobs.current()):
                 raise TypeError(f"{arguments.no_length(self)} until the cache is loaded") from None
             return kept.skipped + len(kept.items)
 
-    def _fill(self) -> Iterator[T]:
+    def _whose(self, job: Job, is_old: bool = False) -> str:
+        """What was kept for another share, as by the parent of a loader's workers, is of no use."""
+        pipes = [pipe for pipe, _ in sources_first([self])]
+        shares = [pipe._division(job).share for pipe in pipes if isinstance(pipe, ShardingFilter)]
+        is_own = job.in_worker or upstream_of(self).divided_in(job, partly=True)
+        return repr([shares, is_own and job.is_shared and (job.rank, job.worker), is_old])
+
+    def _items(self, at: Place) -> Iterator[T]:
+        kept, whose = self._kept, self._whose(at.epoch.job, at.epoch.old is not None)
+        if kept is None or kept.whose != whose:
+            yield from self._fill(at, whose)
+            return
+        self._check_serving(at, kept)
+        if kept.skipped:
+            yield from islice(self._source(at, at.epoch), kept.skipped)
+            set_key(None)  # or the rest would go by the key of the source's last item
+        self._early_stops += 1
+        yield from islice(kept.items, max(0, len(kept.items) - 1))
+        self._early_stops = 0
+        if kept.items:
+            yield kept.items[-1]
+
+    def _source(self, at: Place, epoch: Any) -> Input:
+        place = at.hand(Place(), epoch._replace(is_cached=True))
+        return Input(self.source_dp, place, EVERYTHING)
+
+    def _fill(self, at: Place, whose: str) -> Iterator[T]:
+        upstream, epoch, earlier = upstream_of(self), at.epoch, self._filling.value
+        counters = [each for each in upstream.counters if each is not self._filling]
+        if earlier is not None and earlier["whose"] == whose:
+            epoch = epoch.as_in(earlier["epoch"], upstream.random)
+            pairs = zip(counters, earlier["counters"], strict=True)
+            at.whole.to_restore |= {counter: value for counter, value in pairs if value is not None}
+        self._check_branches(at)
+        began = [at.whole.read(each) for each in counters]
         items: deque[T] = deque()
         sizes: deque[int] = deque()
-        shares, room, skipped = self._shares(), self.size, 0
-        is_shared_out = self._source_is_random() and self._is_sharded()
-        if self._wind_back() and is_shared_out and vars(self).get("_was_broken_off"):
-            warnings.warn(
-                "in_memory_cache comes after a shuffle in a sharded pipeline, so every epoch has "
-                "the first one's share and order, and a loop that stops early sees the same "
-                "samples again. Shard first, and shuffle after the cache.",
-                stacklevel=2,
-            )
-        began = [counter.read() for counter in self._counters()]
-        if is_shared_out:  # other workers and ranks may get to the end, and keep theirs for good
-            if self._pinned() is None and topology.loader_worker() is not None:
-                for counter, count in zip(self._counters(), began, strict=True):
-                    if type(counter) is SeedCounter:  # the others began with their life too
-                        count[:] = count[0] - epochs.in_this_worker, 0
-            self._pin(began)
-            self._wind_back()
-        self._was_broken_off = True
-        for item in self.source_dp:
-            if not items and not skipped and _holds_stream(item):
-                warnings.warn(
-                    "in_memory_cache is given open streams, which will be spent by the second "
-                    "epoch. Read them first, for example with .read_from_stream().",
-                    stacklevel=2,
-                )
+        room, skipped = self.size, 0
+        source = _with_ends(self._source(at, epoch), arguments.length_if_any(self.source_dp))
+        last = []
+        for item, is_last in source:
             items.append(item)
             if room is not None:
                 sizes.append(size := footprint(item) + _BOOKKEEPING_BYTES)
@@ -131,73 +139,69 @@ class InMemoryCacheHolder(Resumable[T]):
                 while room < 0 and items:
                     items.popleft()
                     room, skipped = room + sizes.popleft(), skipped + 1
+            if is_last:
+                last.append(item)
+                break
             yield item
-        self._was_broken_off = False
-        if skipped and self._source_is_random():
+        if skipped and self._follows_a_shuffle():
             warnings.warn(
                 "in_memory_cache keeps nothing: the items do not all fit, and part of a shuffled "
                 "epoch cannot complete another. Shuffle after the cache, or raise its size.",
                 stacklevel=2,
             )
         else:
-            self._kept = _Kept(skipped, items, shares)
-            self._pin(began)
+            self._kept, self._early_stops = _Kept(skipped, items, whose), 0
+            began = [v if c.has_changed() else None for c, v in zip(counters, began, strict=True)]
+            filled_in = epoch.to_state(upstream.random)
+            self._filling.value = {"whose": whose, "epoch": filled_in, "counters": began}
+        yield from last
 
-    def _counters(self) -> list[Any]:
-        return [each for each in upstream_of(self).counters if each is not self._own_counters()[0]]
+    def _follows_a_shuffle(self) -> bool:
+        return any(pipe._is_random() for pipe, _ in sources_first([self]))
 
-    def _is_sharded(self) -> bool:
-        return "_feeds_a_share" in vars(self) or any(
-            upstream_of(pipe).shards_at_random and pipe._share().total > 1
-            if isinstance(pipe, ShardingFilter)
-            else "_sharded_by_loader" in vars(pipe)
-            for pipe, _ in sources_first([self])
-        )
+    def _check_serving(self, at: Place, kept: _Kept) -> None:
+        if kept.items and _holds_stream(kept.items[0]):
+            raise ValueError(
+                "in_memory_cache holds open streams, which the first epoch has spent. Read them "
+                "before the cache, for example with .read_from_stream()."
+            )
+        if self._early_stops < 2 or not self._follows_a_shuffle():
+            return
+        if not any(pipe._is_random() for pipe in readers_of(self, at.whole.root_or(self))):
+            raise ValueError(
+                "in_memory_cache repeats the order of the shuffle before it, so a loop that stops "
+                "early sees the same samples in every epoch. Shuffle after the cache."
+            )
 
-    def _whose(self) -> str:
-        return repr([self._shares(), topology.loader_worker()])
+    def _check_branches(self, at: Place) -> None:
+        """A cached branch stays in one epoch, while its siblings move on."""
+        root, whole = at.whole.root_or(self), at.whole
+        for junction in upstream_of(self).junctions:
+            if junction not in upstream_of(self).open_junctions():
+                continue
+            shuffled = any(
+                p._is_random() for p, _ in sources_first(filter(is_pipe, [junction.datapipe]))
+            )
+            later = readers_of(self, root)
+            pairs = junction in whole.upstream.open_junctions() or any(
+                own_methods(each) or (len(streams_of(each)) > 1 and not each._merges)
+                for each in later
+            )
+            if shuffled and (junction.is_by_position or (junction.are_pairs and pairs)):
+                raise ValueError(
+                    f"in_memory_cache is on one branch of a {junction.method} that comes after a "
+                    "shuffle. From the second epoch on, its items would no longer fit the other "
+                    "branches'. Cache before the shuffle, or shuffle after the branches."
+                )
 
-    def _pin(self, began: list[Any]) -> None:
-        if counters := self._counters():
-            drawn = [
-                each.drawn_since(count) if type(each) is SeedCounter else None
-                for each, count in zip(counters, began, strict=True)
-            ]
-            self._own_counters()[0].value = {
-                "whose": self._whose(),
-                "epochs": began,
-                "drawn": drawn,
-            }
 
-    def _pinned(self) -> dict[str, Any] | None:
-        value = self._own_counters()[0].value
-        return value if value and value["whose"] == self._whose() else None
-
-    def _wind_back(self) -> bool:
-        if (pinned := self._pinned()) is None:
-            return False
-        for counter, count, drawn in zip(
-            self._counters(), pinned["epochs"], pinned["drawn"], strict=True
-        ):
-            counter.restore(count)
-            if drawn is not None:
-                counter.draw_again(drawn)
-        return True
-
-    def _usable(self) -> _Kept | None:
-        """Not what was kept for another share, as by the parent of a DataLoader's workers."""
-        kept = self._kept
-        return kept if kept is not None and kept.shares == self._shares() else None
-
-    def _shares(self) -> list[object]:
-        pipes = sources_first([self])
-        return [pipe._share() for pipe, _ in pipes if isinstance(pipe, ShardingFilter)]
-
-    def _source_is_random(self) -> bool:
-        return any(
-            getattr(pipe, "_enabled", True) and EpochSeeds in map(type, vars(pipe).values())
-            for pipe, _ in sources_first([self])
-        )
+def _with_ends(source: Iterable[T], length: int | None) -> Iterator[tuple[T, bool]]:
+    """A loop that takes `len()` items never asks for the end, so look for it before the last."""
+    for count, item in enumerate(items := iter(source), 1):
+        more = list(islice(items, 1)) if count == length else None
+        yield item, more == []
+        if more:
+            yield more.pop(), False
 
 
 def _holds_stream(item: object) -> bool:

@@ -14,14 +14,8 @@ section_started: list[Callable[[Any], None]] = []
 section_stopping: list[Callable[[Any], None]] = []
 # A thread asks what should watch its spans. Gets its sessions, and gives a probe or None.
 probe_makers: list[Callable[[Any], Any]] = []
-# A DataLoader is about to start workers. Gets it, and a dict of which each worker will have a copy.
-workers_starting: list[Callable[[Any, dict[str, Any]], None]] = []
-# Persistent workers are about to be given another epoch. Gets the loader and its iterator.
-workers_resuming: list[Callable[[Any, Any], None]] = []
-# A DataLoader's workers, new or persistent, have been given an epoch. Gets the loader.
-epoch_ordered: list[Callable[[Any], None]] = []
-# In a DataLoader's worker: it begins an epoch.
-worker_epoch_starting: list[Callable[[], None]] = []
+# A DataLoader is about to start workers. Gets it.
+workers_starting: list[Callable[[Any], None]] = []
 # A DataLoader is about to begin an epoch. Gets it.
 epoch_starting: list[Callable[[Any], None]] = []
 # In a DataLoader's worker: it has opened the dataset for an epoch. Gets the time when it began to.

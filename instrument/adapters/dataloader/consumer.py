@@ -53,7 +53,7 @@ WEIGHED_BATCHES = 3
 _collected = False
 
 
-def collect_garbage(loader: Any, for_workers: dict[str, Any]) -> None:
+def collect_garbage(loader: Any) -> None:
     """Once, run a full collection that is due: our allocations would set it off in every worker.
 
     There it touches every object, and so copies the whole heap, in each epoch.

@@ -1,7 +1,6 @@
 """What a DataLoader's iterator and its workers know of each other, recording or not.
 
-Two of torch's methods are wrapped for good, as a profile may open while workers already run, and
-as pipes need to hear of each epoch.
+Two of torch's methods are wrapped for good, as a profile may open while workers already run.
 """
 
 from __future__ import annotations
@@ -35,7 +34,6 @@ class Iteration:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.start, self.sampler = stage.part("start"), stage.part("sampler")
-        self.for_workers: dict[str, Any] = {}
         self.taken = 0  # calls in this epoch, while recording
         self.epoch = 0  # of these workers, in the parent
         self.worker_epoch = -1  # the same in a worker, which counts for itself
@@ -71,8 +69,6 @@ def _tell(callbacks: list[Callable[..., None]], *args: Any) -> None:
     for callback in callbacks:
         try:
             callback(*args)
-        except Warning:  # the program has made warnings errors
-            raise
         except Exception as error:
             _warn(error)
 
@@ -124,8 +120,6 @@ def _watch_epochs(kind: Any, tell: Callable[..., None]) -> None:
             return _begin_epoch(iterate, loader, resumed)
         if resumed is not None and loader.persistent_workers:
             resumed.resume(loader._iterator)
-            tell(hooks.workers_resuming, loader, loader._iterator)
-            tell(hooks.epoch_ordered, loader)
             return _begin_epoch(iterate, loader, resumed)
         try:
             iteration = Iteration(_stage_of(loader))
@@ -133,9 +127,8 @@ def _watch_epochs(kind: Any, tell: Callable[..., None]) -> None:
             _warn(error)
             return iterate(loader)
         if loader.num_workers:
-            tell(hooks.workers_starting, loader, iteration.for_workers)
+            tell(hooks.workers_starting, loader)
             iterator = _start_workers(iterate, loader, iteration)
-            tell(hooks.epoch_ordered, loader)
         else:
             iterator = _begin_epoch(iterate, loader, iteration)
         getattr(iterator, "__dict__", {})[_ATTRIBUTE] = iteration
@@ -148,8 +141,7 @@ def _watch_epochs(kind: Any, tell: Callable[..., None]) -> None:
 def watch_stateful(module: ModuleType) -> None:
     """It also starts workers in `state_dict()`, and begins an epoch after a finished state."""
     kind = module.StatefulDataLoader
-    parallel = module.stateful_dataloader._StatefulMultiProcessingDataLoaderIter
-    get_iterator, reset = kind._get_iterator, parallel._reset
+    get_iterator = kind._get_iterator
     _watch_epochs(kind, lambda *_: None)
 
     @passing_for(get_iterator)
@@ -161,24 +153,16 @@ def watch_stateful(module: ModuleType) -> None:
             return get_iterator(loader)
         iteration = topology.starting.iteration = outer or Iteration(_stage_of(loader))
         try:
-            _tell(hooks.workers_starting, loader, iteration.for_workers)
+            _tell(hooks.workers_starting, loader)
             iterator = get_iterator(loader)
         finally:
             topology.starting.iteration = outer
-        _tell(hooks.epoch_ordered, loader)
         if outer is None:
             vars(iterator)[_ATTRIBUTE] = iteration
             _tell(hooks.iterator_made, iterator)
         return iterator
 
-    @passing_for(reset)
-    def _reset(iterator: Any, loader: Any, first_iter: bool = False, **kwargs: Any) -> None:
-        if not first_iter:
-            _tell(hooks.workers_resuming, loader, iterator)
-            _tell(hooks.epoch_ordered, loader)
-        reset(iterator, loader, first_iter, **kwargs)
-
-    kind._get_iterator, parallel._reset = _get_iterator, _reset
+    kind._get_iterator = _get_iterator
 
 
 def watch(data: ModuleType) -> None:
@@ -191,7 +175,6 @@ def watch(data: ModuleType) -> None:
         if info is None or info.dataset is not dataset:
             return create_fetcher(kind, dataset, *args, **kwargs)
         began = now_ns()
-        _tell(hooks.worker_epoch_starting)
         if (iteration := topology.loader_iteration) is not None:
             iteration.worker_epoch += 1
             if iteration.worker_epoch == 0:
