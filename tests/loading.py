@@ -6,6 +6,7 @@ import multiprocessing
 import time
 
 import torch
+from booking import assert_counted_once, assert_sleeps, places_of, site_of, slow_call_of
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 import instrument
@@ -121,11 +122,16 @@ def source_of(function):
     return f"{inspect.getsourcefile(function)}:{function.__code__.co_firstlineno}"
 
 
-def assert_blames(prof, name, function):
-    bottleneck = prof.diagnose().bottleneck
-    assert (bottleneck.name, bottleneck.source) == (name, source_of(function)), prof.report()
+def assert_booked(prof, name, function):
+    """The sleep of `slow` is this stage's alone, and the stage has the function's place."""
+    loop = prof.diagnose()
+    assert site_of(prof, name).definition.source == source_of(function)
+    assert_sleeps(loop, name, SLOW_S)
+    assert_counted_once(prof)
+    ((lane, _),) = places_of(loop, name)
+    if lane.queue is not None:  # its consumer's wait is told from that one's own time
+        assert loop.judged.scope.catalog.sites[lane.queue].totals.sums.queue_wait_ns > 0
 
 
-def worst_straggler(prof):
-    worst = prof.diagnose().stragglers[0]
-    return worst.stage, worst.key
+def assert_stalled(prof, name, key):
+    slow_call_of(prof, name, key, STALL_S)

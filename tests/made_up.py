@@ -3,6 +3,7 @@
 Times are given in milliseconds a step. A pass has a first step, and then `steps` more.
 """
 
+import copy
 import dataclasses
 import itertools
 import zlib
@@ -11,9 +12,11 @@ from types import SimpleNamespace
 
 from _native.journal.totals import HISTOGRAM_BUCKETS, HISTORY_COUNTERS, bucket_bounds
 from instrument import Profile
+from instrument.diagnosis.lanes import upstream
 from instrument.reading.capture import Capture
 from instrument.reading.counters import Counters
 from instrument.reading.history import History, Moment
+from instrument.reading.tallies import Tallies, Tally
 from instrument.reading.totals import Definition, Process, SiteTotals, Slow, Totals
 
 MS = 1_000_000
@@ -131,6 +134,12 @@ def process(sites, *, cores=8, rank=None, worker=None, host="host", **fields):
     return Process(number, host, rank, worker, number, cores, "summary", 0, 0, 0, sites, **fields)
 
 
+def keeping(sites, key, named, **fields):
+    """A process with these tallies for the site `key`."""
+    kept = {name: Tally(name, list(numbers)) for name, numbers in named.items()}
+    return process(sites, tallies=Tallies({key: kept}), **fields)
+
+
 def over_time(*passes, **fields):
     """A process with a history. Each pass is a list of windows, and each window a list of sites."""
     now, moments, whole, columns = MS, [], {}, {}
@@ -161,6 +170,28 @@ def profile(*processes):
     """Each is a process, or just its sites."""
     found = [each if isinstance(each, Process) else process(each) for each in processes]
     source = SimpleNamespace(processes=found, batches=lambda catalog: ())
+    return Profile.from_capture(Capture([source]))
+
+
+def outweighing(prof, name, is_slow):
+    """A real profile with its spans, as if the loop had also waited an hour for this stage.
+
+    Only the slowest calls that `is_slow` picks are kept, whatever else the machine has held up.
+    """
+    capture, hour = prof.capture(), 3_600_000 * MS
+    (stage,) = [each for each in capture.catalog.stages if each.name == name]
+    processes = [dataclasses.replace(p, sites=copy.deepcopy(p.sites)) for p in capture.processes]
+    sites = {each.key: each for p in processes for each in p.sites}
+    sleeping = ("self_ns", "total_ns", "off_cpu_ns", "blocked_ns")
+    plus(sites[(stage.work or stage).key], **dict.fromkeys(sleeping, hour))
+    for each in capture.catalog.stages:
+        if each.definition.queue and (each is stage or stage in upstream(each)):
+            hour /= max(1, each.definition.workers)
+            plus(sites[each.key], **dict.fromkeys((*sleeping, "queue_wait_ns"), hour))
+    plus(sites[prof.diagnose().root.key], wait_ns=hour)
+    for totals in (each.totals for p in processes for each in p.sites):
+        totals.slowest = list(filter(is_slow, totals.slowest))
+    source = SimpleNamespace(processes=processes, batches=lambda catalog: capture.batches())
     return Profile.from_capture(Capture([source]))
 
 

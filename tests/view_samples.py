@@ -12,6 +12,7 @@ import threading
 import time
 import types
 
+import made_up
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -66,6 +67,13 @@ def recorded(pipe, **options):
 def decode(name):
     time.sleep(0.25 if name == "17.jpg" else 0.003)
     return name
+
+
+def blaming_decode(prof):
+    def is_slow(call):
+        return call.key == "17.jpg" and call.duration_ns > 1e8
+
+    return made_up.outweighing(prof, "ParallelMapper(decode)", is_slow)
 
 
 def _loader():
@@ -161,11 +169,14 @@ def overlapping():
 
 @sample
 def hostile():
-    def stall(item):
-        time.sleep(0.1 if isinstance(item, str) else 0)
+    def stall(texts, item):
+        if item in texts:
+            time.sleep(0.1)
         return item
 
-    pipe = IterableWrapper([*range(60), *HOSTILE]).with_key(str).map(stall)
+    pipe = IterableWrapper([*range(60), *HOSTILE]).with_key(str)
+    for texts in (HOSTILE[:3], HOSTILE[3:]):  # a stage keeps only five of its slowest calls
+        pipe = pipe.map(functools.partial(stall, texts))
     for name in HOSTILE:
         pipe = pipe.map(str).named(name)
 

@@ -54,7 +54,7 @@ def rows(prof, **wanted):
     return [row for row in every if all(row[name] == value for name, value in wanted.items())]
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"

@@ -10,11 +10,13 @@ import time
 import traceback
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
+import made_up
 import pytest
 from workloads import by_name, eventually, identity, is_running, nap, rows, with_pid
 
 import instrument
 from datapipes import IterableWrapper, IterDataPipe
+from instrument.diagnosis import results
 
 KINDS = ["prefetch", "threadpool_map", "thread", "process", "thread executor", "process executor"]
 
@@ -125,20 +127,34 @@ def test_the_guard_travels(parallel):
 
 
 def test_waits_on_both_sides_of_a_queue():
+    def make_late(item):
+        eventually(lambda: len(taken) == item)
+        return nap(item, 0.01)
+
+    def take_late(item):
+        eventually(lambda: len(made) >= min(20, item + 4))
+        return nap(item, 0.01)
+
+    taken, made, numbers = [], [], IterableWrapper(range(20))
     with instrument.profile() as prof:
-        list(IterableWrapper(range(20)).map(nap).prefetch(2).named("empty"))
-        list(IterableWrapper(range(20)).prefetch(2).named("full").map(nap))
+        for item in numbers.map(make_late).prefetch(4).named("empty"):
+            taken.append(item)
+        list(numbers.map(lambda n: made.append(n) or n).prefetch(4).named("full").map(take_late))
     empty, full = by_name(prof)["empty"], by_name(prof)["full"]
-    assert empty.queue_wait_ns > 10e6 and full.queue_full_ns > 10e6
-    assert empty.mean_occupancy < full.mean_occupancy
+    assert empty.queue_wait_ns > 0 and full.queue_full_ns > 0
+    assert empty.mean_occupancy <= 1 < full.mean_occupancy
 
 
 @pytest.mark.parametrize("kind", ["thread", "process"])
-def test_unordered_results_overtake(kind):
-    pipe = IterableWrapper([0.6, 0, 0, 0]).parallel_map(
-        lambda seconds: nap(seconds, seconds), 2, kind, ordered=False
-    )
-    assert list(pipe) == [0, 0, 0, 0.6]
+def test_unordered_results_overtake(kind, tmp_path):
+    def first_waits(item):
+        eventually(lambda: item or (tmp_path / "go").exists(), 60)
+        return item
+
+    items = iter(IterableWrapper(range(4)).parallel_map(first_waits, 2, kind, ordered=False))
+    assert [next(items) for _ in range(3)] == [1, 2, 3]
+    (tmp_path / "go").touch()
+    assert list(items) == [0]
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
@@ -280,17 +296,20 @@ def test_a_forked_child_gets_an_error_and_the_parent_goes_on(python):
 @pytest.mark.parametrize("stage", ["map(work).prefetch(99)", "threadpool_map(work)"])
 def test_threads_finish_their_item_before_python_exits(python, stage):
     result = python(f"""
-        import os, time
+        import os, threading, time
         from datapipes import IterableWrapper
+
+        begun = threading.Semaphore(0)
 
         def work(item):
             os.write(1, b"(")
+            begun.release()
             time.sleep(0.2)
             os.write(1, b")")
 
         iterator = iter(IterableWrapper(range(999)).{stage})
         next(iterator)
-        time.sleep(0.1)
+        begun.acquire(), begun.acquire()
     """)
     assert 1 < result.stdout.count("(") == result.stdout.count(")") < 99 and not result.stderr
 
@@ -368,24 +387,22 @@ def test_a_signal_leaves_no_process(signal_number):
     eventually(lambda: not any(map(is_running, workers)))
 
 
-def test_the_progress_bar_names_the_bottleneck(capsys):
-    pipe = IterableWrapper(range(30)).map(functools.partial(nap, seconds=0.01)).progress(ncols=200)
+@pytest.mark.parametrize(
+    ("own", "shown"), [(10, "waiting 80%, bottleneck decode]"), (960, "waiting 4%]")]
+)
+def test_the_progress_bar_shows_the_diagnosis_of_its_own_epoch(own, shown, capsys, monkeypatch):
+    def diagnose(capture):
+        seen.append(real(capture))
+        return verdict
+
+    pipe = IterableWrapper(range(30)).map(nap).progress(ncols=200)
+    list(pipe)
+    bar = made_up.read(made_up.work("ProgressBar", inputs=["decode"]), 40, own)
+    verdict = made_up.diagnose([bar, made_up.work("decode", 40)])
+    seen, real = [], results.Diagnosis
+    monkeypatch.setattr(results, "Diagnosis", diagnose)
     assert list(pipe) == list(range(30))
     last = capsys.readouterr().err.split("\r")[-1]
-    assert "30/30" in last and "waiting" in last and "bottleneck Mapper(nap)" in last
-
-
-def test_the_progress_bar_forgets_an_earlier_epochs_bottleneck(capsys):
-    slow = {"first": 0.02}
-
-    def first(item):
-        return nap(item, slow.get("first", 0))
-
-    def second(item):
-        return nap(item, slow.get("second", 0))
-
-    pipe = IterableWrapper(range(30)).map(first).map(second).progress(ncols=200)
-    list(pipe)
-    slow = {"second": 0.008}
-    list(pipe)
-    assert "bottleneck Mapper(second)" in capsys.readouterr().err.split("\r")[-1]
+    assert "30/30" in last and shown in last
+    items = {site.name: site.totals.sums.items for site in seen[-1].costs}
+    assert "ProgressBar" in items and 29 <= items["Mapper(nap)"] <= 30

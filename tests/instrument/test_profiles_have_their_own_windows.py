@@ -186,7 +186,8 @@ def test_the_table_sorts_and_limits():
         with record_function("slow"):
             time.sleep(0.1)
     averages = prof.key_averages()
-    assert averages.table("cpu_time_total", 1).splitlines()[1:][0].startswith("slow")
+    longest = max(averages, key=lambda row: row.cpu_time_total)
+    assert averages.table("cpu_time_total", 1).splitlines()[1].startswith(longest.key)
     assert "slow" not in averages.table(sort_by="count", row_limit=1)
     assert prof.total_average().count == 3 and prof.self_cpu_time_total >= 100_000
     assert "slow" in averages.table(sort_by="self_cuda_time_total") and str(prof) == prof.report()

@@ -9,6 +9,7 @@ import subprocess
 import time
 from importlib.metadata import version
 
+import made_up
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -21,12 +22,12 @@ from datapipes import IterableWrapper
 HOSTILE = "evil\x1b[2J\x07\r\x9bé"
 
 
-def record(directory, delay=0.002, light=int, name="heavy", count=20):
+def record(directory, name="heavy"):
     def heavy(item):
-        time.sleep(delay)
+        time.sleep(0.002)
         return item
 
-    pipe = IterableWrapper(range(count)).map(light).named("light").map(heavy).named(name)
+    pipe = IterableWrapper(range(20)).map(int).named("light").map(heavy).named(name)
     with instrument.profile(directory=directory) as prof:
         list(pipe)
     return prof
@@ -38,7 +39,7 @@ def runs(tmp_path_factory):
     prof = record(folder / "fast")
     export.to_parquet(prof, folder / "fast.parquet")
     export.to_parquet(prof, f"{folder}/dataset/")
-    record(folder / "slow", delay=0.03)
+    record(folder / "again")
     record(folder / "hostile", name=HOSTILE)
     return folder
 
@@ -53,10 +54,20 @@ def test_every_kind_of_source_gives_the_librarys_report(runs, paths):
 
 
 def test_json_has_the_diagnosis_and_the_stages_of_several_sources(runs):
-    answer = json.loads(pipespan("report", "--json", "slow", "fast.parquet", cwd=runs).stdout)
-    assert (answer["starved"], answer["bottleneck"]) == (True, "heavy")
+    answer = json.loads(pipespan("report", "--json", "again", "fast.parquet", cwd=runs).stdout)
     (heavy,) = (stage for stage in answer["stages"] if stage["name"] == "heavy")
     assert heavy["items"] == 40 and heavy["ms_per_step"] > 2
+
+
+def costing(path, heavy, light=0.001, name="heavy"):
+    """A made-up run's file."""
+    root = made_up.read(made_up.work(name, blocked=heavy, inputs=["light"]), heavy + light, 0)
+    return export.to_parquet(made_up.profile([root, made_up.work("light", light)]), path)
+
+
+def test_json_has_the_verdict(tmp_path):
+    answer = json.loads(pipespan("report", "--json", costing(tmp_path / "a.parquet", 2)).stdout)
+    assert (answer["starved"], answer["bottleneck"]) == (True, "heavy")
 
 
 def test_version():
@@ -93,29 +104,31 @@ def test_export_refuses_what_it_cannot_or_must_not_write(runs, tmp_path):
     assert kept == [(runs / "fast.parquet").read_bytes()] * 2
 
 
-def test_diff_fails_only_for_a_slowdown_above_the_limit(runs):
-    slower = pipespan("diff", "fast.parquet", "slow", "--fail-above", 50, cwd=runs)
-    assert slower.returncode == 1 and "heavy (+" in slower.stderr and "ms/step" in slower.stdout
-    faster = pipespan("diff", "slow", "fast", "--fail-above", 50, "--per", "item", cwd=runs)
+def test_diff_has_the_times_of_real_runs(runs):
+    result = pipespan("diff", "fast.parquet", "again", cwd=runs)
+    (row,) = [line.split() for line in result.stdout.splitlines() if line.startswith("heavy")]
+    assert result.returncode == 0 and all(float(ms.replace(",", "")) > 2 for ms in row[1:3])
+
+
+def test_diff_fails_only_for_a_slowdown_above_the_limit(tmp_path):
+    fast, slow = costing(tmp_path / "fast.parquet", 2), costing(tmp_path / "slow.parquet", 4)
+    slower = pipespan("diff", fast, slow, "--fail-above", 99)
+    assert slower.returncode == 1 and "heavy (+100%" in slower.stderr and "ms/step" in slower.stdout
+    faster = pipespan("diff", slow, fast, "--fail-above", 10, "--per", "item")
     assert faster.returncode == 0 and "ms/item" in faster.stdout
-    assert pipespan("diff", "fast", "slow", "--fail-above", 1e9, cwd=runs).returncode == 0
+    assert pipespan("diff", fast, slow, "--fail-above", 101).returncode == 0
 
 
-def test_diff_passes_over_a_negligible_stage(runs, tmp_path):
-    zeros = bytes(150_000)
-
-    def busier(item):
-        return zeros.count(1)
-
-    record(tmp_path, delay=0.03, light=busier)
-    result = pipespan("diff", runs / "slow", tmp_path, "--fail-above", 100)
+def test_diff_passes_over_a_negligible_stage(tmp_path):
+    old, new = costing(tmp_path / "a.parquet", 30), costing(tmp_path / "b.parquet", 30, light=1)
+    result = pipespan("diff", old, new, "--fail-above", 100)
     assert result.returncode == 0, result.stdout
     assert any("light" in line and "negligible" in line for line in result.stdout.splitlines())
 
 
-def test_diff_catches_a_slow_stage_under_a_new_name(runs, tmp_path):
-    record(tmp_path, delay=0.03, name="renamed")
-    result = pipespan("diff", runs / "fast", tmp_path, "--fail-above", 50)
+def test_diff_catches_a_slow_stage_under_a_new_name(tmp_path):
+    old, new = costing(tmp_path / "a.parquet", 2), costing(tmp_path / "b.parquet", 30, name="other")
+    result = pipespan("diff", old, new, "--fail-above", 50)
     assert result.returncode == 1 and "(all stages)" in result.stderr
     assert "only in A" in result.stdout and "only in B" in result.stdout
 

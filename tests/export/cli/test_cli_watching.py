@@ -5,6 +5,7 @@ import pty
 import re
 import sys
 
+import made_up
 import pytest
 from command import PIPESPAN, pipespan, started
 
@@ -37,18 +38,10 @@ CHANGES = """
 import select, sys, time, instrument
 from datapipes import IterableWrapper
 
-def early(item):
-    time.sleep(0.1 * (item < 10))
-    return item
-
-def late(item):
-    time.sleep(0.01 * (item >= 10))
-    return item
-
 instrument.enable(directory=sys.argv[1])
-for item in IterableWrapper(range(10**9)).map(early).map(late):
-    if item == 10:
-        print("changed", flush=True)
+list(IterableWrapper([0.01] * 10).map(time.sleep).named("early"))
+print("changed", flush=True)
+for _ in IterableWrapper(range(10**9)).map(lambda _: time.sleep(0.01)).named("late"):
     if select.select([sys.stdin], [], [], 0)[0]:
         break
 """
@@ -78,13 +71,22 @@ def test_top_shows_the_present_and_leaves_with_the_run(tmp_path):
     with started(sys.executable, "-c", CHANGES, tmp_path) as program:
         assert program.stdout.readline() == "changed\n"
         with started(*PIPESPAN, "top", "--interval", 0.1, tmp_path) as top:
-            blamed = next(line for line in top.stdout if "bottleneck" in line)
+            rows = (line.split() for line in top.stdout if line.startswith(("early", "late")))
+            late = next(row for row in rows if row[0] == "late" and row[1] != "0")
+            early = next(row for row in rows if row[0] == "early")
             program.stdin.close()
             rest = top.stdout.read()
             assert top.wait() == 0
-    assert blamed.startswith("Mapper(late)")
+    assert float(late[3].replace(",", "")) > 5 and early[1] == "0"  # ms an item, and items
     assert "The run has ended" in rest and "\x1b" not in rest
     assert "No span is open" in pipespan("where", tmp_path).stdout
+
+
+def test_top_marks_the_bottleneck(tmp_path):
+    path = export.to_parquet(made_up.profile(made_up.serial(5, blocked=20)), tmp_path / "a.parquet")
+    shown = pipespan("top", path).stdout
+    assert "STARVED: the loop waited for data 80% of the time" in shown
+    assert re.search(r"^decode .* ◀ bottleneck \(blocked\)", shown, re.M)
 
 
 def test_top_redraws_a_terminal(tmp_path):

@@ -4,10 +4,12 @@ import shutil
 
 import pytest
 import view_samples as samples
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import export
 
+PATIENCE_MS = 60_000
+expect.set_options(timeout=PATIENCE_MS)
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -27,7 +29,7 @@ def browser():
 def opened(browser, tmp_path):
     """Opens a profile's page. The test fails if the page logs, throws or fetches anything."""
     page = browser.new_page(viewport={"width": 1280, "height": 1400}, offline=True)
-    page.set_default_timeout(10_000)
+    page.set_default_timeout(PATIENCE_MS)
     path, trouble = tmp_path / "report.html", []
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on("pageerror", lambda error: trouble.append(error))

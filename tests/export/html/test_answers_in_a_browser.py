@@ -9,6 +9,7 @@ import time
 from itertools import pairwise
 
 import made_up
+import pyarrow.compute as pc
 import pytest
 import torch
 import view_samples as samples
@@ -47,7 +48,7 @@ def epochs():
     with instrument.profile() as prof:
         for _ in range(3):
             list(loader)
-    return prof
+    return made_up.outweighing(prof, "Photos", lambda call: call.key == "233")
 
 
 def slowing(ranks=1, windows=20, steps=100):
@@ -131,9 +132,8 @@ def test_show_marks_the_span_and_a_sample_says_what_it_is(opened):
     page.keyboard.press("Escape")
     expect(page.locator("#chosen")).to_be_hidden()
     eventually(lambda: page.locator("canvas").evaluate("canvas => canvas.toDataURL()") != marked)
-    expect(opened(samples.threads()).locator("#stragglers tbody th").first).to_have_text(
-        "key 17.jpg"
-    )
+    page = opened(samples.blaming_decode(samples.threads()))
+    expect(page.locator("#stragglers tbody th").first).to_have_text("key 17.jpg")
 
 
 def test_a_fed_loop_blames_nothing(opened):
@@ -145,13 +145,19 @@ def test_a_fed_loop_blames_nothing(opened):
         expect(page.locator(blame)).to_have_count(0)
 
 
+def with_all_an_hour_longer(batch):
+    hours = pc.if_else(pc.equal(batch["name"].cast("string"), "all"), 3600 * 10**9, 0)
+    start, duration = pc.subtract(batch["start_ns"], hours), pc.add(batch["duration_ns"], hours)
+    return [samples.replaced(batch, start_ns=start, duration_ns=duration)]
+
+
 def test_a_stretch_without_spans_says_so(opened):
     with instrument.profile(max_bytes=1 << 19) as prof, instrument.record_function("all"):
-        for number in range(60_000):
+        for _ in range(60_000):
             with instrument.record_function("step"):
-                if number < 40:
-                    time.sleep(0.02)
+                pass
     assert prof.dropped
+    prof = samples.rewritten(prof, with_all_an_hour_longer)
     assert "Spans were not kept here." in tooltips(opened(prof), 0.4)
     assert "Spans were not kept here." not in tooltips(opened(samples.threads()), 0.4)
 

@@ -6,14 +6,14 @@ from loading import (
     STRAGGLER,
     Add,
     Compose,
-    assert_blames,
+    assert_booked,
+    assert_stalled,
     counts,
     inputs,
     profiled,
     quick,
     slow,
     stall,
-    worst_straggler,
 )
 from torch.utils.data import DataLoader
 
@@ -65,7 +65,7 @@ def test_each_step_is_a_stage_with_one_row_across_epochs():
         "Mapped(slow)": 48,
     }
     assert inputs(prof)["IterableDataset"] == ["Mapped(slow)"]
-    assert_blames(prof, "Mapped(slow)", slow)
+    assert_booked(prof, "Mapped(slow)", slow)
 
 
 def is_not_first(example):
@@ -75,7 +75,7 @@ def is_not_first(example):
 @pytest.mark.parametrize("source", [stream, lambda: table().to_iterable_dataset(num_shards=4)])
 def test_a_slow_example_is_named_by_its_row(source):
     prof, _ = profiled(source().filter(is_not_first).map(stall_example))
-    assert worst_straggler(prof) == ("Mapped(stall_example)", f"row:{STRAGGLER}")
+    assert_stalled(prof, "Mapped(stall_example)", f"row:{STRAGGLER}")
 
 
 @pytest.mark.parametrize(("workers", "start"), [(0, None), (2, "fork"), (2, "spawn")])
@@ -84,7 +84,7 @@ def test_a_slow_function_in_a_worker_is_named(workers, start):
     prof, _ = profiled(DataLoader(dataset, 4, num_workers=workers, multiprocessing_context=start))
     assert counts(prof)["IterableDataset"] == counts(prof)["Mapped(slow)"] == 48
     assert not any(name.startswith("IterableDataset#") for name in counts(prof))
-    assert_blames(prof, "Mapped(slow)", slow)
+    assert_booked(prof, "Mapped(slow)", slow)
 
 
 def test_shards_that_a_shuffle_reads_on_threads_share_their_stages():
@@ -93,15 +93,15 @@ def test_shards_that_a_shuffle_reads_on_threads_share_their_stages():
     (source,) = (name for name in counts(prof) if name.endswith("Examples(generate)"))
     assert counts(prof)[source] == 48
     assert [loop.name for loop in prof.diagnose().loops] == ["IterableDataset"]
-    assert_blames(prof, source, generate)
+    assert_booked(prof, source, generate)
 
 
-def test_interleaving_is_not_blamed_for_a_slow_source():
+def test_interleaving_leaves_a_slow_source_its_time():
     mixed = datasets.interleave_datasets([stream().map(quick), stream().map(slow)])
     prof, examples = profiled(mixed)
     assert len(examples) >= 95
     assert [loop.name for loop in prof.diagnose().loops] == ["IterableDataset"]
-    assert_blames(prof, "Mapped(slow)", slow)
+    assert_booked(prof, "Mapped(slow)", slow)
 
 
 def test_arrow_batches_are_timed_once():
@@ -148,10 +148,10 @@ def test_a_map_style_datasets_transform_is_named(workers):
     prof, batches = profiled(DataLoader(dataset, 4, num_workers=workers))
     assert batches[0]["n"].tolist() == [1, 2, 3, 4]
     assert [counts(prof)[name] for name in ("Dataset", "augment", "slow")] == [12, 12, 48]
-    assert_blames(prof, "slow", slow)
+    assert_booked(prof, "slow", slow)
     assert dataset.format["format_kwargs"]["transform"] is augment
 
 
 def test_a_slow_batch_of_a_map_style_dataset_is_named_by_its_indices():
     prof, _ = profiled(DataLoader(table().with_transform(stall_batch), 2))
-    assert worst_straggler(prof) == ("stall_batch", f"{STRAGGLER - 1},{STRAGGLER}")
+    assert_stalled(prof, "stall_batch", f"{STRAGGLER - 1},{STRAGGLER}")

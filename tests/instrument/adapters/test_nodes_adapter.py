@@ -1,10 +1,13 @@
 import threading
 
 import pytest
+from booking import least_ns, places_of, sums_of, until_main_waits
 from loading import (
+    SLOW_S,
     STRAGGLER,
     Numbers,
-    assert_blames,
+    assert_booked,
+    assert_stalled,
     counts,
     inputs,
     keys,
@@ -13,9 +16,9 @@ from loading import (
     slow,
     spans,
     stall,
-    worst_straggler,
 )
 from torchdata import nodes
+from workloads import eventually
 
 import instrument
 
@@ -32,14 +35,14 @@ def test_each_node_is_a_stage_with_one_row_across_epochs():
     assert batches == [[n, n + 1] for n in range(0, 16, 2)]
     assert counts(prof) == {"SamplerWrapper": 32, "Mapper(Numbers)": 32, "Batcher": 16}
     assert keys(prof, "Mapper(Numbers)") == [str(n) for n in range(16)] * 2
-    assert_blames(prof, "Mapper(Numbers)", Numbers.__getitem__)
+    assert_booked(prof, "Mapper(Numbers)", Numbers.__getitem__)
     assert prof.diagnose().epochs == 2
 
 
 def test_a_prefetcher_is_a_queue():
     prof, items = profiled(nodes.Loader(nodes.Prefetcher(nodes.Mapper(numbers(20), slow), 4)))
     assert items == list(range(20))
-    assert_blames(prof, "Mapper(slow)", slow)
+    assert_booked(prof, "Mapper(slow)", slow)
     assert [loop.name for loop in prof.diagnose().loops] == ["Prefetcher"]
     taken, made = spans(prof, "Prefetcher"), spans(prof, "Mapper(slow)")
     assert [(e.link_id, e.sample_key) for e in taken] == [(e.id, e.sample_key) for e in made]
@@ -55,35 +58,57 @@ def test_a_prefetcher_is_a_queue():
     ],
     ids=["threads", "unordered", "fork", "spawn"],
 )
-def test_a_parallel_mapper_is_blamed_for_its_function(options):
-    mapper = nodes.ParallelMapper(numbers(120), slow, 2, **options)
+def test_a_parallel_mapper_has_its_functions_time(options):
+    mapper = nodes.ParallelMapper(numbers(40), slow, 2, **options)
     prof, items = profiled(nodes.Loader(nodes.Prefetcher(mapper, 2)))
-    assert sorted(items) == list(range(120))
-    assert set(counts(prof).values()) - {121} == {120}
-    assert_blames(prof, "ParallelMapper(slow)", slow)
+    assert sorted(items) == list(range(40))
+    assert set(counts(prof).values()) - {41} == {40}
+    assert_booked(prof, "ParallelMapper(slow)", slow)
+    ((lane, _),) = places_of(prof.diagnose(), "ParallelMapper(slow)")
+    assert (lane.workers, lane.processes) == (2, "method" in options)
     by_id = {event.id: event for event in prof.function_events}
     taken = [e for e in spans(prof, "ParallelMapper(slow)") if e.scope == "datapipe"]
     assert [by_id[e.link_id].sample_key for e in taken] == list(map(str, items))
 
 
-@pytest.mark.parametrize("pause", [0, 6])
 @pytest.mark.parametrize(
-    ("first", "second", "name"),
-    [(slow, quick, "Mapper(slow)"), (quick, slow, "ParallelMapper(slow)")],
+    ("first", "second", "name", "queue"),
+    [
+        (slow, quick, "Mapper(slow)", "ParallelMapper reader"),
+        (quick, slow, "ParallelMapper(slow)", "ParallelMapper(slow)"),
+    ],
 )
-def test_a_slow_source_is_told_from_a_slow_pool(first, second, name, pause):
-    mapper = nodes.ParallelMapper(nodes.Mapper(numbers(72), first), second, 1)
+def test_a_slow_source_is_told_from_a_slow_pool(first, second, name, queue):
+    mapper = nodes.ParallelMapper(nodes.Mapper(numbers(48), first), second, 1)
+    prof, _ = profiled(nodes.Loader(nodes.Batcher(mapper, 12)))
+    assert_booked(prof, name, slow)
+    ((lane, _),) = places_of(prof.diagnose(), name)
+    assert prof.capture().catalog.sites[lane.queue].name == queue
+
+
+@pytest.mark.parametrize("queue", ["Prefetcher", "ParallelMapper reader", "ParallelMapper(late)"])
+def test_a_wait_is_booked_to_the_queue_that_was_empty(queue):
+    def late(item):
+        eventually(lambda: len(taken) == item)
+        until_main_waits()
+        return slow(item)
+
+    source, taken = numbers(8), []
+    node = {
+        "Prefetcher": lambda: nodes.Prefetcher(nodes.Mapper(source, late), 2),
+        "ParallelMapper reader": lambda: nodes.ParallelMapper(nodes.Mapper(source, late), quick, 1),
+        "ParallelMapper(late)": lambda: nodes.ParallelMapper(source, late, 1),
+    }[queue]()
     with instrument.profile() as prof:
-        for _ in nodes.Loader(nodes.Batcher(mapper, 12)):
-            for _ in range(pause):  # so that neither lane is always busy
-                slow(None)
-    assert_blames(prof, name, slow)
+        for item in nodes.Loader(node):
+            taken.append(item)
+    assert sums_of(prof, queue).queue_wait_ns >= 7 * least_ns(SLOW_S)
 
 
 def test_a_slow_sample_is_named_in_a_pool():
     source = nodes.Mapper(numbers(30), float)
     prof, _ = profiled(nodes.Loader(nodes.ParallelMapper(source, stall, 2)))
-    assert worst_straggler(prof) == ("ParallelMapper(stall)", str(STRAGGLER))
+    assert_stalled(prof, "ParallelMapper(stall)", str(STRAGGLER))
 
 
 def test_prebatching_shows_its_parts():
@@ -135,7 +160,7 @@ def test_a_prefetcher_is_a_queue_from_mid_epoch():
     prof, items = profiled(iterator)
     assert items == list(range(1, 24))
     assert [loop.name for loop in prof.diagnose().loops] == ["Prefetcher"]
-    assert_blames(prof, "Mapper(slow)", slow)
+    assert_booked(prof, "Mapper(slow)", slow)
 
 
 @pytest.mark.parametrize("in_source", [True, False])

@@ -6,14 +6,14 @@ from loading import (
     STRAGGLER,
     Add,
     Compose,
-    assert_blames,
+    assert_booked,
+    assert_stalled,
     counts,
     inputs,
     keys,
     profiled,
     slow,
     stall,
-    worst_straggler,
 )
 from torch.utils.data import DataLoader
 
@@ -50,7 +50,7 @@ def test_each_step_is_a_stage_in_a_chain(shards):
     ]
     assert [inputs(prof)[name] for name in [*names[2:], names[0]]] == [[n] for n in names[1:]]
     assert keys(prof, "to_tuple") == [f"sample{number}" for number in range(48)]
-    assert worst_straggler(prof) == ("map_tuple(stall)", f"sample{STRAGGLER}")
+    assert_stalled(prof, "map_tuple(stall)", f"sample{STRAGGLER}")
 
 
 @pytest.mark.parametrize(("workers", "start"), [(0, None), (2, "fork"), (2, "spawn")])
@@ -60,7 +60,7 @@ def test_a_slow_transform_in_a_worker_is_named(shards, workers, start):
     assert [counts(prof)[name] for name in ("WebDataset", "to_tuple", "slow")] == [48] * 3
     assert not any("#" in name for name in counts(prof))
     assert sorted(keys(prof, "slow")) == sorted(f"sample{number}" for number in range(48))
-    assert_blames(prof, "slow", slow)
+    assert_booked(prof, "slow", slow)
 
 
 def test_a_webloader_is_followed_into_its_workers(shards):
@@ -70,7 +70,7 @@ def test_a_webloader_is_followed_into_its_workers(shards):
     assert len(items) == 48
     assert inputs(prof)["unbatched"] == ["DataLoader"]
     assert counts(prof)["map(slow)"] == 96
-    assert_blames(prof, "map(slow)", slow)
+    assert_booked(prof, "map(slow)", slow)
 
 
 def test_steps_of_any_kind_and_repeated_epochs():

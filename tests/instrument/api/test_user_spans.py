@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import greenlet
 import pytest
+from booking import assert_sleeps
 from workloads import assert_spans_nest, by_name, counts, event, identity, items, names, rows
 
 import instrument
@@ -87,7 +88,7 @@ def test_the_decorator_keeps_the_kind_of_function():
     assert inspect.isasyncgenfunction(stream) and plain.__name__ == "plain"
     with profile() as prof:
         assert plain(2) == 0 and asyncio.run(coroutine()) == [1]
-        first, second = generator(), generator()
+        first, second, start = generator(), generator(), time.perf_counter_ns()
         next(first), next(second)
         with record_function("consumer"):
             time.sleep(0.2)
@@ -95,11 +96,13 @@ def test_the_decorator_keeps_the_kind_of_function():
             first.send("sent")
         assert second.throw(KeyError()) == "handled"
         second.close()
+        elapsed = time.perf_counter_ns() - start
     assert counts(prof) == {"plain": 3, "coroutine": 1, "stream": 1, "generator": 2, "consumer": 1}
     assert {e.scope for e in prof.function_events if e.name != "consumer"} == {"function"}
     assert event(prof, "coroutine").cpu_time >= 20 * MS
     assert event(prof, "consumer").cpu_parent is None
-    assert all(row["duration_ns"] < 200e6 for row in rows(prof, name="generator"))
+    spans = rows(prof, name="generator") + rows(prof, name="consumer")
+    assert sum(row["duration_ns"] for row in spans) < 1.02 * elapsed
 
 
 @pytest.mark.parametrize("finish", [True, False])
@@ -112,13 +115,15 @@ def test_a_span_held_across_a_yield_is_suspended_with_its_stage(finish):
                     yield item
 
     with profile() as prof:
+        start = time.perf_counter_ns()
         for item in Holding():
             with record_function("consumer"):
                 time.sleep(0.2)
             if item and not finish:
                 break
-    held = event(prof, "held")
-    assert 10 * MS <= held.cpu_time <= by_name(prof)["Holding"].total_ns / 1000 + 100 * MS
+        elapsed = time.perf_counter_ns() - start
+    held, consumed = event(prof, "held"), sum(r["duration_ns"] for r in rows(prof, name="consumer"))
+    assert held.cpu_time >= 10 * MS and held.duration_ns + consumed < 1.02 * elapsed
     assert held.outcome == ("ok" if finish else "cancelled")
     assert parents(prof) == {"Holding": None, "outer": "Holding", "held": "outer", "consumer": None}
     roots = sum(row["duration_ns"] for row in rows(prof, parent_id=None))
@@ -246,7 +251,8 @@ def test_iterate_takes_anything():
         assert asyncio.run(main()) == list(range(6))
     assert items(prof) == {"list": 4, "inner": 1, "map": 1, "stream": 6}
     assert by_name(prof)["map"].inputs == ["inner"]
-    assert (prof.diagnose().bottleneck.name, prof.diagnose().bound) == ("stream", "blocked")
+    (loop,) = [each for each in prof.diagnose().loops if each.name == "stream"]
+    assert_sleeps(loop, "stream", 0.005)
     with pytest.raises(TypeError, match="iterable must be iterable"):
         instrument.iterate(3)
 

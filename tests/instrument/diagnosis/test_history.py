@@ -6,22 +6,19 @@ import pickle
 import time
 
 import pytest
+from booking import least_ns, site_of
 from command import pipespan
 from workloads import identity, nap
 
 import export
 import instrument
 from datapipes import IterableWrapper
+from instrument.diagnosis.scope import gained
 from instrument.reading.history import History
 
 
 def slower_from_40(item):
-    return nap(item, 0.04 * (item >= 40))
-
-
-def finding(prof, kind):
-    (found,) = [each for each in prof.diagnose().findings if each.kind == kind]
-    return found
+    return nap(item, 0.02 * (item >= 40))
 
 
 @pytest.mark.parametrize(
@@ -31,14 +28,18 @@ def finding(prof, kind):
         ("trace", lambda pipe: pipe.parallel_map(slower_from_40, 1, "process")),
     ],
 )
-def test_a_slowdown_is_found_with_its_step_and_is_stored(mode, mapped, tmp_path):
+def test_a_slowdown_falls_in_its_own_windows_and_is_stored(mode, mapped, tmp_path):
     with instrument.profile(mode=mode, directory=tmp_path / "run") as prof:
         for _ in mapped(IterableWrapper(range(70))).named("read"):
-            time.sleep(0.015)
+            time.sleep(0.005)
     history = prof.history()
-    assert abs(finding(prof, "slowdown").step - 40) <= 8 and history[-1].bottleneck == "read"
-    shares = [each.wait_fraction for each in history]
-    assert min(shares) < 0.1 and max(shares[-3:]) > 0.4
+    stage = site_of(prof, "read")
+    assert len(history) > 2
+    for window in history:
+        taken, made = (gained(each, 0, window.end_ns) for each in (stage, stage.work or stage))
+        assert taken.items == window.first_step + window.steps
+        assert made.self_ns >= (made.items - 40) * least_ns(0.02)
+    assert gained(stage.work or stage, 0, history[0].end_ns).items < made.items == 70
     assert sum(each.steps for each in history) == 70
     for earlier, later in itertools.pairwise(history):
         assert (earlier.end_ns, earlier.first_step + earlier.steps) == (
@@ -56,19 +57,19 @@ def test_a_slowdown_is_found_with_its_step_and_is_stored(mode, mapped, tmp_path)
 def test_a_cold_first_epoch_in_workers_that_start_anew(tmp_path):
     def cached(item):
         if not (tmp_path / str(item)).exists():
-            nap((tmp_path / str(item)).touch(), 0.08)
+            nap((tmp_path / str(item)).touch(), 0.02)
 
-    # Forked, as on a busy machine a new interpreter takes as long to start as the cache to fill.
     pipe = IterableWrapper(range(16)).parallel_map(cached, 1, "process", start_method="fork")
     pipe = pipe.named("read")
     with instrument.profile(mode="summary") as prof:
         for _ in range(3):
             for _ in pipe:
-                time.sleep(0.02)
-    assert "mostly for read" in finding(prof, "slow_first_pass").text
-    first, *later = prof.diagnose().passes
-    assert first.bottleneck.name == "read" and [each.steps for each in later] == [16, 16]
-    assert all(each.wait_ns < first.wait_ns / 2 for each in later)
+                time.sleep(0.005)
+    passes = prof.diagnose().passes
+    worked = [each.root.work.totals.sums for each in passes]
+    assert [each.steps for each in passes] == [each.items for each in worked] == [16] * 3
+    assert worked[0].self_ns >= 16 * least_ns(0.02)
+    assert sum(each.self_ns for each in worked) == site_of(prof, "read").work.totals.sums.self_ns
 
 
 def test_the_room_does_not_grow_with_the_run(tmp_path):

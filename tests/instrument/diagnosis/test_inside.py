@@ -7,6 +7,7 @@ from made_up import (
     MS,
     STEPS,
     diagnose,
+    keeping,
     kinds,
     loader,
     plus,
@@ -27,17 +28,10 @@ from instrument.reading.tallies import (
     LibraryThreads,
     Room,
     Samples,
-    Tallies,
-    Tally,
     WorkerMemory,
 )
 
 MB = 1 << 20
-
-
-def keeping(sites, key, named, **fields):
-    kept = {name: Tally(name, list(numbers)) for name, numbers in named.items()}
-    return process(sites, tallies=Tallies({key: kept}), **fields)
 
 
 def traced(ms, slowed, *, calls=10, usual=10):

@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 
 import made_up
 import pytest
+from booking import least_ns
 from view_samples import HOSTILE
 from workloads import nap
 
@@ -28,16 +29,21 @@ def test_a_stored_profile_s_metrics_are_its_diagnosis():
 
 
 def test_each_call_covers_the_time_since_the_last():
-    pipe = IterableWrapper(range(90)).map(lambda n: nap(n, 0.06 * (30 <= n < 60))).named("a b/c")
-    found = []
+    pipe = IterableWrapper(range(90)).map(lambda n: nap(n, 0.01 * (30 <= n < 60))).named("a b/c")
+    found, start = [], time.monotonic()
     with instrument.profile(mode="summary") as prof:
         for number in pipe:
-            time.sleep(0.015)
+            time.sleep(0.005)
             if number % 30 == 29:
                 found.append(prof.metrics())
     assert [each[STEPS] for each in found] == [30] * 3
-    assert found[1][WAIT] > 0.5 > max(found[0][WAIT], found[2][WAIT])
-    assert found[1]["pipespan/stage/a_b_c"] > 0.9
+    elapsed = time.monotonic() - start
+    seconds = [30 / each["pipespan/items_per_second"] for each in found]
+    assert sum(seconds) < elapsed
+    for each, whole in zip(found, seconds, strict=True):
+        assert 1e9 * whole * (1 - each[WAIT]) >= 29 * least_ns(0.005)
+    waited = seconds[1] * found[1][WAIT]
+    assert 1e9 * waited * found[1]["pipespan/stage/a_b_c"] >= 30 * least_ns(0.01)
     for name, value in found[1].items():
         assert re.fullmatch(r"[\w/-]+", name) and type(value) is float and math.isfinite(value)
 

@@ -23,12 +23,17 @@ def test_a_scrape_has_counters_and_leaves_the_logger_s_metrics_alone():
     pipe = IterableWrapper(range(20)).map(nap).named(NAME)
     with instrument.profile() as prof, instrument.serve_metrics(prof, 0) as server:
         assert server.host == "127.0.0.1" and scraped(server)["pipespan_steps_total",] == 0
+        waited = looped = 0
         for passes in (1, 2):
             list(pipe)
             found = scraped(server)
             assert found["pipespan_steps_total",] == 20 * passes
             assert found["pipespan_stage_wait_seconds_total", NAME] > 0.03 * passes
-            assert found["pipespan_wait_fraction",] > 0.8
+            before = waited, looped
+            waited = sum(s for key, s in found.items() if key[0] == "pipespan_wait_seconds_total")
+            looped = found["pipespan_loop_seconds_total",]
+            share = (waited - before[0]) / (looped - before[1])
+            assert found["pipespan_wait_fraction",] == pytest.approx(share)
         assert prof.metrics()["pipespan/steps"] == 40
     assert REGISTRY.get_sample_value("pipespan_steps_total") is None
     with pytest.raises(ConnectionRefusedError):

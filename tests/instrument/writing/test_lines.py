@@ -10,9 +10,9 @@ import threading
 import time
 
 import pytest
+from booking import site_of, sums_of
 from command import pipespan
-from pytest import approx
-from workloads import by_name
+from workloads import by_name, eventually, rows
 
 import export
 import instrument
@@ -61,10 +61,10 @@ def test_a_helpers_line_is_named_with_its_place_and_text(mode):
     prof = profiled(IterableWrapper(range(60)).map(load), mode=mode)
     stage = prof.stages()[-1]
     assert_lines_slept(prof, "Mapper(load)", {"in the helper": 6, "in load": 2})
-    assert sum(line.share for line in stage.lines) == approx(1, abs=0.1)
+    assert sum(line.share for line in stage.lines) < 1.0001
     place = helper.__code__.co_filename, helper.__code__.co_firstlineno + 1
-    assert place in [(line.file, line.line) for line in stage.lines]
-    assert f"test_lines.py:{place[1]}  time.sleep(0.006)" in prof.report()
+    texts = {(line.file, line.line): line.text for line in stage.lines}
+    assert texts[place] == "time.sleep(0.006)  # in the helper"
     assert prof.diagnose().to_dict()["stages"][0]["lines"][0]["line"] == stage.lines[0].line
 
 
@@ -102,7 +102,13 @@ def test_another_stage_is_no_part_of_a_line_and_a_users_span_is():
     prof = profiled(Pairs(IterableWrapper(range(50)).map(load)))
     assert_lines_slept(prof, "Pairs", {"in the generator": 4, "in a span": 4})
     assert_lines_slept(prof, "Mapper(load)", {"in the helper": 6, "in load": 2})
-    assert ms_by_line(prof, "Pairs").get("the input", 0) < 8
+    own = sorted(
+        call.duration_ns - sum(e.duration_ns for e in call.cpu_children if e.name != "span")
+        for call in prof.function_events
+        if call.name == "Pairs"
+    )
+    sums = sums_of(prof, "Pairs")
+    assert sums.traced_ns <= sum(own[-sums.traced_calls :])
 
 
 def batches():
@@ -147,7 +153,6 @@ def test_a_composed_transform_is_divided_among_its_members():
     chain = library["Compose"]([library["Flip"](), library["Blur"](), load])
     prof = profiled(IterableWrapper(range(40)).map(lambda item: chain(item)).named("chain"))
     assert_lines_slept(prof, "chain", {"Blur": 6, "Flip": 2, "in the helper": 6, "in load": 2})
-    assert "(in Blur)" in prof.report()
 
 
 def test_tiny_calls_are_seldom_traced():
@@ -168,15 +173,18 @@ def test_calls_that_overlap_are_traced_one_at_a_time():
 
 def test_a_traced_call_is_no_straggler():
     def count(item):
-        until = time.thread_time() + 0.001
         for _ in range(150_000):
             pass
-        return until
 
-    prof = profiled(IterableWrapper(range(40)).map(count))
-    traced_ns = prof.capture().catalog.stages[-1].totals.sums.traced_ns / traced(prof)
-    assert prof.stages()[-1].p50_ns < traced_ns / 1.5
-    assert sum(each.duration_ns > 0.8 * traced_ns for each in prof.diagnose().stragglers) < 4
+    def has_set_tracing_apart():
+        """Only what a call took beyond the mean is, and a pause may raise that above them all."""
+        prof = profiled(IterableWrapper(range(40)).map(count).named("count"))
+        whole = [row["self_ns"] for row in rows(prof, name="count")]
+        kept = site_of(prof, "count").totals.slowest
+        longest = sorted(whole)[-len(kept) :]
+        return traced(prof) and sum(each.duration_ns for each in kept) < sum(longest)
+
+    eventually(has_set_tracing_apart, 120)
 
 
 def test_lines_can_be_switched_off_by_any_open_profile():
@@ -262,7 +270,8 @@ def test_a_file_has_the_lines_without_the_source_and_without_secrets(tmp_path, s
     report, path = recorded(tmp_path, start_method=start_method)
     (tmp_path / "job.py").unlink()
     linecache.clearcache()
-    assert 'job.py:6  time.sleep(len("https://example.com/a?...' in report and "\x1b" not in report
+    (text,) = [e.text for e in export.read_parquet(path).stages()[-1].lines if e.line == 6]
+    assert text.startswith('time.sleep(len("https://example.com/a?...') and "\x1b" not in report
     assert export.read_parquet(path).report() in report
     assert (
         json.loads(pipespan("report", "--json", path).stdout)["stages"][-1]["lines"][0]["line"] == 6

@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from booking import least_ns, site_of
 from workloads import by_name, compute, rows
 
 from datapipes import IterableWrapper
@@ -42,9 +43,14 @@ def run(sleeper):
 
 def test_most_spans_of_a_computing_stage_go_unmeasured():
     prof = run(Sleeper(lambda item: False, 0))
-    measured = [row["cpu_ns"] is not None for row in rows(prof, name="sleeper", outcome="ok")]
-    assert all(measured[:8]) and 10 < sum(measured) < 400
-    assert 0 < by_name(prof)["sleeper"].cpu_coverage < 1
+    spans = rows(prof, name="sleeper", outcome="ok")
+    measured = [row["cpu_ns"] is not None for row in spans]
+    # A call that lost the CPU is measured, and so may be the eight after it.
+    held_up = sum(row["self_ns"] > 1.5e9 * BRIEF_S for row in spans)
+    assert all(measured[:8]) and 10 < sum(measured) < 400 + 9 * held_up
+    coverage = sum(row["self_ns"] for row in spans if row["cpu_ns"] is not None)
+    stage = by_name(prof)["sleeper"]
+    assert stage.cpu_coverage == pytest.approx(coverage / stage.self_ns, abs=0.05)
 
 
 def test_a_rare_sleep_is_charged_to_its_own_span():
@@ -64,9 +70,10 @@ def test_a_sleep_does_not_hide_in_the_loops_own_time(computes):
         return compute(item, computes[item]) if item < len(computes) else time.sleep(0.002)
 
     with profile() as prof:
-        for item in IterableWrapper(range(300)).map(read):
+        for item in IterableWrapper(range(300)).map(read).named("read"):
             compute(item, 0.003)
-    assert prof.diagnose().bound == "blocked"
+    slept = (300 - len(computes)) * least_ns(0.002)
+    assert site_of(prof, "read").totals.sums.blocked_ns > 0.6 * slept
 
 
 def test_a_stage_that_sleeps_once_a_batch_is_found_among_many_that_compute():

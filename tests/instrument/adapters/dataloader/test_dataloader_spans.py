@@ -4,6 +4,7 @@ import time
 
 import pytest
 import torch
+from booking import least_ns, sums_of
 from loading import (
     STRAGGLER,
     Add,
@@ -11,7 +12,8 @@ from loading import (
     Labelled,
     Numbers,
     Stream,
-    assert_blames,
+    assert_booked,
+    assert_stalled,
     counts,
     inputs,
     keys,
@@ -20,7 +22,6 @@ from loading import (
     slow,
     spans,
     stall,
-    worst_straggler,
 )
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -52,8 +53,8 @@ def test_a_slow_transform_and_a_slow_sample_are_named(workers, start):
     assert batches == [list(range(n + 1, n + 5)) for n in range(0, 96, 4)]
     per_sample = dict.fromkeys(["Numbers", "Compose", "stall", "Add", "slow"], 96)
     assert counts(prof) == {"DataLoader": 24, COLLATE: 24, **per_sample}
-    assert_blames(prof, "slow", slow)
-    assert worst_straggler(prof) == ("stall", str(STRAGGLER))
+    assert_booked(prof, "slow", slow)
+    assert_stalled(prof, "stall", str(STRAGGLER))
     assert {event.worker for event in spans(prof, "slow")} == ({0, 1} if workers else {None})
     assert set(inputs(prof)["DataLoader"]) == {"Numbers", COLLATE}
     assert inputs(prof)["Compose"] == ["stall", "Add", "slow"]
@@ -80,9 +81,21 @@ UNORDERED = pytest.mark.skipif(torch.__version__ < "2.6", reason="in_order came 
 @pytest.mark.parametrize("in_order", [True, pytest.param(False, marks=UNORDERED)])
 def test_each_wait_links_to_the_fetch_of_its_batch(in_order):
     options = {} if in_order else {"in_order": False}
-    loader = DataLoader(Numbers(32, stall), 4, num_workers=2, persistent_workers=True, **options)
+    overtaken, batches = multiprocessing.Event(), []
+
+    def hold_back(index):
+        if index == 19 and in_order:
+            overtaken.set()
+        assert index != STRAGGLER or overtaken.wait(60)
+        return index
+
+    dataset = Numbers(32, hold_back)
+    loader = DataLoader(dataset, 4, num_workers=2, persistent_workers=True, **options)
     with instrument.profile() as prof:
-        batches = [batch.tolist() for _ in range(2) for batch in loader]
+        for batch in (batch for _ in range(2) for batch in loader):
+            batches.append(batch.tolist())
+            if batch[0] > STRAGGLER:
+                overtaken.set()
     assert (batches[:8] == sorted(batches[:8])) == in_order
     assert [samples_behind(prof, wait) for wait in waits(prof)] == batches
     assert len({wait.link_id for wait in waits(prof)}) == 16
@@ -178,7 +191,7 @@ def test_workers_join_a_profile_mid_epoch():
     assert [wait.item for wait in waits(prof)] == list(range(1, 16))
     # The first five batches had been ordered before.
     assert set(map(str, range(20, 64))) <= set(keys(prof, "slow"))
-    assert_blames(prof, "slow", slow)
+    assert_booked(prof, "slow", slow)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -186,7 +199,7 @@ def test_an_iterable_dataset_is_a_stage(workers):
     prof, batches = profiled(DataLoader(Stream(48, slow), batch_size=4, num_workers=workers))
     assert sorted(n for batch in batches for n in batch) == list(range(48))
     assert counts(prof) == {"DataLoader": 12, COLLATE: 12, "Stream": 48, "slow": 48}
-    assert_blames(prof, "slow", slow)
+    assert_booked(prof, "slow", slow)
 
 
 def slow_collate(samples):
@@ -195,16 +208,16 @@ def slow_collate(samples):
 
 def test_a_slow_collate_function_is_named():
     prof, _ = profiled(DataLoader(Numbers(32), 2, num_workers=2, collate_fn=slow_collate))
-    assert_blames(prof, "Collate(slow_collate)", slow_collate)
+    assert_booked(prof, "Collate(slow_collate)", slow_collate)
 
 
-def test_a_well_fed_loop_blames_nothing():
+def test_the_loops_own_time_is_no_wait():
     with instrument.profile() as prof:
-        # Five seconds, so that a pause of a busy machine stays under a tenth.
         for _ in DataLoader(Numbers(20), num_workers=1):
-            time.sleep(0.25)
-    assert prof.diagnose().starved is False
-    assert prof.diagnose().bottleneck is None
+            time.sleep(0.01)
+    sums = sums_of(prof, "DataLoader")
+    assert sums.loop_ns >= 20 * least_ns(0.01)
+    assert sums.wait_ns == sum(wait.duration_ns for wait in waits(prof)[1:])
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -17,7 +17,8 @@ from loading import (
     Compose,
     Numbers,
     Stream,
-    assert_blames,
+    assert_booked,
+    assert_stalled,
     counts,
     inputs,
     keys,
@@ -25,7 +26,6 @@ from loading import (
     quick,
     slow,
     stall,
-    worst_straggler,
 )
 from torch.utils.data import (
     BatchSampler,
@@ -56,7 +56,7 @@ def test_a_split_gives_the_index_in_the_whole_dataset(workers):
     part = Subset(Subset(Numbers(40, stall), range(10, 40)), range(1, 21))
     prof, _ = load(part, num_workers=workers)
     assert sorted(map(int, keys(prof, "Numbers"))) == list(range(11, 31))
-    assert worst_straggler(prof) == ("stall", str(STRAGGLER))
+    assert_stalled(prof, "stall", str(STRAGGLER))
 
 
 @pytest.mark.parametrize("indices", [np.array([3, 1]), torch.tensor([3, 1])])
@@ -99,7 +99,7 @@ class Rows(Numbers):
 def test_a_batched_lookup_has_its_indices_as_key():
     prof, _ = load(Subset(Table(20), range(20)))
     assert per_sample(prof) == {"Table.__getitems__": 10}
-    assert worst_straggler(prof) == ("Table.__getitems__", "12,13")
+    assert_stalled(prof, "Table.__getitems__", "12,13")
     prof, _ = load(Rows(4))
     assert per_sample(prof) == {"Rows.__getitems__": 2, "Rows": 4}
     assert keys(prof, "Rows") == list("0123")
@@ -187,7 +187,7 @@ def test_the_members_of_a_sequential_are_stages(workers):
     modules[0].register_forward_hook(lambda *_: hooked.append(1))
     prof, _ = load(Numbers(24, modules), num_workers=workers)
     assert inputs(prof)["Sequential"] == ["Identity", "RandomApply"]
-    assert_blames(prof, "Blur", Blur.forward)
+    assert_booked(prof, "Blur", Blur.forward)
     assert len(hooked) == (0 if workers else 24)
 
 

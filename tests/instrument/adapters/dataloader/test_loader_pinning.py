@@ -8,7 +8,8 @@ import traceback
 
 import pytest
 import torch
-from loading import Numbers, Stream, assert_blames, counts, inputs, profiled, slow, spans
+from booking import assert_sleeps, places_of
+from loading import Numbers, Stream, assert_booked, counts, inputs, profiled, slow, spans
 from torch.utils.data import DataLoader
 
 import export
@@ -76,22 +77,13 @@ def test_each_batch_is_one_span(dataset, options):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_slow_pinning_is_blamed_and_no_workers_are_offered(workers, tmp_path):
-    prof, _ = profiled(pinning(Numbers(96), SlowBatch, num_workers=workers))
+def test_slow_pinning_is_transfer_on_one_thread(workers, tmp_path):
+    prof, _ = profiled(pinning(Numbers(48, slow), SlowBatch, num_workers=workers))
     for each in prof, export.read_parquet(export.to_parquet(prof, tmp_path / "run.parquet")):
-        diagnosis = each.diagnose()
-        assert (diagnosis.bottleneck.name, diagnosis.bound) == ("pin_memory", "blocked")
-        assert "One thread pins every batch" in diagnosis.remedy.text
-        assert diagnosis.predict(workers=8) < 1.1 < diagnosis.remedy.speedup
-
-
-def test_slower_workers_are_blamed_and_pinning_bounds_what_more_would_gain():
-    # Long enough to repay the start of more workers, which is slow in a large, busy process.
-    loader = DataLoader(Numbers(640, slow), 8, collate_fn=SlowBatch, pin_memory=True, num_workers=2)
-    prof, _ = profiled(loader)
-    assert_blames(prof, "slow", slow)
-    assert prof.diagnose().remedy.next_bottleneck == "pin_memory"
-    assert 1.3 < prof.diagnose().predict(workers=16) < 3
+        assert_sleeps(each.diagnose(), "pin_memory", 0.02, "transfer")
+        ((lane, _),) = places_of(each.diagnose(), "pin_memory", "transfer")
+        assert (lane.workers, lane.queue is not None) == (1, workers > 0)
+    assert_booked(prof, "slow", slow)
 
 
 def test_a_thread_from_before_the_profile_follows_its_tags_and_guard():

@@ -28,30 +28,30 @@ SCRIPT = """
             return 24
 
         def __getitem__(self, index):
-            time.sleep(0.05)
+            time.sleep(0.01)
             return index
 
     with instrument.profile() as prof:
         for workers in (0, 2):
             assert [int(each) for each in DataLoader(Rows(), num_workers=workers)] == [*range(24)]
-    loops = prof.diagnose().loops
-    # A busy machine can make start-up the largest cause of so short a run.
-    steady = [[cause for cause in loop.causes if cause.kind != "startup"] for loop in loops]
-    print(json.dumps([[loop.starved, causes[0].stage] for loop, causes in zip(loops, steady)]))
+    loops = sorted(prof.diagnose().loops, key=lambda loop: loop.name)
+    ms = [{site.definition.label: c.measured / 1e6 for site, c in e.costs.items()} for e in loops]
+    print(json.dumps([[loop.steps for loop in loops], *ms]))
 """
 
 
 @pytest.mark.parametrize(
-    ("renamed", "left_out", "blamed"),
+    ("renamed", "left_out", "sees_rows"),
     [
-        ("_BaseDataLoaderIter", "sampler", {"Rows"}),
-        ("_task_info", "how full", {"Rows"}),
-        ("_worker_result_queue", "the transfer", {"Rows"}),
-        ("_MapDatasetFetcher", "dataset, transforms", {"DataLoader", None}),
+        ("_BaseDataLoaderIter", "sampler", True),
+        ("_task_info", "how full", True),
+        ("_worker_result_queue", "the transfer", True),
+        ("_MapDatasetFetcher", "dataset, transforms", False),
     ],
 )
-def test_what_is_left_out_is_said(python, renamed, left_out, blamed):
+def test_what_is_left_out_is_said(python, renamed, left_out, sees_rows):
     result = python(SCRIPT, renamed)
-    loops = json.loads(result.stdout)
-    assert [starved for starved, _ in loops] == [True, True] and left_out in result.stderr
-    assert {stage and stage.partition("#")[0] for _, stage in loops} == blamed
+    steps, alone, in_workers = json.loads(result.stdout)
+    assert steps == [24, 24] and left_out in result.stderr
+    assert alone["Rows" if sees_rows else "DataLoader"] > 9.8
+    assert in_workers["Rows"] > 9.8 if sees_rows else "Rows" not in alone | in_workers

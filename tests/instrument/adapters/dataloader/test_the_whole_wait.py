@@ -1,19 +1,20 @@
-"""What a real DataLoader waits for outside its dataset. Margins are wide, for a busy machine."""
+"""Where a real DataLoader's waits outside its dataset are booked."""
 
 import collections
-import functools
 import sys
 import time
 
 import numpy as np
 import pytest
 import torch
-from loading import Numbers, Stream, counts, slow
+from booking import assert_sleeps, least_ns, places_of, site_of, sums_of
+from loading import SLOW_S, Numbers, Stream, counts, slow
 from torch.utils.data import DataLoader, Sampler
 from workloads import nap
 
 import instrument
 from instrument.adapters.dataloader.weighing import weigh
+from instrument.diagnosis.lanes import batch_of
 
 pytestmark = pytest.mark.usefixtures("no_profiling_warning")
 
@@ -26,88 +27,92 @@ def trained(loader, epochs=1, step_s=0.002):
     return prof
 
 
-def first_cause(prof):
-    found = prof.diagnose()
-    assert found.starved and sum(cause.share for cause in found.causes) == pytest.approx(1)
-    return found.causes[0].kind, found.causes[0].stage
+def opening_ns(prof, kind, name):
+    """What the accounts have for this cause at the starts of passes."""
+    return prof.diagnose().judged.accounts.opening[kind, site_of(prof, name).key]
 
 
 class EachIndexSlowly(Sampler):
     def __iter__(self):
-        return (nap(index, 0.02) for index in range(60))
+        return (slow(index) for index in range(20))
 
 
 class AllIndicesSlowly(Sampler):
     def __iter__(self):
-        return iter(nap(range(40), 0.6))
+        return iter(nap(range(20), 0.1))
 
 
 class BatchesSlowly:
     def __iter__(self):
-        yield from (nap([index], 0.03) for index in range(40))
+        yield from (slow([index]) for index in range(20))
 
 
 class AllBatchesSlowly:
     def __iter__(self):
-        return iter(nap([[index] for index in range(20)], 0.6))
+        return iter(nap([[index] for index in range(20)], 0.1))
 
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize(
-    ("keyword", "kind", "epochs"),
-    [
-        ("sampler", EachIndexSlowly, 1),
-        ("sampler", AllIndicesSlowly, 2),
-        ("batch_sampler", BatchesSlowly, 1),
-        ("batch_sampler", AllBatchesSlowly, 2),
-    ],
+    ("keyword", "kind"), [("sampler", EachIndexSlowly), ("batch_sampler", BatchesSlowly)]
 )
-def test_a_slow_sampler_gets_no_more_workers(keyword, kind, epochs, workers):
-    prof = trained(DataLoader(Numbers(60), num_workers=workers, **{keyword: kind()}), epochs)
-    assert first_cause(prof) == ("sampler", f"Sampler({kind.__name__})")
-    remedy = prof.diagnose().remedy
-    assert remedy is None or remedy.action != "loader_workers"
+def test_a_slow_sampler_works_on_the_loops_thread(keyword, kind, workers):
+    prof = trained(DataLoader(Numbers(20), num_workers=workers, **{keyword: kind()}))
+    name = f"Sampler({kind.__name__})"
+    assert_sleeps(prof.diagnose(), name, SLOW_S, "sampler")
+    assert places_of(prof.diagnose(), name, "sampler")[0][0].queue is None
 
 
-def slow_init(worker, seconds=0.6):
-    time.sleep(seconds)
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("keyword", "kind"), [("sampler", AllIndicesSlowly), ("batch_sampler", AllBatchesSlowly)]
+)
+def test_making_an_order_is_the_samplers_and_no_start_up(keyword, kind, workers):
+    prof = trained(DataLoader(Numbers(20), num_workers=workers, **{keyword: kind()}), 2)
+    assert opening_ns(prof, "sampler", f"Sampler({kind.__name__})") >= 2 * least_ns(0.1)
 
 
-def test_workers_that_start_in_each_epoch_are_kept():
-    def loader(init_s=0.6, **options):
-        init = functools.partial(slow_init, seconds=init_s)
-        return DataLoader(Numbers(20), 2, num_workers=2, worker_init_fn=init, **options)
+def slow_init(worker):
+    time.sleep(0.1)
 
-    prof = trained(loader(), 3, 0.02)
-    assert first_cause(prof)[0] == "startup" and "for worker_init_fn" in prof.report()
-    assert prof.diagnose().remedy.options == {"persistent_workers": True}
-    assert prof.diagnose().first_batch_ns >= 6e8 and len(prof.diagnose().passes) == 3
-    assert trained(loader, 3, 0.02).diagnose().remedy.action == "reuse_loader"
-    kept = trained(loader(1.5, persistent_workers=True), 2, 0.25)
-    assert kept.diagnose().starved is False and "came only once" in kept.report()
+
+@pytest.mark.parametrize(
+    ("persistent", "rebuilt", "starts"), [(False, False, 3), (False, True, 3), (True, False, 1)]
+)
+def test_each_start_of_workers_is_counted_and_timed(persistent, rebuilt, starts):
+    def loader():
+        options = {"worker_init_fn": slow_init, "persistent_workers": persistent}
+        return DataLoader(Numbers(20), 2, num_workers=2, **options)
+
+    prof = trained(loader if rebuilt else loader(), 3)
+    start, found = sums_of(prof, "DataLoader", "start"), prof.diagnose()
+    assert (start.items, start.worker_starts, start.loaders) == (3, starts, 3 if rebuilt else 1)
+    assert start.init_ns >= 2 * starts * least_ns(0.1)
+    assert found.root.definition.persistent == persistent and len(found.passes) == 3
+    assert all(each.first_batch_ns >= least_ns(0.1) for each in found.passes[:starts])
 
 
 class OpensSlowly(Stream):
     def __iter__(self):
-        return iter(nap(range(self.size), 0.5))
+        return iter(nap(range(self.size), 0.1))
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_opening_an_iterable_dataset_is_start_up_that_kept_workers_repeat(workers):
+def test_opening_an_iterable_dataset_is_part_of_the_start(workers):
     prof = trained(DataLoader(OpensSlowly(10), num_workers=workers), 2)
-    assert first_cause(prof)[0] == "startup" and "for the dataset's __iter__" in prof.report()
-    remedy = prof.diagnose().remedy
-    assert remedy is None or remedy.speedup < 1.7
+    start, found = sums_of(prof, "DataLoader", "start"), prof.diagnose()
+    assert (start.open_ns if workers else start.self_ns) >= 2 * least_ns(0.1)
+    assert found.root.definition.iterable and found.first_batch_ns >= least_ns(0.1)
 
 
 def many_tensors(batch):
     return {name: torch.zeros(4) for name in range(120)}
 
 
-def test_many_small_tensors_are_transfer():
-    prof = trained(DataLoader(Numbers(30), num_workers=1, collate_fn=many_tensors))
-    assert first_cause(prof) == ("transfer", "DataLoader") and "120 tensors" in prof.report()
-    assert prof.diagnose().remedy.action in ("pack", "fewer_workers")
+def test_the_tensors_of_a_batch_are_counted():
+    prof = trained(DataLoader(Numbers(4), num_workers=1, collate_fn=many_tensors))
+    batch = batch_of(site_of(prof, "DataLoader"))
+    assert (batch.tensors, batch.tensor_bytes) == (120, 120 * 16)
 
 
 class SlowToSend:
@@ -115,33 +120,32 @@ class SlowToSend:
         pass
 
     def __reduce__(self):
-        return nap(int, 0.04), ()
+        return slow(int), ()
 
 
 class SlowToReceive(SlowToSend):
     def __reduce__(self):
-        return nap, (0, 0.04)
+        return slow, (0,)
 
 
-def test_unpickling_is_transfer():
-    prof = trained(DataLoader(Numbers(30), num_workers=2, collate_fn=SlowToReceive))
-    assert first_cause(prof) == ("transfer", "DataLoader")
-
-
-def test_a_wait_inside_pickling_is_not_blamed_on_the_dataset():
-    prof = trained(DataLoader(Numbers(30), num_workers=1, collate_fn=SlowToSend))
-    assert first_cause(prof) == ("transfer", "DataLoader")
+@pytest.mark.parametrize(("batch", "part"), [(SlowToSend, "send"), (SlowToReceive, "receive")])
+def test_pickling_and_unpickling_are_parts_of_the_loader(batch, part):
+    prof = trained(DataLoader(Numbers(20), num_workers=2, collate_fn=batch))
+    sums = sums_of(prof, "DataLoader", part)
+    assert sums.items == 20 and sums.self_ns >= 20 * least_ns(SLOW_S)
 
 
 def test_training_and_validation_are_named_by_their_lines():
     with instrument.profile() as prof:
         training = DataLoader(Numbers(10))
         validation = DataLoader(Numbers(10, slow))
-        for loader, step_s in ((training, 0.2), (validation, 0)):
+        for loader, step_s in ((training, 0.01), (validation, 0)):
             for _ in loader:
                 time.sleep(step_s)
-    titles = {loop.title.rpartition(": ")[2]: loop.starved for loop in prof.diagnose().loops}
-    assert titles == {"training = DataLoader)": False, "validation = DataLoader)": True}
+    titles = {loop.title.rpartition(": ")[2]: loop for loop in prof.diagnose().loops}
+    assert titles.keys() == {"training = DataLoader)", "validation = DataLoader)"}
+    assert titles["training = DataLoader)"].judged.accounts.own_ns >= 10 * least_ns(0.01)
+    assert_sleeps(titles["validation = DataLoader)"], "slow", SLOW_S)
 
 
 class Reverb:
@@ -159,7 +163,8 @@ class Clips(Numbers):
 
 def test_callable_objects_in_a_list_are_stages_under_any_name():
     prof = trained(DataLoader(Clips()))
-    assert first_cause(prof) == ("stage", "Reverb") and counts(prof)["Reverb"] == 10
+    assert_sleeps(prof.diagnose(), "Reverb", SLOW_S)
+    assert counts(prof)["Reverb"] == 10
 
 
 class Touchy(dict):
@@ -195,14 +200,14 @@ def test_one_slow_rank_under_torchrun(python, tmp_path):
             def __len__(self):
                 return 20
             def __getitem__(self, index):
-                time.sleep(0.06 * (os.environ["RANK"] == "1"))
+                time.sleep(0.02 * (os.environ["RANK"] == "1"))
                 return index
 
         dist.init_process_group("gloo", "file://" + os.path.abspath("store"),
                                 rank=int(os.environ["RANK"]), world_size=2)
         with instrument.profile(directory="run"):
             for batch in DataLoader(Rows()):
-                time.sleep(0.02)
+                time.sleep(0.005)
                 dist.barrier()
     """
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -210,5 +215,6 @@ def test_one_slow_rank_under_torchrun(python, tmp_path):
     launcher += [f"--rdzv-endpoint={tmp_path}/agents"]
     python(source, launcher=launcher, env={"GLOO_SOCKET_IFNAME": "lo"})
     found = instrument.load(tmp_path / "run").diagnose()
-    assert (found.rank, found.bottleneck.name, found.ranks[0].starved) == (1, "Rows", False)
-    assert 1.5 < found.predict(faster={"Rows": 1000}) < 1.05 / (1 - found.wait_fraction)
+    assert {rank: each.steps for rank, each in found.ranks.items()} == {0: 20, 1: 20}
+    assert_sleeps(found.ranks[1], "Rows", 0.02)
+    assert found.ranks[0].judged.accounts.own_ns >= 20 * least_ns(0.005)

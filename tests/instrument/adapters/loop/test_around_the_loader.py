@@ -9,7 +9,8 @@ import threading
 import time
 
 import pytest
-from workloads import compute, nap
+from booking import assert_sleeps, least_ns, until_main_waits
+from workloads import eventually, nap
 
 import instrument
 from datapipes import IterableWrapper
@@ -64,22 +65,45 @@ def by_an_executor(source):
             yield item
 
 
+def in_turns(ahead, before_reading):
+    """An item is read only once the loop is done with the one before."""
+
+    def read(item):
+        if item:
+            eventually(lambda: len(done) == item)
+            before_reading()
+        return nap(item, 0.02)
+
+    done = []
+    with instrument.profile() as prof:
+        for item in ahead(IterableWrapper(range(10)).map(read).named("read")):
+            done.append(nap(item, 0.01))
+    return prof.diagnose()
+
+
 @pytest.mark.parametrize("ahead", [by_a_target, BySubclass, by_an_executor])
-def test_a_prefetch_thread_is_judged_by_the_loop_that_it_feeds(ahead):
-    assert trained(lambda: ahead(loader(0.004)), 0.03).starved is False
-    starved = trained(lambda: ahead(loader(0.03)), 0.01)
-    assert starved.bottleneck.name == "read" and 0.3 < starved.wait_fraction < 0.8
+def test_a_prefetch_thread_is_timed_by_the_loop_that_it_feeds(ahead):
+    found = in_turns(ahead, until_main_waits)
+    sums = found.root.totals.sums
+    assert sums.taker_wait_ns >= 9 * least_ns(0.02)
+    assert sums.taker_ns - sums.taker_wait_ns >= 9 * least_ns(0.01)
+    assert found.root.part("thread") is not None
+    assert_sleeps(found, "read", 0.02)
 
 
-def test_a_queue_that_cannot_be_timed_gets_no_verdict():
-    found = trained(lambda: by_a_target(loader(0.02, 40), queue.SimpleQueue()), 0.025)
-    assert found.starved is None and "instrument.iterate" in found.findings[0].text
+def test_behind_a_queue_that_cannot_be_timed_the_main_thread_is_seen_to_work():
+    found = in_turns(lambda source: by_a_target(source, queue.SimpleQueue()), lambda: None)
+    sums = found.root.totals.sums
+    assert sums.taker_ns == 0 < sums.looks_while_main_ran < sums.looks
 
 
 def test_a_loop_that_runs_on_a_thread_is_the_loop():
     with instrument.profile() as prof, concurrent.futures.ThreadPoolExecutor() as pool:
         pool.submit(lambda: [nap(item, 0.01) for item in loader(0.02)]).result()
-    assert prof.diagnose().bottleneck.name == "read"
+    found = prof.diagnose()
+    assert not found.judged.measured.handed_on
+    assert found.judged.accounts.own_ns >= 24 * least_ns(0.01)
+    assert_sleeps(found, "read", 0.02)
 
 
 def test_conditions_are_restored():
@@ -90,7 +114,7 @@ def test_conditions_are_restored():
 
 def mixed(source):
     for item in source:
-        yield nap(item, 0.03)
+        yield nap(item, 0.01)
 
 
 class Mixer:
@@ -101,11 +125,21 @@ class Mixer:
         return self
 
     def __next__(self):
-        return nap(next(self.source), 0.03)
+        return nap(next(self.source), 0.01)
 
 
 def passed_on(source):
     yield from source
+
+
+def wrappers_of(found):
+    return [each for each in found.root.parts if each.definition.part == "wrapper"]
+
+
+def assert_leave_the_loop_its_time(found, step_s):
+    timed = [each.totals.sums for each in wrappers_of(found)]
+    outside = timed[0].gaps_ns - sum(each.wrapper_ns for each in timed)
+    assert outside >= timed[0].gaps * least_ns(step_s) > 0
 
 
 @pytest.mark.parametrize(
@@ -113,26 +147,27 @@ def passed_on(source):
     [
         (mixed, "mixed"),
         (Mixer, "__next__"),
-        (lambda source: (nap(item, 0.03) for item in source), "<genexpr>"),
+        (lambda source: (nap(item, 0.01) for item in source), "<genexpr>"),
         (lambda source: passed_on(mixed(passed_on(source))), "mixed"),
     ],
 )
 def test_a_slow_wrapper_is_found_with_its_place(wrap, name):
-    found = trained(lambda: wrap(loader()), 0.01)
-    assert found.starved and found.causes[0].stage.endswith(name) and found.wait_fraction < 0.85
-    (text,) = [each.text for each in found.findings if each.kind == "wrapped"]
-    assert "(test_around_the_loader.py:" in text
+    found = trained(lambda: wrap(loader()), 0.005)
+    (wrapper,) = [each for each in wrappers_of(found) if each.name.endswith(name)]
+    sums = wrapper.totals.sums
+    assert sums.wrapper_ns >= sums.gaps * least_ns(0.01) > 0 and not sums.gaps_with_training
+    assert wrapper.definition.source.startswith(f"{__file__}:")
+    assert_leave_the_loop_its_time(found, 0.005)
 
 
-def test_a_light_wrapper_is_not_mentioned():
-    found = trained(lambda: passed_on(loader()), 0.1)
-    assert found.starved is False and "wrapped" not in [each.kind for each in found.findings]
+def test_a_light_wrapper_does_not_get_the_loops_time():
+    assert_leave_the_loop_its_time(trained(lambda: passed_on(loader()), 0.01), 0.01)
 
 
-def test_a_generator_that_may_be_the_loop_is_settled_by_the_line_that_is_given():
-    found = trained(lambda: (compute(item, 0.02) for item in loader()), 0)
-    assert found.starved is False and "instrument.iterate(...)" in found.findings[0].text
-    assert trained(lambda: instrument.iterate(mixed(loader())), 0).starved
+def test_a_wrapper_becomes_a_stage_by_the_line_that_is_given():
+    found = trained(lambda: instrument.iterate(mixed(loader())), 0)
+    assert_sleeps(found, "mixed", 0.01)
+    assert wrappers_of(found) == []
 
 
 def test_a_generator_of_losses_is_the_loop():
@@ -141,7 +176,9 @@ def test_a_generator_of_losses_is_the_loop():
             yield nap(float(item), 0.02)
 
     found = trained(losses, 0.005)
-    assert found.starved is False and "wrapped" not in [each.kind for each in found.findings]
+    (sums,) = [each.totals.sums for each in wrappers_of(found)]
+    assert sums.gaps_with_training == sums.gaps > 0
+    assert "wrapped" not in [each.kind for each in found.findings]
 
 
 def test_another_profiler_keeps_its_hook():

@@ -1,23 +1,27 @@
 """`check_gpu` against a model of a CUDA stream. tests/gpu has it on a real one."""
 
+import collections
 import sys
 import time
 import types
 
 import pytest
+from booking import least_ns, sums_of
 from command import pipespan, refused
-from workloads import nap
 
 import instrument
 from datapipes import IterableWrapper
+from instrument.adapters.loop import gpu
 
 
 class Stream:
-    busy_until = 0.0
-    events = 0
+    """It reaches its events when the loop waits for it, and was idle for `idle_ms` between two."""
 
-    def launch(self, seconds):
-        self.busy_until = max(self.busy_until, time.monotonic()) + seconds
+    events = reached = readings = 0
+    idle_ms = 0.0
+
+    def synchronize(self):
+        self.reached = self.events
 
 
 class Event:
@@ -25,15 +29,16 @@ class Event:
         assert enable_timing
 
     def record(self, stream):
-        stream.launch(0)
-        self.reached, stream.events = stream.busy_until, stream.events + 1
+        stream.events += 1
+        self.stream, self.number = stream, stream.events
 
     def query(self):
-        return time.monotonic() >= self.reached
+        return self.number <= self.stream.reached
 
     def elapsed_time(self, later):
-        assert later.query()
-        return 1000 * (later.reached - self.reached)
+        assert later.query() and later.number == self.number + 1
+        self.stream.readings += 1
+        return self.stream.idle_ms
 
 
 @pytest.fixture
@@ -46,28 +51,34 @@ def stream(monkeypatch):
         Event=Event,
     )
     monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    monkeypatch.setattr(gpu, "_unread", collections.deque())  # without another stream's events
     return stream
 
 
-def verdict(stream, kernel_s, read_s=0.01, **options):
+def trained(stream, **options):
     with instrument.profile(**options) as prof:
-        for item in IterableWrapper([read_s] * 20).map(time.sleep):
-            nap(item, max(0, stream.busy_until - time.monotonic()))  # the last step's loss
-            stream.launch(kernel_s)
-    found = prof.diagnose()
-    return found.starved, [each.kind for each in found.findings if "gpu" in each.kind]
+        for step, _ in enumerate(IterableWrapper([0.02] * 20).map(time.sleep).named("read")):
+            if step % 3 == 0:
+                stream.synchronize()
+    return prof
 
 
 def test_a_wait_that_the_gpu_hides_starves_nothing(stream):
-    assert verdict(stream, 0.2, check_gpu=True, read_s=0.05) == (False, ["gpu_ahead"])
+    found = trained(stream, check_gpu=True).diagnose()
+    assert found.starved is False and "gpu_ahead" in [each.kind for each in found.findings]
 
 
-def test_a_wait_that_leaves_the_gpu_idle_counts(stream):
-    assert verdict(stream, 0, check_gpu=True) == (True, [])
+@pytest.mark.parametrize("idle_ms", [3, 10**9])
+def test_the_gpu_is_idle_between_the_events_and_for_no_more_than_the_wait(stream, idle_ms):
+    stream.idle_ms = idle_ms
+    sums = sums_of(trained(stream, check_gpu=True), "read")
+    assert sums.gpu_checked_ns >= stream.readings * least_ns(0.02) > 0
+    assert sums.gpu_idle_ns == min(sums.gpu_checked_ns, stream.readings * idle_ms * 10**6)
 
 
-def test_by_default_no_event_is_recorded_and_the_report_says_what_it_does_not_know(stream):
-    assert verdict(stream, 0.04) == (True, ["gpu_unchecked"]) and stream.events == 0
+def test_by_default_cuda_is_noticed_and_no_event_is_recorded(stream):
+    sums = sums_of(trained(stream), "read")
+    assert sums.looks_with_cuda == sums.looks > 0 and sums.gpu_checked_ns == stream.events == 0
 
 
 def test_the_flag_reaches_the_program_and_a_bad_value_is_refused(tmp_path):

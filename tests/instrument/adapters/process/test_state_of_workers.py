@@ -13,6 +13,7 @@ import pytest
 import torch
 from loading import Numbers, Stream, slow
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
+from workloads import by_name, nap
 
 import export
 import instrument
@@ -185,15 +186,15 @@ def keeping(megabytes, until):
         if index < until:
             kept.append(mmap.mmap(-1, megabytes << 20, flags=mmap.MAP_PRIVATE))
             kept[-1].write(bytes(megabytes << 20))
-        return slow(index)
+        return nap(index, 0.055)  # so that a look falls on each sample, on any machine
 
     return keep
 
 
 def test_a_leak_is_told_from_a_cache_that_fills():
-    leak = told(recorded(Numbers(100, keeping(1, 100)), batch_size=1, num_workers=1))
+    leak = told(recorded(Numbers(20, keeping(4, 20)), batch_size=1, num_workers=1))
     assert "looks like a leak" in leak["memory_growth"]
-    assert told(recorded(Numbers(100, keeping(2, 50)), batch_size=1, num_workers=1)) == {}
+    assert told(recorded(Numbers(20, keeping(10, 10)), batch_size=1, num_workers=1)) == {}
 
 
 @pytest.mark.parametrize("as_objects", [True, False])
@@ -257,7 +258,7 @@ def test_lines_of_both_kinds_come_from_workers(context):
         (row,) = [line for line in prof.dump_string().splitlines() if "SLOW_S" in line]
         assert row.split()[1] == "24"
     else:
-        assert prof.diagnose().bottleneck.lines[0].text == "time.sleep(SLOW_S)"
+        assert "time.sleep(SLOW_S)" in [line.text for line in by_name(prof)["slow"].lines]
 
 
 def test_tracing_steps_aside_for_torch_compile():

@@ -6,7 +6,8 @@ import pytest
 import torch
 from loading import (
     STRAGGLER,
-    assert_blames,
+    assert_booked,
+    assert_stalled,
     counts,
     inputs,
     keys,
@@ -14,7 +15,6 @@ from loading import (
     quick,
     slow,
     stall,
-    worst_straggler,
 )
 from torch.utils.data import DataLoader, IterDataPipe
 from torch.utils.data.datapipes.iter import IterableWrapper, Mapper
@@ -36,7 +36,7 @@ def test_each_pipe_is_a_stage_and_the_slow_one_is_named():
         "Batcher": ["Mapper(quick)"],
     }
     assert list(counts(prof).values()) == [48, 48, 48, 24]
-    assert_blames(prof, "Mapper(slow)", slow)
+    assert_booked(prof, "Mapper(slow)", slow)
 
 
 @pytest.mark.parametrize(("workers", "start"), [(0, None), (2, "fork"), (2, "spawn")])
@@ -53,7 +53,7 @@ def test_under_a_dataloader_no_stage_is_doubled(workers, start):
         "Mapper(slow)": 64,
         "Collate(default_collate)": 16,
     }
-    assert_blames(prof, "Mapper(slow)", slow)
+    assert_booked(prof, "Mapper(slow)", slow)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -62,7 +62,7 @@ def test_map_style_pipes_have_the_index_as_key(workers):
     prof, _ = profiled(DataLoader(pipe, 2, num_workers=workers))
     assert sorted(counts(prof).values()) == [10, 10, 20, 20]
     assert sorted(map(int, keys(prof, "SequenceWrapper"))) == list(range(20))
-    assert worst_straggler(prof) == ("Mapper(stall)", str(STRAGGLER))
+    assert_stalled(prof, "Mapper(stall)", str(STRAGGLER))
 
 
 def test_branches_and_like_inputs_have_rows_of_their_own():
