@@ -135,3 +135,6 @@ def assert_booked(prof, name, function):
 
 def assert_stalled(prof, name, key):
     slow_call_of(prof, name, key, STALL_S)
+
+
+assert_blames = assert_booked  # as tests/gpu imports it

@@ -5,6 +5,7 @@ import tarfile
 import warnings
 import zipfile
 
+import made_up
 import pytest
 
 import export
@@ -106,10 +107,11 @@ def test_what_is_left_out_of_a_text(text, shown):
 def test_no_repr_has_a_names_control_characters():
     name = "clear\x1b[2J"
     with instrument.profile() as prof, instrument.record_function(name):
-        list(IterableWrapper(range(50)).map(lambda _: sum(range(9999))).named(name))
-    found = prof.diagnose()
+        list(IterableWrapper(range(50)).named(name))
+    found = made_up.diagnose(made_up.serial(5, cpu=20, label=name))
     ((_, stream),) = IterableWrapper([(name, io.BytesIO(tar(a=b"")))]).load_from_tar()
     shown = [found, found.bottleneck, found.causes, stream, *prof.key_averages(), *prof.events()]
+    shown += [prof.diagnose().causes, prof.stages()]
     assert "clear" in repr(found) and "\x1b" not in f"{shown}{prof.key_averages()}{prof}"
     with pytest.raises(ZeroDivisionError) as caught:
         list(IterableWrapper([0]).map(lambda n: 1 / n).named(name))
