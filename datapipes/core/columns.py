@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from datapipes.core import arguments
+
+_MISSING = object()
 
 
 def check(name: str, fn: Callable[..., Any], input_col: Any, output_col: Any = None) -> Any:
@@ -41,22 +45,93 @@ def rewriting(fn: Callable[..., Any], input_col: Any, output_col: Any) -> Callab
 
 
 def store(row: Any, result: Any, input_col: Any, output_col: Any) -> Any:
-    """Put `result` in `output_col` (-1: a new last one), or else in place of the inputs.
+    """A new row with `result` in `output_col` (-1: a new last one), or in place of the inputs.
 
-    As in torch, a list or dict is changed in place.
+    `row` stays as it is, since a cache, a branch or a later epoch may hold it too.
     """
-    fields = list(row) if isinstance(row, tuple) else row
+    kind = type(row)
+    if kind is dict or kind is list:
+        fields = row.copy()
+    elif isinstance(row, tuple):
+        fields = list(row)
+    else:
+        return _store_in_copy(row, result, input_col, output_col)
+    _put(fields, result, input_col, output_col)
+    if kind is dict or kind is list:
+        return fields
+    if kind is not tuple and hasattr(row, "_make") and len(fields) == len(row):
+        return row._make(fields)
+    return tuple(fields)
+
+
+def with_field(row: Any, column: Any, value: Any) -> Any:
+    """A new row that has `value` under `column`."""
+    return _store_in_copy(row, value, [column], None)
+
+
+def _put(fields: Any, result: Any, input_col: Any, output_col: Any) -> None:
     if output_col == -1:
         fields.append(result)
     elif output_col is not None:
         fields[output_col] = result
-    elif isinstance(input_col, list | tuple):
+    elif isinstance(input_col, (list, tuple)):
         fields[input_col[0]] = result
         for column in sorted(input_col[1:], reverse=True):
             del fields[column]
     else:
         fields[input_col] = result
-    return tuple(fields) if isinstance(row, tuple) else fields
+
+
+def _store_in_copy(row: Any, result: Any, input_col: Any, output_col: Any) -> Any:
+    fields = _copied(row)
+    if hasattr(row, "__copy__") or hasattr(row, "__array__") or isinstance(row, (dict, list)):
+        _put(fields, result, input_col, output_col)
+        return fields
+    # A view on a table writes through to it, however it is copied.
+    column = input_col if output_col is None else output_col
+    column = column[0] if output_col is None and isinstance(column, (list, tuple)) else column
+    before = _field(row, column)
+    _put(fields, result, input_col, output_col)
+    if before is not result and _field(row, column) is result:
+        if before is not _MISSING:
+            row[column] = before
+        raise TypeError(
+            f"a {type(row).__name__} shares its fields with its copies, so storing one would "
+            "change the source's row. Give the class a __copy__ method, or put .map(dict) first"
+        )
+    return fields
+
+
+def _field(row: Any, column: Any) -> Any:
+    with contextlib.suppress(LookupError, AttributeError):
+        return row[column]
+    return _MISSING
+
+
+def _copied(row: Any, depth: int = 3) -> Any:
+    """A row of the same type and with the same values, whose fields can be set on their own."""
+    import copy
+
+    if (torch := sys.modules.get("torch")) is not None and isinstance(row, torch.Tensor):
+        return row.clone()
+    new = copy.copy(row)
+    if getattr(row, "__dict__", None) is row:  # a dict whose keys are its attributes
+        new.__dict__ = new
+    elif depth and not hasattr(type(row), "__copy__"):
+        # `copy` leaves a wrapper with the original's inner dict or list.
+        for name, value in _attributes(new):
+            is_field = isinstance(new, dict) and name in new
+            if hasattr(type(value), "__setitem__") and not is_field:
+                object.__setattr__(new, name, _copied(value, depth - 1))
+    return new
+
+
+def _attributes(row: Any) -> list[tuple[str, Any]]:
+    import copyreg
+
+    slots = copyreg._slotnames(type(row))  # type: ignore[attr-defined]
+    found = [(name, getattr(row, name)) for name in slots if hasattr(row, name)]
+    return [*getattr(row, "__dict__", {}).items(), *found]
 
 
 def validate_input_col(fn: Callable[..., Any], input_col: Any) -> None:

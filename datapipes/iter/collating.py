@@ -93,7 +93,8 @@ class Rows2Columnar(Resumable[dict[Any, list[Any]]]):
     >>> dict(columns)
     {'x': [1, 2], 'y': ['a', 'b']}
 
-    `column_names` names the fields of sequences, and picks those of dicts.
+    `column_names` names the fields of sequences, and picks those of dicts. A row that lacks a
+    field is an error, as the columns would no longer line up.
     """
 
     _keeps_keys = _one_for_one = True
@@ -115,7 +116,9 @@ class Rows2Columnar(Resumable[dict[Any, list[Any]]]):
 
     def _columns(self, batch: Iterable[Any]) -> dict[Any, list[Any]]:
         names, columns = self.column_names, defaultdict(list)
+        rows = 0
         for row in batch:
+            rows += 1
             if isinstance(row, dict):
                 for name in names or row:
                     columns[name].append(row[name])
@@ -127,4 +130,10 @@ class Rows2Columnar(Resumable[dict[Any, list[Any]]]):
                 raise IndexError(
                     f"rows2columnar: a row has more fields than the {len(names)} column_names"
                 ) from None
+        for name, values in columns.items():
+            if len(values) != rows:
+                raise ValueError(
+                    f"rows2columnar: the column {name!r} has {len(values)} values for {rows} rows. "
+                    "Give every row the same fields with map, and each column a name of its own"
+                )
         return columns

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from _native.pipes import combinators
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments
 from datapipes.resuming.place import Place
+
+_MAPPINGS = (dict, Mapping)  # dict first, as that test is much quicker
 
 
 class _RowEditor(Resumable[Any]):
@@ -27,32 +29,40 @@ class _RowEditor(Resumable[Any]):
     def _edit(self, row: Any) -> Any:
         raise NotImplementedError
 
-    def _warn(self, message: str) -> None:
-        warnings.warn(f"{type(self).__name__}: {message}", stacklevel=1)
-
     def _found(self, row: Any, wanted: frozenset[Any]) -> Collection[Any]:
-        """The keys or positions that `wanted` stands for in `row`. Warns of any that it lacks."""
-        if isinstance(row, dict):
+        """The keys or positions that `wanted` stands for in `row`, which must have them all."""
+        if isinstance(row, _MAPPINGS):
             found = [key for key in wanted if key in row]
         else:
             size = len(row)
             found = [index % size for index in wanted if index in range(-size, size)]
         if len(found) < len(wanted):
-            self._warn(f"a row lacks some of the fields {sorted(wanted, key=repr)}")
+            raise self._lacks(row, wanted)
         return found
 
+    def _lacks(self, row: Any, wanted: frozenset[Any]) -> LookupError:
+        keyed = isinstance(row, _MAPPINGS)
+        has = row if keyed else range(-len(row), len(row))
+        missing = sorted((field for field in wanted if field not in has), key=repr)
+        return (KeyError if keyed else IndexError)(
+            f"{type(self).__name__}: a row lacks the fields {missing}. It has "
+            f"{list(row) if keyed else len(row)!s:.200}. For rows that differ, use map"
+        )
+
     def _select(self, row: Any, wanted: frozenset[Any], keep: bool) -> Any:
-        if not isinstance(row, tuple | list | dict):
-            return self._unchanged(row)
+        if not isinstance(row, (tuple, list, *_MAPPINGS)):
+            raise self._no_fields(row)
         found = self._found(row, wanted)
-        if isinstance(row, dict):
+        if not isinstance(row, (tuple, list)):
             return {key: value for key, value in row.items() if (key in wanted) is keep}
         fields = [value for index, value in enumerate(row) if (index in found) is keep]
         return tuple(fields) if isinstance(row, tuple) else fields
 
-    def _unchanged(self, row: Any) -> Any:
-        self._warn(f"a row of type {type(row).__name__} has no such fields, and passes unchanged")
-        return row
+    def _no_fields(self, row: Any) -> TypeError:
+        return TypeError(
+            f"{type(self).__name__} needs tuples, lists or dicts, not {type(row).__name__}. "
+            "For other items, use map"
+        )
 
 
 def _field_set(name: str, fields: Any) -> frozenset[Any]:
@@ -71,7 +81,7 @@ class Dropper(_RowEditor):
     >>> list(IterableWrapper([("a", "b", "c")]).drop([0, -1]))
     [('b',)]
 
-    A missing field gives a warning.
+    A missing field is an error.
     """
 
     def __init__(self, datapipe: Iterable[Any], indices: Hashable | list[Any]) -> None:
@@ -92,7 +102,7 @@ class Slicer(_RowEditor):
     >>> list(IterableWrapper([{"x": 1, "y": 2, "z": 3}]).slice(["z", "x"]))
     [{'x': 1, 'z': 3}]
 
-    Fields stay in the row's order. A missing field gives a warning.
+    Fields stay in the row's order. A missing field is an error.
     """
 
     def __init__(
@@ -109,7 +119,7 @@ class Slicer(_RowEditor):
         if step == 0:
             raise ValueError("step must not be 0")
         if isinstance(index, list) and (stop or step):
-            self._warn("index is a list, so stop and step are ignored")
+            raise ValueError("stop and step have no meaning when index is a list")
 
     def _edit(self, row: Any) -> Any:
         index: Any = self.index
@@ -117,9 +127,11 @@ class Slicer(_RowEditor):
             return self._select(row, self._wanted, keep=True)
         if isinstance(row, tuple | list):
             return row[index : self.stop : self.step]
-        if isinstance(row, dict) and index in row:
-            return {index: row[index]}
-        return self._unchanged(row)
+        if not isinstance(row, _MAPPINGS):
+            raise self._no_fields(row)
+        if index not in row:
+            raise self._lacks(row, self._wanted)
+        return {index: row[index]}
 
 
 @functional_datapipe("flatten")
@@ -130,8 +142,8 @@ class Flattener(_RowEditor):
     >>> list(IterableWrapper([(0, (1, 2), [3, [4]])]).flatten())
     [(0, 1, 2, 3, [4])]
 
-    It opens one level: dicts in a dict, tuples and lists in anything else. Where keys clash, the
-    outer value or else the later one stays, with a warning.
+    It opens one level: dicts in a dict, tuples and lists in anything else. A missing field is
+    an error, and so are two values that would get the same key.
     """
 
     def __init__(
@@ -142,7 +154,7 @@ class Flattener(_RowEditor):
 
     def _edit(self, row: Any) -> Any:
         chosen = self._found(row, self.indices) if self.indices else None
-        if isinstance(row, dict):
+        if type(row) is not tuple and isinstance(row, _MAPPINGS):
             return self._flat_dict(row, chosen)
         fields: list[Any] = []
         for index, value in enumerate(row):
@@ -152,15 +164,18 @@ class Flattener(_RowEditor):
                 fields.append(value)
         return tuple(fields) if isinstance(row, tuple) else fields
 
-    def _flat_dict(self, row: dict[Any, Any], chosen: Collection[Any] | None) -> dict[Any, Any]:
-        flat = {}
+    def _flat_dict(self, row: Mapping[Any, Any], chosen: Collection[Any] | None) -> dict[Any, Any]:
+        pairs: list[tuple[Any, Any]] = []
         for key, value in row.items():
-            if not isinstance(value, dict) or (chosen is not None and key not in chosen):
-                flat[key] = value
-                continue
-            for inner_key, inner_value in value.items():
-                if inner_key in row or inner_key in flat:
-                    self._warn("a row has the same key twice, so one of the values is dropped")
-                if inner_key not in row:
-                    flat[inner_key] = inner_value
+            if (chosen is None or key in chosen) and isinstance(value, _MAPPINGS):
+                pairs += value.items()
+            else:
+                pairs.append((key, value))
+        flat = dict(pairs)
+        if len(flat) < len(pairs):
+            [(twice, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise ValueError(
+                f"flatten: two values of a row would have the key {twice!r}. Rename one with map, "
+                "or name the fields to open with indices"
+            )
         return flat

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -70,7 +69,8 @@ class IterKeyZipper(_KeyZipper):
 
     `ref_key_fn` is `key_fn` unless given. `merge_fn(item, match)` takes the place of the pair, and
     `keep_key` yields `(key, pair)`. A match is used once. When more than `buffer_size` references
-    wait (None: no limit), the oldest goes, with a warning; a key with no match is a BufferError.
+    wait (None: no limit), the oldest goes. An item whose match has gone, or never comes, is a
+    BufferError.
     """
 
     def __init__(
@@ -114,14 +114,14 @@ class IterKeyZipper(_KeyZipper):
         references, dropped = zip(demand.positions(), ref, strict=False), 0
         waiting: OrderedDict[Any, tuple[int, Any]] = OrderedDict()
         for reference in itertools.islice(references, len(demand.wanted)):
-            self._admit(reference, waiting, warn=False)
+            self._admit(reference, waiting)
         taken, due = demand.start, 0
         for item in items:
             key = self.key_fn(item)
             if key not in waiting:
                 for reference in references:
                     taken += 1
-                    dropped += self._admit(reference, waiting, warn=not dropped)
+                    dropped += self._admit(reference, waiting)
                     if key in waiting:
                         break
                 else:
@@ -137,7 +137,7 @@ class IterKeyZipper(_KeyZipper):
                 due = marks.taken + len(origins) // 4
             yield self._merge(key, item, match)
 
-    def _admit(self, reference: Any, waiting: OrderedDict[Any, Any], warn: bool) -> bool:
+    def _admit(self, reference: Any, waiting: OrderedDict[Any, Any]) -> bool:
         """Let a numbered `reference` wait for its item. Returns whether an older one had to go."""
         key = self.ref_key_fn(reference[1])
         if key in waiting:
@@ -145,12 +145,6 @@ class IterKeyZipper(_KeyZipper):
         full = self.buffer_size is not None and len(waiting) > self.buffer_size
         if full:
             waiting.popitem(last=False)
-            if warn:
-                warnings.warn(
-                    f"zip_with_iter: more than {self.buffer_size} items of ref_datapipe wait for a "
-                    "match, so the oldest are dropped. Raise buffer_size to keep them.",
-                    stacklevel=3,
-                )
         waiting[key] = reference
         return full
 

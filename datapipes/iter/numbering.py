@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any, TypeVar
 
 from _native.pipes import combinators
 from datapipes.bases.classes import Resumable, functional_datapipe
-from datapipes.core import arguments
+from datapipes.core import arguments, columns
 from datapipes.resuming.place import Place
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Enumerator(Resumable[tuple[int, T]]):
 
 @functional_datapipe("add_index")
 class IndexAdder(Resumable[dict[Any, Any]]):
-    """Stores each dict's position in it, under `index_name`. The dict is changed in place.
+    """Yields a copy of each dict, with its position under `index_name`.
 
     >>> from datapipes import IterableWrapper
     >>> list(IterableWrapper([{"x": "a"}, {"x": "b"}]).add_index())
@@ -64,13 +64,18 @@ class IndexAdder(Resumable[dict[Any, Any]]):
         return self._numbered(at.demand.positions(), at.input(self.source_datapipe))
 
     def _numbered(self, numbers: Iterator[int], rows: Iterable[Any]) -> Iterator[dict[Any, Any]]:
+        name = self.index_name
         for index, row in zip(numbers, rows, strict=False):
-            if not isinstance(row, dict):  # the type of error is torchdata's
+            if type(row) is dict:
+                row = row.copy()
+                row[name] = index
+                yield row
+            elif isinstance(row, MutableMapping):
+                yield columns.with_field(row, name, index)
+            else:  # the type of error is torchdata's
                 raise NotImplementedError(
                     f"add_index needs dicts, not {type(row).__name__}; enumerate takes any item"
                 )
-            row[self.index_name] = index
-            yield row
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_datapipe, self)

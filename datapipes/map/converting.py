@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Callable, Sized
 from typing import Any
 
@@ -18,7 +17,7 @@ class IterToMapConverter(MapDataPipe[Any]):
     >>> IterableWrapper(["ant", "bee"]).to_map_datapipe(lambda word: (word[0], word))["b"]
     'bee'
 
-    A missing key is an IndexError. Of a repeated key the last value stays, with a warning.
+    A missing key is an IndexError, and a repeated one a ValueError.
     Before the first lookup, `len()` is the source's; if it has none, `len()` reads it.
     """
 
@@ -52,7 +51,10 @@ class IterToMapConverter(MapDataPipe[Any]):
             for item in self.datapipe:
                 key, value = _pair(item if self.key_value_fn is None else self.key_value_fn(item))
                 if key in table:
-                    warnings.warn(f"to_map_datapipe: the key {key!r} comes twice", stacklevel=1)
+                    raise ValueError(
+                        f"to_map_datapipe: the key {key!r} comes twice, so a value would be lost. "
+                        "Use keys that differ, as from enumerate(), or groupby(keep_key=True)"
+                    )
                 table[key] = value
             self._table = table
         return self._table

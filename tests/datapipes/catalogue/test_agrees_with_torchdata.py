@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 small, flags, seeds = st.integers(1, 5), st.booleans(), st.integers(0, 2**32)
 numbers = st.lists(st.integers(0, 20), max_size=30)
+distinct_numbers = st.lists(st.integers(0, 20), unique=True)
 nested = st.lists(st.lists(st.integers(0, 20), max_size=5), max_size=10)
 keys = st.sampled_from("abcd")
 
@@ -193,34 +194,43 @@ sequences = st.lists(st.integers() | st.tuples(small, small) | st.lists(small), 
 positions = st.integers(1, 5) | st.lists(st.integers(0, 5), max_size=3)
 
 
-@given(st.lists(sequences | sequences.map(tuple), max_size=4), positions)
-def test_fields_of_sequences(rows, indices):
+def agree_or_refuse(row, method, *args):
+    """Where torchdata warns that it has passed over a field, we raise."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        list(getattr(THEIRS([row]), method)(*args))
+    if caught:
+        with pytest.raises((LookupError, TypeError), match="use map"):
+            list(getattr(OURS([row]), method)(*args))
+    else:
+        agree(lambda wrap: getattr(wrap([row, row]), method)(*args))
+
+
+@given(sequences | sequences.map(tuple), positions)
+def test_fields_of_sequences(row, indices):
     for method in ("drop", "slice", "flatten"):
-        agree(lambda wrap, method=method: getattr(wrap(rows), method)(indices))
-    agree(lambda wrap: wrap(rows).flatten())
-    agree(lambda wrap: wrap(rows).slice(-4, 5, 2))
+        agree_or_refuse(row, method, indices)
+    agree(lambda wrap: wrap([row]).flatten())
+    agree(lambda wrap: wrap([row]).slice(-4, 5, 2))
 
 
 @given(
-    st.lists(st.dictionaries(keys, small | st.dictionaries(keys, small)), max_size=4),
-    keys | st.lists(keys, max_size=3),
+    st.dictionaries(keys, small | st.dictionaries(keys, small)), keys | st.lists(keys, max_size=3)
 )
-def test_fields_of_dicts(rows, indices):
+def test_fields_of_dicts(row, indices):
+    row = {  # keys that clash have a test of their own
+        key: {key + inner: each for inner, each in value.items()} if type(value) is dict else value
+        for key, value in row.items()
+    }
     for method in ("drop", "slice", "flatten"):
-        agree(lambda wrap, method=method: getattr(wrap(rows), method)(indices))
-    agree(lambda wrap: wrap(rows).flatten())
+        agree_or_refuse(row, method, indices)
+    agree(lambda wrap: wrap([row]).flatten())
 
 
 @pytest.mark.parametrize("method", ["drop", "slice", "flatten"])
 @pytest.mark.parametrize("row", [(1, 2), (1,), {1: 2}, {"a": 2}, "ab"])
-def test_fields_warn_alike(method, row):
-    def warns(wrap):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            list(getattr(wrap([row]), method)([1]))
-        return bool(caught)
-
-    assert warns(OURS) == warns(THEIRS)
+def test_fields_are_refused_where_torchdata_warns(method, row):
+    agree_or_refuse(row, method, [1])
 
 
 @given(numbers, st.integers(0, 40), small)
@@ -243,7 +253,12 @@ def test_counting_and_repeating(data, number, times):
     st.none() | st.lists(keys, max_size=3),
 )
 def test_rows2columnar(batches, names):
-    agree(lambda wrap: wrap(batches).rows2columnar(names))
+    for batch in batches:
+        columns, _ = outcome(THEIRS([batch]).rows2columnar(names))
+        if any(len(values) != len(batch) for _, each in columns for _, (_, values) in each):
+            assert outcome(OURS([batch]).rows2columnar(names)) == ([], ValueError)
+        else:
+            agree(lambda wrap, batch=batch: wrap([batch, batch]).rows2columnar(names))
 
 
 @given(st.lists(st.tuples(st.sampled_from("ffg"), st.sampled_from(["", "a", "b", " "]))))
@@ -261,7 +276,7 @@ def test_shard_expand(patterns):
     agree(lambda wrap: wrap(patterns).shard_expand())
 
 
-@given(numbers, st.lists(st.integers(0, 30), min_size=1, max_size=5))
+@given(distinct_numbers, st.lists(st.integers(0, 30), min_size=1, max_size=5))
 def test_conversions(data, indices):
     agree(lambda wrap: wrap.table(data).to_iter_datapipe())
     agree(lambda wrap: wrap.table(data).to_iter_datapipe(indices))

@@ -137,6 +137,31 @@ def test_negative_positions_and_position_zero_count():
     assert list(rows.flatten(-1)) == [((1, 2), 3, 4)]
 
 
+@pytest.mark.parametrize(
+    ("row", "edit", "error", "message"),
+    [
+        ({"label": 1}, lambda p: p.drop("lable"), KeyError, r"\['lable'\].*\['label'\]"),
+        ({"a": 1}, lambda p: p.slice("b"), KeyError, r"lacks the fields \['b'\]"),
+        ((1, 2), lambda p: p.slice([0, 2]), IndexError, r"lacks the fields \[2\]"),
+        ((1, 2), lambda p: p.slice([0], 1), ValueError, "stop and step"),
+        ("ab", lambda p: p.drop(0), TypeError, "not str"),
+        ({"a": {"k": 1}, "b": {"k": 2}}, lambda p: p.flatten(), ValueError, "key 'k'.*indices"),
+        ({"a": {"k": 1}, "k": 2}, lambda p: p.flatten(), ValueError, "key 'k'"),
+        ([{"a": 1}, {"b": 2}], lambda p: p.rows2columnar(), ValueError, "1 values for 2 rows"),
+        ((1, 2), lambda p: p.repeat(2).to_map_datapipe()[1], ValueError, "key 1 comes twice"),
+    ],
+)
+def test_what_would_lose_a_field_is_refused(row, edit, error, message):
+    with pytest.raises(error, match=message):
+        list(edit(IterableWrapper([row])))
+
+
+def test_fields_of_any_mapping_are_edited():
+    rows = IterableWrapper([collections.UserDict(a=collections.UserDict(a=1), b=2)])
+    assert list(rows.flatten()) == [{"a": 1, "b": 2}]
+    assert list(rows.drop("a")) == list(rows.slice("b")) == [{"b": 2}]
+
+
 def test_header_reads_no_item_beyond_its_limit():
     read = []
     assert list(PIPE.map(read.append).header(2)) == [None, None]
@@ -180,9 +205,8 @@ def test_a_failed_read_leaves_no_half_table():
 
 def test_joins_name_the_key_and_what_was_dropped():
     backwards = IterableWrapper(range(5, -1, -1))
-    with pytest.warns(match="oldest") as caught, pytest.raises(BufferError, match=r"3.*3 dropped"):
+    with pytest.raises(BufferError, match=r"3.*3 dropped: raise buffer_size"):
         list(PIPE.zip_with_iter(backwards, abs, buffer_size=2))
-    assert len(caught) == 1
     with pytest.raises(KeyError, match="key 1"):
         list(PIPE.zip_with_map(TABLE, abs))
 
