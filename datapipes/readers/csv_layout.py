@@ -7,10 +7,12 @@ delimiter. The rules here accept a layout only on evidence, and say so when two 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 30
+_MOST_TITLES_OF_SEVERAL_CELLS = 2  # more may be a table of their own
 
 Row = list[str]
 
@@ -20,7 +22,7 @@ class Layout(NamedTuple):
     rows_above: int  # titles and blank rows
     width: int  # without the empty columns that spreadsheets leave on the right
     spaced: bool  # a space follows each delimiter in the header
-    doubtful: bool  # nothing but its look says that the title is one
+    doubtful: bool  # a title could as well be the header
 
 
 class Ambiguous(Exception):
@@ -41,10 +43,9 @@ def find(sample: Callable[[str], list[Row]], delimiters: str, titles: bool) -> L
     for delimiter in delimiters:
         rows = sample(delimiter)
         first = next((at for at, row in enumerate(rows) if not is_blank(row)), len(rows))
-        at = _below_titles(rows, first) if titles else first
+        at, doubtful = _header_at(rows, first) if titles else (first, False)
         header = rows[at] if at < len(rows) else []
-        width, doubtful = _width(header, rows[at + 1 :]), _is_doubtful(rows, first, at)
-        layout = Layout(delimiter, at, width, _is_prose(header), doubtful)
+        layout = Layout(delimiter, at, _width(header, rows[at + 1 :]), _is_prose(header), doubtful)
         fit = _fit(header, rows[at + 1 :]) if len(header) > 1 else -1
         if fit == 1 and sum(map("".join(header).count, delimiters)) == 0 and at == 0:
             return layout
@@ -60,8 +61,8 @@ def find(sample: Callable[[str], list[Row]], delimiters: str, titles: bool) -> L
     if rank[1]:
         return best
     for delimiter in delimiters[1:] if titles else ():
-        top, *rows = [row for row in sample(delimiter) if not is_blank(row)] or [[]]
-        if len(rows) > 1 and min(map(_filled, rows)) > 1 and not _is_column_name(top):
+        _, *rows = [row for row in sample(delimiter) if not is_blank(row)] or [[]]
+        if len(rows) > 1 and min(map(_filled, rows)) > 1:
             raise Ambiguous(
                 f"this may be a title above columns separated by {delimiter!r}, or the name of the "
                 "only column: say where the header is with skip_lines="
@@ -77,37 +78,84 @@ def narrowed(sample: Callable[[str], list[Row]], delimiters: str, width: int) ->
     return delimiters
 
 
-def _below_titles(rows: list[Row], first: int) -> int:
-    """The header's index: `first`, unless that row is a title and a table clearly follows."""
-    for at in range(first + 1, len(rows)):
-        header, above = rows[at], [row for row in rows[first:at] if not is_blank(row)]
-        if _filled(header) < 2 or _is_prose(header):
+def _header_at(rows: list[Row], first: int) -> tuple[int, bool]:
+    """The header's index, and whether that is in doubt.
+
+    Rows are passed over as titles only if none of them could head the table, and the row below
+    them stands out from the data or is set off by a blank row.
+    """
+    places = [at for at in range(first, len(rows)) if not is_blank(rows[at])]
+    table, gaps = [rows[at] for at in places], [b - a > 1 for a, b in pairwise(places)]
+    if len(gaps) > 1 and all(gaps):  # such blank rows set nothing off
+        gaps = [False] * len(gaps)
+    unnamed = bool(table) and not _could_be_names(table[0])
+    for number, apart in enumerate(gaps, 1):
+        header, top = table[number], table[0]
+        if not (apart or _is_slighter(top, header) or (unnamed and number == 1)):
             continue
-        apart = is_blank(rows[at - 1])
-        if not all(_is_title(row, header, apart) for row in above):
-            if _filled(above[0]) >= _filled(header):
-                break
+        above, below = table[:number], table[number + 1 :]
+        if not _could_head(header, below, apart):
             continue
-        below = rows[at + 1 :]
-        if not apart and _is_column_name(above[0]) and all(map(_could_be_names, below)):
-            break  # `tags` above `a;b` and `c;d`: nothing sets a header apart from the data
-        if _could_be_names(header) and _fit(header, below, alone=apart) > 0.5:
-            return at
-        if _filled(header) >= max(map(_filled, rows[at:])):
-            break
-    return first
+        stands_out = _stands_out(header, below)
+        if _are_titles(above, header, apart):
+            is_plain = all(_filled(row) == 1 or _is_sentence(row) for row in above)
+            is_sure = (stands_out or (apart and is_plain)) and not _is_column_name(top)
+            return places[number], not is_sure or any(gaps[number : number + 1])
+        if not apart and not all(_is_slighter(row, header) for row in above[1:]):
+            continue
+        looks_like_title = _is_sentence(top) or (apart and (unnamed or _is_prose(top)))
+        if stands_out or _used(top) < _used(header) or (number == 1 and looks_like_title):
+            return places[number], True
+    return first, len(table) > 1 and _may_be_title(table[0], table[1:], gaps[0])
 
 
-def _is_title(row: Row, header: Row, apart: bool) -> bool:
-    if _filled(row) == 1 or _is_prose(row):
-        return bool(row[0].strip()) or _filled(row) < _filled(header) - 1
-    # Such as `Exported,2024-05-01`. With no gap below it, it may be a header that lacks a name.
-    return apart and _filled(row) < _filled(header) and _used(row) < _used(header)
+def _could_head(header: Row, below: list[Row], apart: bool) -> bool:
+    if _filled(header) < 2 or not _could_be_names(header) or _fit(header, below, apart) <= 0.5:
+        return False
+    if _is_prose(header) and not all(map(_is_prose, below)):
+        return False
+    return not any(_filled(row) > _filled(header) and _could_be_names(row) for row in below)
 
 
-def _is_doubtful(rows: list[Row], first: int, at: int) -> bool:
-    """Could the title be the header, and what was taken for the header be data?"""
-    return at > first and (_is_column_name(rows[first]) or all(map(_could_be_names, rows[at:])))
+def _stands_out(header: Row, below: list[Row]) -> bool:
+    """Whether some column has a word or a year above values that are mostly of another kind."""
+    for column, name in enumerate(map(str.strip, header)):
+        cells = [cell for row in below for cell in row[column : column + 1] if cell.strip()]
+        if _is_year(name):
+            others = sum(not _is_year(cell.strip()) for cell in cells)
+        elif any(map(str.isdigit, name)):
+            others = sum(not any(map(str.isalpha, cell)) for cell in cells)
+        else:
+            others = sum(any(map(str.isdigit, cell)) for cell in cells)
+        if name and 3 * others > 2 * len(cells):
+            return True
+    return False
+
+
+def _are_titles(above: list[Row], header: Row, apart: bool) -> bool:
+    """Whether these rows can be neither the header of the table below them nor another table."""
+    several = [row for row in above if _filled(row) > 1 and not _is_prose(row)]
+    if len(several) > _MOST_TITLES_OF_SEVERAL_CELLS:
+        return False
+    for row in several:
+        lacks_names = not apart and len(row) == len(header) and _could_be_names(row)
+        if lacks_names or not any(map(str.isalpha, row[0])):
+            return False
+    return all(_is_slighter(row, header) and _used(row) != _used(header) for row in above)
+
+
+def _may_be_title(top: Row, below: list[Row], apart: bool) -> bool:
+    """For a first row with no likely header below it."""
+    width = _width(top, below)
+    if width == 1:
+        return apart
+    lacks_names = _used(top) < width
+    is_odd = not _could_be_names(top) or _is_sentence(top) or _used(top) == 1 < width - 1
+    return lacks_names and (apart or is_odd)
+
+
+def _is_slighter(row: Row, header: Row) -> bool:
+    return _filled(row) < _filled(header) or (_is_prose(row) and not _is_prose(header))
 
 
 def _is_column_name(row: Row) -> bool:
@@ -115,10 +163,21 @@ def _is_column_name(row: Row) -> bool:
     return _used(row) == 1 and row[0].isidentifier() and row[0].islower()
 
 
+def _is_sentence(row: Row) -> bool:
+    """`Sales, by region` or `Sales, 2024`, and not `image, caption` or `Image, Caption`."""
+    if not _is_prose(row):
+        return False
+    return not _could_be_names(row) or (row[0][:1].isupper() and row[1].lstrip()[:1].islower())
+
+
+def _is_year(cell: str) -> bool:
+    return len(cell) == 4 and cell.isdigit() and "1800" <= cell < "2200"
+
+
 def _could_be_names(row: Row) -> bool:
     """Names hold letters or are a series of years, where data is often numbers and dates."""
     names = [cell for cell in map(str.strip, row) if cell]
-    years = [name for name in names[1:] if len(name) == 4 and "1800" <= name < "2200"]
+    years = [name for name in names[1:] if _is_year(name)]
     return all(any(map(str.isalpha, name)) or (name in years and years[1:]) for name in names)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, tee
@@ -11,15 +10,15 @@ from typing import Any, NoReturn
 
 from datapipes.bases.classes import functional_datapipe
 from datapipes.core import streams
-from datapipes.readers import csv_layout, limits
+from datapipes.readers import csv_layout, csv_quotes, limits
 from datapipes.readers.csv_layout import is_blank
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.lines import TextReader
 from datapipes.resuming.expanding import Spot
 from instrument import set_key
-from instrument.base.urls import without_secrets
 
 _MOST_SAMPLED_LINES = 10_000  # the wrong delimiter may open a quote that never closes
+_IF_QUOTES_ARE_TEXT = ". If quotes are plain text here, pass quoting=csv.QUOTE_NONE"
 
 
 @functools.cache
@@ -53,6 +52,24 @@ class _CSVReader(TextReader):
             options["dialect"] = csv.get_dialect(dialect)
         return _parser().reader(lines, **options)
 
+    def _rows(self, lines: Iterable[str], bare: list[Any], **found: Any) -> Any:
+        """A reader that refuses quotes which may be text. `bare` is what it keeps on the way."""
+        delimiter = found.get("delimiter", self.fmtparams.get("delimiter"))
+        if delimiter in csv_quotes.DELIMITERS and csv_quotes.OPTIONS.isdisjoint(self.fmtparams):
+            lines = csv_quotes.checked(lines, delimiter, _parser().reader, bare)
+        return self._reader(lines, **found)
+
+    def _sample(self, start: Any, delimiter: str) -> list[list[str]]:
+        rows: list[list[str]] = []
+        lines = islice(start.__copy__(), _MOST_SAMPLED_LINES)
+        quoting = _parser().QUOTE_MINIMAL  # the other styles convert cells, and may fail to
+        if self.fmtparams and self._reader([]).dialect.quoting == _parser().QUOTE_NONE:
+            quoting = _parser().QUOTE_NONE
+        reader = self._reader(lines, delimiter=delimiter, quoting=quoting)
+        with suppress(_parser().Error):
+            rows.extend(islice(reader, csv_layout.SAMPLE_ROWS))
+        return rows
+
 
 class _Blocks:
     """Hears of each block of lines: notes those that begin with a row, and bounds a row's size."""
@@ -60,12 +77,13 @@ class _Blocks:
     def __init__(self, name: str, spot: Spot, row_line: Callable[[], int]) -> None:
         self.name, self.spot, self.row_line = name, spot, row_line
         self.header: list[Any] | None = []  # what else it takes to start there, once that is known
+        self.bare: list[Any] = [None]  # for `csv_quotes`
         self.line = self.held = 0
 
     def __call__(self, lines: int, offset: int | None, size: int) -> None:
         line = self.row_line()
         if line == lines + 1 and self.header is not None:
-            self.spot.note([lines, offset, *self.header])
+            self.spot.note([lines, offset, *self.header, *self.bare])
         self.line, self.held = line, size + self.held * (line == self.line)
         # Half of a line's limit, as the parser takes four bytes for a character.
         if self.held > 1 << 19 and self.held > (limit := limits.record_bytes() // 2):
@@ -82,8 +100,9 @@ def _raise_explained(name: str, line: int, error: Exception) -> NoReturn:
         raise error
     if cause == "unexpected end of data":
         cause = "a quote in this row is never closed, so the file may be cut off"
+        cause += _IF_QUOTES_ARE_TEXT
     elif "expected after" in cause:
-        cause += ". Is delimiter= right? If quotes are plain text here, pass quoting=csv.QUOTE_NONE"
+        cause += f"{_IF_QUOTES_ARE_TEXT}. Or is delimiter= wrong?"
     raise FileFormatError.at(name, f"line {line}", cause) from error
 
 
@@ -95,8 +114,9 @@ class CSVParser(_CSVReader):
     >>> list(CSVParser([("a.csv", StringIO('id,text\n\n1,"a, b"'))]))
     [['id', 'text'], ['1', 'a, b']]
 
-    Rows may differ in length. Bad quoting is an error unless
-    `strict=False`. A binary stream is always decoded, whatever `decode` says.
+    Rows may differ in length. A file that seems to have another delimiter than commas is an error
+    unless `delimiter` is given, and bad quoting is one unless `strict=False`. A binary
+    stream is always decoded, whatever `decode` says.
     """
 
     def __init__(
@@ -123,9 +143,12 @@ class CSVParser(_CSVReader):
             start = spot.open(name, stream)
             line = first = max(self.skip_lines, start[0] if start else 0) + 1
             blocks = _Blocks(name, spot, lambda: line)
-            reader = self._reader(
-                self._lines(name, stream, keep_ends=True, start=start, noted=blocks)
-            )
+            if start:
+                blocks.bare = list(start[2:]) or [False]
+            lines = self._lines(name, stream, keep_ends=True, start=start, noted=blocks)
+            if not start and not self.fmtparams.keys() & {"delimiter", "dialect"}:
+                lines = self._with_commas(name, lines)
+            reader = self._rows(lines, blocks.bare)
             for row in reader:
                 if (
                     row and row[0] and (len(row) > 1 or str(row[0]).strip())  # saves the call
@@ -136,10 +159,23 @@ class CSVParser(_CSVReader):
                         row = (name, row) if self.return_path else row
                     yield row
                 line = reader.line_num + first
-        except (_parser().Error, ValueError) as error:
+        except (_parser().Error, ValueError, csv_layout.Ambiguous) as error:
             _raise_explained(name, line, error)
         finally:
             streams.close(stream)
+
+    def _with_commas(self, name: str, lines: Iterator[str]) -> Iterator[str]:
+        """The same lines, unless they have another delimiter. With no header, that is not sure."""
+        opening = list(islice(lines, 1))
+        if [each for each in csv_layout.DELIMITERS if each in "".join(opening)] == [","]:
+            return chain(opening, lines)
+        lines, start = tee(chain(opening, lines))
+        with suppress(csv_layout.Ambiguous):
+            sample = functools.partial(self._sample, start)
+            if (found := csv_layout.find(sample, csv_layout.DELIMITERS, True).delimiter) != ",":
+                cause = f"{found!r} seems to separate the columns: pass delimiter={found!r}, or ','"
+                raise FileFormatError.at(name, f"line {self.skip_lines + 1}", cause)
+        return lines
 
 
 @functional_datapipe("parse_csv_as_dict")
@@ -151,8 +187,9 @@ class CSVDictParser(_CSVReader):
     [{'item': 'tea', 'price': '1,50'}]
 
     The delimiter is found unless `delimiter` or `dialect` is given, and a title above the header
-    is passed over unless `skip_lines` or `fieldnames` is. A row with too many fields is an error
-    unless `restkey` is given, and one with too few unless `restval` is.
+    is passed over unless `skip_lines` or `fieldnames` is. A title that could be the header is an
+    error. So is a row with too many fields unless `restkey` is given, and one with too few unless
+    `restval` is.
     """
 
     def __init__(
@@ -182,12 +219,14 @@ class CSVDictParser(_CSVReader):
         try:
             start, blocks = spot.open(name, stream), _Blocks(name, spot, lambda: line)
             lines = self._lines(name, stream, keep_ends=True, start=start, noted=blocks)
-            blocks.header = start and start[2:]
+            blocks.header = start and start[2:4]
             if start:
-                line, (names, found) = start[0] + 1, start[2:]
-                reader, names, first = self._reader(lines, **found), self.fieldnames or names, line
+                line, (names, found, *bare) = start[0] + 1, start[2:]
+                blocks.bare = bare or [False]
+                reader = self._rows(lines, blocks.bare, **found)
+                names, first = self.fieldnames or names, line
             else:
-                reader, names, first, found = self._start(name, lines)
+                reader, names, first, found = self._start(name, lines, blocks.bare)
             blocks.header = [None if self.fieldnames else list(names), found]
             width, line = len(names), reader.line_num + first
             for row in reader:
@@ -199,12 +238,14 @@ class CSVDictParser(_CSVReader):
                     set_key(name, line)
                     yield (name, record) if return_path else record
                 line = reader.line_num + first
-        except (_parser().Error, ValueError) as error:
+        except (_parser().Error, ValueError, csv_layout.Ambiguous) as error:
             _raise_explained(name, line, error)
         finally:
             streams.close(stream)
 
-    def _start(self, name: str, lines: Iterator[str]) -> tuple[Any, list[Any], int, dict[str, Any]]:
+    def _start(
+        self, name: str, lines: Iterator[str], bare: list[Any]
+    ) -> tuple[Any, list[Any], int, dict[str, Any]]:
         """A reader that stands after the header, the names, its first line's number and options."""
         first = self.skip_lines + 1
         delimiters = csv_layout.DELIMITERS
@@ -226,34 +267,22 @@ class CSVDictParser(_CSVReader):
             raise FileFormatError.at(name, f"line {first}", error) from None
         found: dict[str, Any] = {"delimiter": layout.delimiter}
         if self.fieldnames is not None:
-            return self._reader(lines, **found), self.fieldnames, first, found
+            return self._rows(lines, bare, **found), self.fieldnames, first, found
         if layout.spaced and not self.fmtparams.keys() & {"skipinitialspace", "dialect"}:
             found["skipinitialspace"] = True
-        reader = self._reader(lines, **found)
+        reader = self._rows(lines, bare, **found)
         line = first
-        titles: list[str] = []
         try:
             for index, row in enumerate(reader):
-                if index >= layout.rows_above and not is_blank(row):
+                if not is_blank(row):
                     if layout.doubtful:
-                        _warn_of_title(name, titles[0], line)
-                    return reader, _distinct(name, line, row[: layout.width or None]), first, found
-                titles += [] if is_blank(row) else [layout.delimiter.join(map(str, row))]
+                        raise _title_or_header(name, line, layout.delimiter.join(map(str, row)))
+                    if index >= layout.rows_above:
+                        return reader, _named(name, line, row[: layout.width or None]), first, found
                 line = reader.line_num + first
-        except _parser().Error as error:
+        except (_parser().Error, csv_layout.Ambiguous) as error:
             _raise_explained(name, line, error)
         return reader, [], first, found
-
-    def _sample(self, start: Any, delimiter: str) -> list[list[str]]:
-        rows: list[list[str]] = []
-        lines = islice(start.__copy__(), _MOST_SAMPLED_LINES)
-        quoting = _parser().QUOTE_MINIMAL  # the other styles convert cells, and may fail to
-        if self.fmtparams and self._reader([]).dialect.quoting == _parser().QUOTE_NONE:
-            quoting = _parser().QUOTE_NONE
-        reader = self._reader(lines, delimiter=delimiter, quoting=quoting)
-        with suppress(_parser().Error):
-            rows.extend(islice(reader, csv_layout.SAMPLE_ROWS))
-        return rows
 
     def _uneven(self, name: str, line: int, names: list[Any], row: list[Any]) -> dict[Any, Any]:
         """The record for a row that may be blank or ragged; empty to skip it."""
@@ -275,15 +304,19 @@ class CSVDictParser(_CSVReader):
         return record
 
 
-def _warn_of_title(name: str, title: str, line: int) -> None:
-    warnings.warn(
-        f"{without_secrets(str(name))!r}: took line {line} for the header, and passed over "
-        f"{title[:80]!r} above it as a title. Pass skip_lines= to say where the header is.",
-        stacklevel=2,
+def _title_or_header(name: str, line: int, text: str) -> FileFormatError:
+    cause = (
+        f"{text[:80]!r} may be a title or the header. Pass skip_lines={line - 1} if it is the "
+        "header, or else the number of lines above the header"
     )
+    return FileFormatError.at(name, f"line {line}", cause)
 
 
-def _distinct(name: str, line: int, names: list[Any]) -> list[Any]:
+def _named(name: str, line: int, names: list[Any]) -> list[Any]:
+    """The header's names. Several empty ones are numbered, as pandas does it."""
+    nameless = [at for at, column in enumerate(names) if not str(column).strip()]
+    for at in nameless if len(nameless) > 1 else ():
+        names[at] = f"Unnamed: {at}"
     seen = set()
     for column in names:
         if column in seen:

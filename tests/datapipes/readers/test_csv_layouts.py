@@ -1,14 +1,16 @@
 import csv
 import io
+from itertools import islice
 
 import pytest
-from cases_readers import source
+from cases_readers import source, written
 from hypothesis import given
 from hypothesis import strategies as st
 
 from datapipes import FileFormatError
 
 CLEAN = [{"id": "1", "name": "Ann", "city": "Oslo"}, {"id": "2", "name": "Bo", "city": "Rome"}]
+CAPTIONS = {"a": "dog", "b": "2019", "c": "cat"}
 TABLE = "id,name,city\n1,Ann,Oslo\n2,Bo,Rome\n"
 
 
@@ -30,6 +32,9 @@ def records(text, **options):
         f"People,,\n,,\n{TABLE}",
         f"# Exported: 2024\n# By: me\n{TABLE}",
         f"Exported,2024-05-01\n\n{TABLE}",
+        f"Exported,2024-05-01\n{TABLE}",
+        f"Source,Census,\n\nUpdated,2024-01-01,\n\n{TABLE}",
+        f"People\n{TABLE.replace(',', ', ')}",
         f"sep=,\n{TABLE}",
     ],
 )
@@ -38,7 +43,7 @@ def test_layouts_read_like_the_clean_table(text, delimiter):
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
-@pytest.mark.parametrize("title", ["People, 2024", "People; all", '"A, B"', "One, two, three"])
+@pytest.mark.parametrize("title", ["People, 2024", "People; all", '"A, B"', "One, two, 3, 4"])
 def test_a_title_may_hold_punctuation(title, delimiter):
     assert records(f"{title}\n{TABLE.replace(',', delimiter)}") == CLEAN
 
@@ -52,7 +57,13 @@ def test_a_title_may_hold_punctuation(title, delimiter):
         ("id,x|y\n1,a|b", [{"id": "1", "x|y": "a|b"}]),
         ("id,tags\n1,a;b;c\n2,d;e;f", [{"id": "1", "tags": "a;b;c"}, {"id": "2", "tags": "d;e;f"}]),
         ('name\nAnn\n""\n"Bo, jr"', [{"name": "Ann"}, {"name": ""}, {"name": "Bo, jr"}]),
-        ("tags\na|b\nc|d", [{"tags": "a|b"}, {"tags": "c|d"}]),
+        ("x, y\na,dog\nb,2019\nc,cat", [{"x": x, "y": y} for x, y in CAPTIONS.items()]),
+        ("X, Y\na,b", [{"X": "a", "Y": "b"}]),
+        ("a,b\n\nx,y\nz,w", [{"a": "x", "b": "y"}, {"a": "z", "b": "w"}]),
+        (",0,1\nx,a,b", [{"": "x", "0": "a", "1": "b"}]),
+        ("Pets\n\nname,kind\nRex,dog", [{"name": "Rex", "kind": "dog"}]),
+        (",,n\nA,x,1", [{"Unnamed: 0": "A", "Unnamed: 1": "x", "n": "1"}]),
+        ("a,,b,\n1,2,3,4", [{"a": "1", "Unnamed: 1": "2", "b": "3", "Unnamed: 3": "4"}]),
         (",a\n0,x\n1,y", [{"": "0", "a": "x"}, {"": "1", "a": "y"}]),
         ("a,b\n,1", [{"a": "", "b": "1"}]),
         ("Output\nland;2019;2020\nNO;1;2", [{"land": "NO", "2019": "1", "2020": "2"}]),
@@ -69,9 +80,9 @@ def test_data_is_not_taken_for_layout(text, expected):
     [
         (f'{TABLE}3,"two\nlines",x\n4,Cy\n', "line 6: the row has 2 fields.*has 3.*restval="),
         (f"Title\n\n{TABLE}3,Cy,Bern,extra\n", "line 6: the row has 4 fields.*restkey="),
-        ("name,city\nAnn,Oslo,NO\nBo,Rome,IT\n", "line 2: the row has 3 fields"),
+        ("name,city\nAnn,Oslo,NO\nBo,Rome,IT\n", "line 1: .*title or the header"),
         ("name,city\n\nAnn,Oslo,47\nBo,Rome,39\n", "line 3: the row has 3 fields"),
-        ("text\nhello, world\nbye, now\n", "line 2: the row has 2 fields"),
+        ("text\nhello, world\nbye, now\n", "line 1: .*title or the header"),
         ("name\nAnn,3\nBo,4\n", "line 2: the row has 2 fields"),
         (f'{TABLE}3,"Cy,Bern\n4,Di,Riga\n', "line 4: a quote in this row is never closed"),
         (f'{TABLE}3,"Cy" jr,Bern\n', "line 4: .*QUOTE_NONE"),
@@ -121,6 +132,14 @@ def test_parse_csv_keeps_titles_and_ragged_rows():
     assert rows(skip_blank_rows=False) == [["T"], [], ["a;b", "c"], ["", ""]]
 
 
+@pytest.mark.parametrize("text", ["id;price\n1;1,50\n", "Prices\nid;price\n1;2\n", "1;a\n2;b\n"])
+def test_parse_csv_does_not_cut_a_file_with_another_delimiter_at_commas(text):
+    with pytest.raises(FileFormatError, match="pass delimiter=';'"):
+        list(source("a", text.encode()).parse_csv())
+    rows = source("a", text.encode()).parse_csv(delimiter=",")
+    assert list(rows) == list(csv.reader(text.splitlines()))
+
+
 cells = st.text('ab1 ,;\t|"\n\r', max_size=5)
 
 
@@ -129,21 +148,75 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter):
     names = ("x", "y", "z")
     csv.writer(file := io.StringIO(newline=""), delimiter=delimiter).writerows([names, *rows])
     expected = [dict(zip(names, row, strict=True)) for row in rows]
-    assert records(file.getvalue(), skip_blank_rows=False) == expected
+    assert records(file.getvalue(), skip_blank_rows=False, quoting=csv.QUOTE_MINIMAL) == expected
+    try:
+        assert records(file.getvalue(), skip_blank_rows=False) == expected
+    except FileFormatError as error:
+        assert delimiter in "\t|" and "each look like a row" in str(error)
 
 
 def test_a_header_may_end_in_an_empty_name():
-    assert records("city,\nOslo,north") == [{"city": "Oslo", "": "north"}]
-    assert [row["city"] for row in records("city,\nOslo,north\nRome,south")] == ["Oslo", "Rome"]
+    assert records("city,\nOslo,59") == [{"city": "Oslo", "": "59"}]
+    assert records("city,\nOslo,north", skip_lines=0) == [{"city": "Oslo", "": "north"}]
 
 
 @pytest.mark.parametrize(
     "text",
-    ["City,\nOslo,north\nRome,south", "name,city\n\nAnn,Oslo,NO\nBo,Rome,IT", "id,\nA,B\n1,2"],
+    [
+        "City,\nOslo,north\nRome,south",
+        "name,city\n\nAnn,Oslo,NO\nBo,Rome,IT",
+        "id,\nA,B\n1,2",
+        "Genres\nAction|Comedy\nDrama|Romance",
+        "tags\na|b\nc|d",
+        f"One, two, three\n{TABLE}",
+        "Pets, by name\nname,kind\nRex,dog",
+        "Exported,2024-05-01\n\nid,name\n1,Ann",
+        "Left,,Right,\nx,y,z,w\n1,2,3,4",
+        "Scores,,\nid,0,1\na,2,3",
+        "Names\n\nname\nAnn",
+        "Report\nSource,Census\n\nid,name\n1,Ann\n2,Bo\n3,Cy",
+        f"a,b\n1,2\n\n{TABLE}",
+    ],
 )
-def test_a_title_that_could_be_the_header_is_not_passed_over_silently(text):
-    with pytest.warns(UserWarning, match="'a.csv': took line [23] for the header.*skip_lines="):
-        assert len(records(text)) == 1
+def test_a_title_that_could_be_the_header_is_refused(text):
+    with pytest.raises(FileFormatError, match=r"line 1: .*title or the header.*skip_lines=0"):
+        records(text)
+
+
+@pytest.mark.parametrize("delimiter", "\t|")
+@pytest.mark.parametrize(
+    "texts", [['"It was late.', "Nobody came.", 'We left."'], ['"Go."', "No."]]
+)
+def test_quotes_that_may_be_text_are_refused(texts, delimiter):
+    rows = [["path", "text"], *[["a.mp3", "Plain."]] * 40, *(["b.mp3", text] for text in texts)]
+    data = "\n".join(map(delimiter.join, rows))
+    with pytest.raises(FileFormatError, match=r"line 42: .*QUOTE_NONE"):
+        records(data)
+    with pytest.raises(FileFormatError, match=r"line 42: .*QUOTE_NONE"):
+        list(source("a", data.encode()).parse_csv(delimiter=delimiter))
+    assert [row["text"] for row in records(data, quoting=csv.QUOTE_NONE)[40:]] == texts
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_tabs_with_quotes_as_csv_writes_them_are_read(quoting):
+    rows = [["a", "b", "c"], ["1", "two\nlines", "x"], ["2", 'say "so"', "a\ttab"]]
+    csv.writer(file := io.StringIO(), delimiter="\t", quoting=quoting).writerows(rows)
+    assert [list(row.values()) for row in records(file.getvalue())] == rows[1:]
+
+
+@pytest.mark.parametrize("method", ["parse_csv", "parse_csv_as_dict"])
+@pytest.mark.parametrize("header", ["a\tb", '"a"\t"b"'])
+def test_quotes_are_judged_alike_after_a_resume(tmp_path, method, header):
+    data = (f"{header}\n" + f"1\t{'2' * 1000}\n" * 200 + '3\t"x"\n').encode()
+    pipe = getattr(written(tmp_path, {"a.tsv": data}).open_files(), method)(delimiter="\t")
+    first, resumed = iter(pipe), iter(pipe)
+    assert len(list(islice(first, 150))) == 150
+    resumed.load_state_dict(first.state_dict())
+    if '"' in header:
+        assert list(resumed) == list(first)
+    else:
+        with pytest.raises(FileFormatError, match=r"line 202: .*QUOTE_NONE"):
+            list(resumed)
 
 
 @pytest.mark.filterwarnings("error")
