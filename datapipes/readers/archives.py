@@ -68,7 +68,8 @@ class TarArchiveLoader(_Unpacker):
     ['a.tgz/empty.txt']
 
     Members may be read in any order, even from a source that cannot seek. A cut-off archive is an
-    error, as is a member whose name leads out of it. Links are passed over with a warning.
+    error, as is a member whose name leads out of it. A link has its target's content; if that
+    cannot be had, reading the link is an error.
     """
 
     def __init__(
@@ -97,7 +98,7 @@ class ZipArchiveLoader(_Unpacker):
     >>> list(ZipArchiveLoader([("a.zip", file)]).read_from_stream())
     [('a.zip/b.txt', b'text')]
 
-    A source that cannot seek is first copied to a temporary file.
+    A source that cannot seek is first copied to a temporary file. Links are as in a tar.
     """
 
     def _files(self, name: str, file: Any, spot: Spot, start: Any) -> Iterable[tuple[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -21,6 +22,30 @@ from instrument import set_key
 Handler = Callable[[str, Any], Any]
 
 _IMAGE_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "ppm", "pgm", "pbm", "pnm"})
+# Pillow goes by the content, whatever the extension, and has Ghostscript run a PostScript file.
+_IMAGE_FORMATS = (
+    "JPEG",
+    "MPO",
+    "PNG",
+    "PPM",
+    "AVIF",
+    "BMP",
+    "GIF",
+    "ICO",
+    "JPEG2000",
+    "TIFF",
+    "WEBP",
+)
+_PPM_MAXIMUM = re.compile(rb"P[36](?:(?:\s|#.*\n)+(\d+)){3}")
+_IF_TRUSTED_PT = (
+    "If you trust the file, put this handler first: "
+    "handle_extension('pt', lambda data: torch.load(io.BytesIO(data), weights_only=False))"
+)
+_IF_TRUSTED_PICKLE = (
+    "a pickle can run any code, so it is not loaded by default. If you trust the file, add the "
+    "handler handle_extension('pickle pyd', pickle.loads); for its bytes, put bytes in place of "
+    "pickle.loads"
+)
 _IMAGE_SPECS = {  # container, Pillow's mode, and whether the values stay bytes
     **{
         f"{container}{mode}{bits}": (container, mode.upper(), bool(bits))
@@ -43,12 +68,12 @@ def extension_extract_fn(pathname: str) -> str:
 
 
 def basichandlers(extension: str, data: bytes) -> Any:
-    """Decodes text, class numbers, JSON, pickles and torch's `.pt` files.
+    """Decodes text, class numbers, JSON and torch's `.pt` files.
 
     >>> basichandlers("cls", b"7"), basichandlers("JSON", b"[1]"), basichandlers("wav", b"")
     (7, [1], None)
 
-    A pickle can run any code: leave this handler out for files that you do not trust.
+    It runs no code from a file: it leaves pickles alone, and loads `.pt` with `weights_only`.
     """
     match extension.lower():
         case "txt" | "text" | "transcript" | "":
@@ -62,15 +87,24 @@ def basichandlers(extension: str, data: bytes) -> Any:
             import json
 
             return json.loads(data)
-        case "pickle" | "pyd":
-            import pickle
-
-            return pickle.loads(data)
         case "pt":
-            if (torch := sys.modules.get("torch")) is None:
-                raise ImportError("import torch before decoding .pt files")
-            return torch.load(io.BytesIO(data))
+            return _tensors(data)
     return None
+
+
+def _tensors(data: bytes) -> Any:
+    import pickle
+
+    if (torch := sys.modules.get("torch")) is None:
+        raise ImportError("import torch before decoding .pt files")
+    # Before torch 2.6, a file in its oldest format could run code in spite of `weights_only`.
+    if torch.__version__ < "2.6" and not data.startswith(b"PK\3\4"):
+        raise ValueError(f"this torch cannot load so old a format safely. {_IF_TRUSTED_PT}")
+    try:
+        return torch.load(io.BytesIO(data), weights_only=True)
+    except pickle.UnpicklingError as error:
+        cause = "it is damaged, or holds more than tensors and plain values"
+        raise ValueError(f"{cause}. {_IF_TRUSTED_PT}") from error
 
 
 class ImageHandler:
@@ -82,6 +116,9 @@ class ImageHandler:
     The container is nothing for a numpy array (height, width, channels), `torch` for channels
     first, or `pil`. The mode is `l`, `rgb` or `rgba`. With `8` the values are bytes, otherwise
     floats up to 1. `torch` gives a tensor if the program has imported torch, otherwise an array.
+
+    As floats, a grey image of 16 bits keeps them all. One in colour is an error, since Pillow reads
+    only 8 of them. With `8` or `pil`, both are scaled to 8 bits.
     """
 
     def __init__(self, imagespec: str) -> None:
@@ -94,21 +131,49 @@ class ImageHandler:
 
         container, mode, as_bytes = _IMAGE_SPECS[self.imagespec]
         image = PIL.Image.open(io.BytesIO(data))
+        if image.format not in _IMAGE_FORMATS:
+            raise ValueError(
+                f"it is in the {image.format} format, which needs a handler of your own"
+            )
         image.load()
+        as_floats, is_deep = container != "pil" and not as_bytes, image.mode.startswith("I")
+        if image.mode == "F" or (as_floats and _has_deep_colour(data)):
+            raise ValueError(
+                "Pillow would cut its values to 8 bits. Decode it with a handler of your own, or "
+                "accept that for a colour image with imagehandler('torchrgb8')"
+            )
+        if is_deep and not as_floats:  # `convert` alone would clip the values at 255
+            image = image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
         if container == "pil":
             return image.convert(mode)
         import numpy
 
-        array = numpy.asarray(image if image.mode == mode else image.convert(mode))
+        if is_deep and as_floats:
+            array, white = numpy.asarray(image), 65535
+            if mode != "L":
+                array = numpy.dstack(
+                    [array, array, array, numpy.full_like(array, white)][: len(mode)]
+                )
+        else:
+            array, white = numpy.asarray(image if image.mode == mode else image.convert(mode)), 255
         if container == "torch":
             array = numpy.atleast_3d(array).transpose(2, 0, 1).copy()
-        if not as_bytes:
-            array = numpy.divide(array, 255, dtype="float32")
+        if as_floats:
+            array = numpy.divide(array, white, dtype="float32")
         torch = sys.modules.get("torch") if container == "torch" else None
         return array if torch is None else torch.from_numpy(array)
 
 
 imagehandler = ImageHandler
+
+
+def _has_deep_colour(data: bytes) -> bool:
+    """Whether a file has several channels of 16 bits, which Pillow's mode does not show."""
+    if data.startswith(b"\x89PNG"):
+        bits, colour_type = data[24:26]
+        return bits == 16 and colour_type != 0
+    header = _PPM_MAXIMUM.match(data)
+    return header is not None and int(header[1]) > 255
 
 
 class _ExtensionHandler:
@@ -137,7 +202,8 @@ class RoutedDecoder(Resumable[tuple[str, Any]]):
     [('a.json', [1]), ('a.bin', b'?')]
 
     A handler is called with `key_fn(name)` and the bytes, and returns None to pass. The default
-    ones are `basichandlers` and `imagehandler("torch")`.
+    ones are `basichandlers` and `imagehandler("torch")`. With `basichandlers`, a pickle that no
+    other handler takes is an error.
     """
 
     _one_for_one = True
@@ -187,4 +253,6 @@ class RoutedDecoder(Resumable[tuple[str, Any]]):
                 raise FileFormatError.at(name, None, f"cannot be decoded: {error}") from error
             if result is not None:
                 return result
+        if basichandlers in self.handlers and str(key).lower() in ("pickle", "pyd"):
+            raise FileFormatError.at(name, None, _IF_TRUSTED_PICKLE)
         return data

@@ -55,7 +55,8 @@ class FileLister(NominalLength[str]):
     >>> [os.path.basename(path) for path in FileLister(json.__path__, "*coder.py")]
     ['decoder.py', 'encoder.py']
 
-    A root may itself be a file. `*.csv` also finds `DATA.CSV`. Links to folders are not followed.
+    A root may itself be a file. `*.csv` also finds `DATA.CSV`. With `recursive`, links to folders
+    are followed, and a folder that can be reached in several ways is listed once.
     """
 
     def __init__(
@@ -96,14 +97,33 @@ class FileLister(NominalLength[str]):
             if matches(os.path.basename(root), self.masks):
                 yield root
             return
-        for folder, folders, names in os.walk(root, onerror=_raise):
+        reached = {os.path.realpath(root)}
+        for folder, folders, names in os.walk(root, onerror=_raise, followlinks=True):
             if not self.non_deterministic:
-                folders.sort()
                 names.sort()
             prefix = os.path.join(folder, "")
             yield from (prefix + name for name in names if matches(name, self.masks))
             if not self.recursive:
                 return
+            if not self.non_deterministic:
+                folders.sort()
+            real = os.path.realpath(folder)
+            folders[:] = [name for name in folders if _is_new(real, name, reached)]
+
+
+def _is_new(parent: str, name: str, reached: set[str]) -> bool:
+    """Whether to go down into a folder. `reached` has the root and the targets of links so far."""
+    path = os.path.join(parent, name)
+    if not os.path.islink(path):
+        return path not in reached
+    above = target = os.path.realpath(path)
+    if parent.startswith(os.path.join(target, "")):  # a loop
+        return False
+    while above not in reached:
+        if above == (above := os.path.dirname(above)):
+            reached.add(target)
+            return True
+    return False
 
 
 def _raise(error: OSError) -> NoReturn:
@@ -165,7 +185,7 @@ class StreamReader(Resumable[tuple[str, Any]]):
     >>> list(StreamReader([("a", StringIO("abc"))], chunk=2))
     [('a', 'ab'), ('a', 'c')]
 
-    An empty stream yields nothing.
+    An empty stream has an empty content, and no pieces.
     """
 
     def __init__(self, datapipe: Iterable[tuple[str, Any]], chunk: int | None = None) -> None:
@@ -178,15 +198,18 @@ class StreamReader(Resumable[tuple[str, Any]]):
     def _read(self, item: object, spot: Spot) -> Iterator[tuple[str, Any]]:
         name, stream = streams.named(item)
         try:
-            if self.chunk:
-                spot.open(name, stream)
-            for number in count(1):
-                set_key(name, number if self.chunk else None)
-                if not (content := stream.read(self.chunk) if self.chunk else stream.read()):
-                    break
-                if not self.chunk:
-                    spot.note_end()
+            if self.chunk is None:
+                set_key(name)
+                content = stream.read()
+                spot.note_end()
                 yield name, content
+            else:
+                spot.open(name, stream)
+                for number in count(1):
+                    set_key(name, number)
+                    if not (content := stream.read(self.chunk)):
+                        break
+                    yield name, content
         finally:
             streams.close(stream)
         set_key(None)  # finding the end made no sample

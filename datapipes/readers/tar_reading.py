@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import io
 import re
+import shutil
 import tarfile
 import tempfile
 import threading
-import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,13 +15,16 @@ from typing import Any
 from datapipes.core import streams
 from datapipes.readers import binary, compression, limits, members
 from datapipes.readers.errors import FileFormatError
-from instrument.base.urls import without_secrets
 
 # Going back in a compressed archive means starting again, so more is worth keeping in memory.
 _SMALL_IF_COMPRESSED = 16 * members.SMALL
 # A file or a pax header, with an octal size, and with no prefix to its name.
 _USUAL_HEADER = re.compile(rb"(?s)(.{100}).{24}([0-7]{11})\0.{12}([0-7]{6})\0 ([0x]).{188}\0.{166}")
 _DESCRIBING = (b"x", b"g", b"X", b"L", b"K")  # pax headers, and GNU's long names
+_OUT_OF_REACH = (
+    "out of reach in a stream that cannot seek. Save the archive first, as with on_disk_cache, "
+    "pack it with tar --dereference --hard-dereference"
+)
 _tarfile: Any = tarfile  # its header errors have no type stubs
 
 
@@ -107,6 +110,7 @@ class Archive(tarfile.TarFile):
         self.sequential = binary.is_computed(file) or not binary.is_seekable(file)
         if not binary.is_seekable(file):
             file = _Forward(file)
+        self.begin = file.tell()
         super().__init__(name, fileobj=file, tarinfo=_StrictHeader, ignore_zeros=True)
 
 
@@ -215,34 +219,78 @@ def _headers(
         yield header
 
 
+class _Links:
+    """Where the content of each link is. It takes a pass over the archive, at the first link."""
+
+    def __init__(self, name: str, archive: Any, sequential: bool) -> None:
+        self.file = archive.fileobj
+        self.file.seek(getattr(archive, "begin", 0))
+        again = Archive(name, self.file, None)
+        self.targets: dict[int, tarfile.TarInfo | None] = {}  # by offset; None for a folder
+        self._find(_headers(name, again, threading.Lock(), None, lambda offset: None))
+        if sequential:
+            self._set_aside(again)
+
+    def _find(self, headers: Iterator[tarfile.TarInfo]) -> None:
+        files: dict[str | None, tarfile.TarInfo] = {}
+        names, symlinks, unresolved = [], {}, {}
+        for header in headers:
+            member = members.plain(header.name)
+            names.append(f"{member}/" if header.isdir() else member)
+            if header.isfile():
+                files[member] = header
+            elif header.issym():
+                symlinks[member], unresolved[header.offset_data] = header.linkname, member
+            elif header.islnk() and (target := members.plain(header.linkname)) in files:
+                files[member] = self.targets[header.offset_data] = files[target]
+            elif header.islnk():
+                unresolved[header.offset_data] = target
+        folders = members.folders_of(names)
+        for offset, member in unresolved.items():
+            if (end := members.followed(member, symlinks)) in files or end in folders:
+                self.targets[offset] = files.get(end)
+
+    def _set_aside(self, archive: Any) -> None:
+        """Copy the targets to a temporary file, or each link would mean starting again."""
+        self.file = streams.StreamWrapper(tempfile.TemporaryFile())  # noqa: SIM115
+        for header in sorted(filter(None, {*self.targets.values()}), key=lambda h: h.offset_data):
+            start = self.file.tell()
+            shutil.copyfileobj(archive.extractfile(header), self.file)
+            header.offset_data, header.sparse = start, None
+
+
 def files(
     name: str, archive: Any, start: int | None, note: Callable[[int], None]
 ) -> Iterator[tuple[str, Any]]:
-    """The path and content of each regular file. `note` gets offsets that do for `start`."""
-    lock, file, warned = threading.Lock(), archive.fileobj, False
+    """The path and content of each file or link to one. `note` gets offsets that do for `start`."""
+    lock, links = threading.Lock(), None
     sequential = getattr(archive, "sequential", True)
     small = _SMALL_IF_COMPRESSED if sequential else members.SMALL
     for header in _headers(name, archive, lock, start, note):
-        if not header.isfile():
-            if not warned and (header.islnk() or header.issym()):
-                warned = True
-                warnings.warn(
-                    f"{without_secrets(name)!r} holds links, such as {header.name!r}, which are "
-                    "passed over. "
-                    "To store their content, use tar --dereference --hard-dereference.",
-                    stacklevel=2,
-                )
+        file, member = archive.fileobj, header.name
+        if not (header.isfile() or header.islnk() or header.issym()):
             continue
-        path = members.path_of(name, header.name)
+        path = members.path_of(name, member)
+        if not header.isfile():
+            if links is None and binary.is_seekable(file):
+                with lock:
+                    links = _Links(name, archive, sequential)
+            if links is None or header.offset_data not in links.targets:
+                why = _OUT_OF_REACH if links is None else members.NOT_INSIDE
+                yield path, members.broken_link(name, member, header.linkname, why)
+                continue
+            if (target := links.targets[header.offset_data]) is None:
+                continue  # a folder's files come under their own names
+            file, header = links.file, target
         if header.sparse is not None:
             yield path, archive.extractfile(header)
         elif header.size <= small:
             with lock:
                 content = _content(name, file, header, 0, header.size)
-            if not members.is_macos_metadata(header.name, content):
+            if not members.is_macos_metadata(member, content):
                 yield path, io.BytesIO(content)
         else:
-            member = _LargeMember(name, file, header, lock)
-            yield path, io.BufferedReader(member, streams.BLOCK_SIZE)
-            if sequential and not member.closed:
-                member.spill()
+            large = _LargeMember(name, file, header, lock)
+            yield path, io.BufferedReader(large, streams.BLOCK_SIZE)
+            if sequential and file is archive.fileobj and not large.closed:
+                large.spill()

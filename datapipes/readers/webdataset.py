@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,7 +12,11 @@ from datapipes.core.streams import StreamWrapper
 from datapipes.readers.errors import FileFormatError
 from datapipes.resuming.place import Place
 from instrument import set_key
-from instrument.base.urls import without_secrets
+
+_NO_SAMPLE = (
+    "a file with no name.extension belongs to no sample. Leave it out with .filter(), or rename it "
+    "with .map(), before .webdataset()"
+)
 
 
 @functional_datapipe("webdataset")
@@ -24,7 +27,8 @@ class WebDataset(Resumable[dict[str, Any]]):
     [{'__key__': 'a.tar/1', '.jpg': b'...', '.cls': 7}, {'__key__': 'a.tar/2', '.cls': 3}]
 
     The extension is all from the name's first dot, in lower case. A file with none, or with
-    nothing before it, belongs to no sample and is passed over with a warning.
+    nothing before it, belongs to no sample and is an error. Only macOS's `.DS_Store` and `._name`
+    files are passed over.
     """
 
     def __init__(self, source_datapipe: Iterable[tuple[str, Any]]) -> None:
@@ -35,19 +39,17 @@ class WebDataset(Resumable[dict[str, Any]]):
 
     def _samples(self, files: Iterator[Any], marks: RestartPoints) -> Iterator[dict[str, Any]]:
         sample: dict[str, Any] = {}
-        current, warned = None, False
+        current = None
         for path, data in files:
             if not isinstance(path, str):
                 raise TypeError(f"webdataset needs (path, data) pairs; {path!r:.80} is no path")
             path = path.replace("\\", "/")
             start = path.rfind("/") + 1
             if (dot := path.find(".", start)) <= start:
-                if not warned:
-                    message = f"files like {path!r}, with no name.extension, are in no sample"
-                    warnings.warn(without_secrets(message), stacklevel=2)
-                    warned = True
                 StreamWrapper.close_streams(data)
-                continue
+                if path.startswith((".DS_Store", "._"), start):
+                    continue
+                raise FileFormatError.at(path, None, _NO_SAMPLE)
             key, extension = path[:dot], path[dot:].lower()
             if key != current:
                 if sample:

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import io
+import stat
 import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -41,12 +42,23 @@ def files(
     name: str, archive: zipfile.ZipFile, start: int, note: Callable[[int], None]
 ) -> Iterator[tuple[str, Any]]:
     """The path and the content of each file from the member `start` on. `note` gets each number."""
+    links = None
     for number, header in enumerate(archive.infolist()[start:], start):
         note(number)
         member = _name_of(header)
         if member.endswith("/"):
             continue
         path = members.path_of(name, member)
+        if _is_link(header):
+            links = links or _Links(name, archive)
+            target = members.followed(members.plain(member), links.symlinks)
+            if target in links.folders:  # whose files come under their own names
+                continue
+            if target not in links.files:
+                shown = links.symlinks[members.plain(member)]
+                yield path, members.broken_link(name, member, shown, members.NOT_INSIDE)
+                continue
+            header = links.files[target]
         if header.flag_bits & _ENCRYPTED and not archive.pwd:
             raise FileFormatError.at(name, f"member {member!r}", "it is encrypted")
         pieces = functools.partial(_pieces, name, archive, header)
@@ -54,6 +66,27 @@ def files(
             yield path, binary.from_pieces(pieces, repeatable=True)
         elif not members.is_macos_metadata(member, content := b"".join(pieces())):
             yield path, io.BytesIO(content)
+
+
+def _is_link(header: zipfile.ZipInfo) -> bool:
+    return stat.S_ISLNK(header.external_attr >> 16 & 0xFFFF)
+
+
+class _Links:
+    """What it takes to follow an archive's links. The content of each is its target's name."""
+
+    def __init__(self, name: str, archive: zipfile.ZipFile) -> None:
+        self.files: dict[str | None, zipfile.ZipInfo] = {}
+        self.symlinks: dict[str, str] = {}
+        self.folders = members.folders_of(map(_name_of, archive.infolist()))
+        for header in archive.infolist():
+            member = members.plain(_name_of(header))
+            if _is_link(header):
+                self.symlinks[member] = next(_pieces(name, archive, header)).decode(
+                    errors="replace"
+                )
+            else:
+                self.files[member] = header
 
 
 def _name_of(header: zipfile.ZipInfo) -> str:

@@ -4,7 +4,6 @@ import io
 import lzma
 import pickle
 import random
-import tarfile
 import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -123,15 +122,6 @@ def test_zip_names_in_unmarked_utf8_are_read():
     assert contents(loaded("zip", data)) == [("café", b"")]
 
 
-def test_links_are_passed_over_aloud():
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
-        link = tarfile.TarInfo("link")
-        link.type, link.linkname = tarfile.SYMTYPE, "elsewhere"
-        archive.addfile(link)
-    with pytest.warns(UserWarning, match="'a' holds links, such as 'link'"):
-        assert contents(loaded("tar", file.getvalue())) == []
-
-
 @pytest.mark.parametrize("extension", COMPRESS)
 def test_compressed_parts_are_joined_and_checked(extension):
     def read(data, name=None):
@@ -190,8 +180,9 @@ def test_only_the_extension_is_taken_off():
 
 
 def test_webdataset_loses_nothing_silently():
-    with pytest.warns(UserWarning, match="a.tar/README"):
-        samples = list(IterableWrapper([("a.tar/README", 0), ("a.tar/1.seg.PNG", 1)]).webdataset())
+    with pytest.raises(FileFormatError, match=r"a\.tar/README.*no sample.*filter"):
+        list(IterableWrapper([("a.tar/1.png", 1), ("a.tar/README", 0)]).webdataset())
+    samples = list(IterableWrapper([("a.tar/.DS_Store", 0), ("a.tar/1.seg.PNG", 1)]).webdataset())
     assert samples == [{"__key__": "a.tar/1", ".seg.png": 1}]
     with pytest.raises(FileFormatError, match=r"already has a \.jpg"):
         list(IterableWrapper([("1.jpg", 0), ("1.JPG", 1)]).webdataset())
