@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -121,6 +120,7 @@ class EndOnDiskCacheHolder(Resumable[str]):
     A file goes to `filepath_fn(name)`, to the path that the function of `on_disk_cache` gives if
     `same_filepath_fn`, or else to `name`. Data is a stream or its contents, whatever `skip_read`
     says. If another process is making an item, this one waits for up to `timeout` seconds.
+    Two contents for one path are an error.
     """
 
     _free_settings = ("timeout",)
@@ -153,7 +153,7 @@ class EndOnDiskCacheHolder(Resumable[str]):
 
     def _paths(self, items: Iterator[Any], marks: RestartPoints) -> Iterator[str]:
         holder = self.holder
-        last_made: list[str] = []
+        makers: dict[str, str] = {}  # the entry of each file that is not at its item's own path
         for item, target, entry in holder._entries(items):
             marks.note(held=1)
             paths = holder._cached(target, entry)
@@ -161,26 +161,28 @@ class EndOnDiskCacheHolder(Resumable[str]):
                 with locked(entry, self.timeout):
                     paths = holder._cached(target, entry)  # by whoever held the lock
                     if paths is None:
-                        paths = last_made = self._make(_Miss(holder, item, entry), last_made)
+                        paths = self._make(_Miss(holder, item, entry), makers)
             for path in paths:
+                if path != entry:
+                    makers[path] = entry
                 set_key(path)
                 yield target if path == entry else path
 
     def _stage_inputs(self) -> Iterator[Pipe]:
         yield self.datapipe
 
-    def _make(self, miss: _Miss, last_made: list[str]) -> list[str]:
+    def _make(self, miss: _Miss, makers: dict[str, str]) -> list[str]:
         token = _miss.set(miss)
         try:
-            with contextlib.closing(self._files(miss, set(last_made))) as files:
+            with contextlib.closing(self._files(miss, makers)) as files:
                 return entries.write(miss.entry, files)
         finally:
             _miss.reset(token)
 
     def _files(
-        self, miss: _Miss, written: set[str]
+        self, miss: _Miss, makers: dict[str, str]
     ) -> Generator[tuple[str, Iterable[bytes]], None, None]:
-        hashes = self.holder.hashes
+        hashes, written = self.holder.hashes, set()
         for item in self.datapipe:
             if not miss.taken:
                 raise RuntimeError(
@@ -191,10 +193,30 @@ class EndOnDiskCacheHolder(Resumable[str]):
             name, data = contents.pair(item, self)
             path = os.fspath(target_of(name, self.filepath_fn))
             if path in written:
-                warnings.warn(f"end_caching writes {path} twice; the last one stays", stacklevel=2)
+                raise _written_twice(path, f"twice for {miss.entry}")
             written.add(path)
             chunks = contents.to_write(name, data, self.binary)
+            if makers.get(path, miss.entry) != miss.entry and os.path.exists(path):
+                chunks = _if_the_same(path, chunks, f"for both {makers[path]} and {miss.entry}")
             yield path, chunks if hashes is None else hashes.checked(path, chunks)
+
+
+def _if_the_same(path: str, chunks: Iterable[bytes], when: str) -> Iterator[bytes]:
+    """Two items may share a file, such as a licence, if they agree on its content."""
+    with open(path, "rb") as file:
+        for chunk in chunks:
+            if file.read(len(chunk)) != chunk:
+                raise _written_twice(path, when)
+            yield chunk
+        if file.read(1):
+            raise _written_twice(path, when)
+
+
+def _written_twice(path: str, when: str) -> ValueError:
+    return ValueError(
+        f"end_caching would write {path} {when}, so one content would be lost. "
+        "Give it a filepath_fn that returns another path for each file"
+    )
 
 
 def _holder_before(end: Any) -> OnDiskCacheHolder:

@@ -40,7 +40,7 @@ def write(entry: str, files: Iterable[tuple[str, Iterable[bytes]]]) -> list[str]
         own: Draft | None = None
         for path, chunks in files:
             if path == entry or _is_spelling_of(entry, path):
-                own_file.close()  # an earlier draft of the same path
+                own_file.close()  # an earlier draft, under another spelling
                 own = own_file.enter_context(Draft(path, tag))
                 own.write(chunks)
             else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -39,6 +40,7 @@ def _fsspec() -> Any:
 
 def _at(url: str, connection: dict[str, Any], action: Callable[..., T], *args: Any) -> T:
     """`action(file system, path, *args)`. Its errors do not show the URL's credentials."""
+    _drop_inherited_loop()
     try:
         return action(*_fsspec().core.url_to_fs(url, **connection), *args)
     except Exception as error:
@@ -47,6 +49,14 @@ def _at(url: str, connection: dict[str, Any], action: Callable[..., T], *args: A
         kind = type(error) if type(error) in _KEPT_ERRORS else OSError
         failure = kind(f"{public(url)}: {cause_of(error)}")
     raise failure
+
+
+def _drop_inherited_loop() -> None:
+    """Before 2025.3.2, fsspec in a forked child waits for ever on its parent's event loop."""
+    asyn = sys.modules.get("fsspec.asyn")
+    [thread] = getattr(asyn, "iothread", [None])
+    if asyn is not None and thread is not None and not thread.is_alive():
+        asyn.reset_lock()
 
 
 def _is_local(fs: Any) -> bool:
@@ -65,6 +75,8 @@ class FSSpecFileLister(Resumable[str]):
     A mask may fit the name or the whole path. A root that is a file is yielded as it is. Other
     keywords go to the file system, such as `anon=True`.
     """
+
+    _free_settings = ("kwargs_for_connection",)
 
     def __init__(
         self, root: Path | Iterable[Path], masks: str | Sequence[str] = "", **kwargs: Any
@@ -96,7 +108,7 @@ class FSSpecFileLister(Resumable[str]):
         # To HTTP a folder is a file too: a page of links.
         if not root.endswith("/") and fs.isfile(path):
             return [root]
-        before, after = _around(root, path)
+        before, cut, after = _around(root, path)
         if _is_local(fs):  # quicker than its own
             paths = [f"{path.rstrip('/')}/{name}" for name in os.listdir(path)]
         else:
@@ -104,7 +116,10 @@ class FSSpecFileLister(Resumable[str]):
                 each["name"] for each in fs.ls(path, detail=True) if not _is_marker(each, path)
             ]
         found = _fitting(paths, self.masks or "*")
-        return [name if "://" in name else before + name + after for name in sorted(found)]
+        return [
+            name if "://" in name else before + name.removeprefix(cut) + after
+            for name in sorted(found)
+        ]
 
 
 def _is_marker(entry: dict[str, Any], folder: str) -> bool:
@@ -128,15 +143,19 @@ def _fitting(paths: Iterable[str], masks: str | Sequence[str]) -> Iterator[str]:
             yield path
 
 
-def _around(url: str, path: str) -> tuple[str, str]:
-    """What `url` has before and after its path: a protocol and host, and any `::` chain."""
+def _around(url: str, path: str) -> tuple[str, str, str]:
+    """For a name under `path`: the start of its URL, what that replaces, and any `::` chain."""
     start, found, rest = url.partition("://")
     if not found:
-        return url[: url.rfind("::") + 2] if "::" in url else "", ""
+        return url[: url.rfind("::") + 2] if "::" in url else "", "", ""
     rest, chained, chain = rest.partition("::")
     rest, path = rest.rstrip("/"), path.rstrip("/")
-    host = rest.removesuffix(path) if rest.endswith(path) else ""
-    return f"{start}://{host}", chained + chain
+    if rest.endswith(path):
+        return f"{start}://{rest.removesuffix(path)}", "", chained + chain
+    if path.endswith(rest) or start in ("file", "local"):  # it was made absolute
+        return f"{start}://", "", chained + chain
+    # As for Azure, where `container@account/folder` has the path `container/folder`.
+    return f"{start}://{rest}", path, chained + chain
 
 
 class _Opened(StreamWrapper):
@@ -161,6 +180,7 @@ class FSSpecFileOpener(Resumable[tuple[str, StreamWrapper]]):
     """
 
     _one_for_one = True
+    _free_settings = ("kwargs_for_connection", "kwargs_for_open")
 
     def __init__(
         self,
@@ -189,6 +209,10 @@ class FSSpecFileOpener(Resumable[tuple[str, StreamWrapper]]):
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_datapipe, self)
+
+    def _other_settings(self) -> dict[str, Any]:
+        """Those of `kwargs_for_open` that change what is read. The rest may hold credentials."""
+        return {name: self.kwargs_for_open.get(name) for name in (*_TEXT_OPTIONS, "compression")}
 
     def _open(self, fs: Any, path: str, url: str) -> StreamWrapper:
         options = dict(self.kwargs_for_open)
@@ -228,6 +252,8 @@ class FSSpecSaver(Saving):
     Data is as for `save_to_disk`. A stream is read to its end before the target is touched.
     `kwargs_for_open` go to the file system's `open`, and other keywords to the file system itself.
     """
+
+    _free_settings = ("kwargs_for_connection", "kwargs_for_open")
 
     def __init__(
         self,

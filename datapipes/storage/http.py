@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -40,10 +39,11 @@ class HttpReader(Resumable[tuple[str, StreamWrapper]]):
     credentials. `skip_on_error` turns a failed request into a warning. A body that is cut off
     raises when it is read, whatever `skip_on_error` says.
 
-    A busy or failing server is asked `retries` more times, and a broken download is taken up again.
+    A server that is busy, fails or hangs up is asked `retries` more times, and a broken download is
+    taken up again.
     """
 
-    _free_settings = ("timeout", "retries")
+    _free_settings = ("timeout", "retries", "query_params")
     _errors: tuple[type[Exception], ...] = (OSError,)
     retries = 3
 
@@ -99,16 +99,32 @@ class HttpReader(Resumable[tuple[str, StreamWrapper]]):
     def _open(self, session: requests.Session, url: str) -> tuple[str, StreamWrapper]:
         import requests
 
-        reply = self._request(session, url, {})
+        headers: dict[str, str] = {}
+        reply = self._reply(session, url, headers)
+        wants_plain = reply.request.headers.get("Accept-Encoding") == "identity"
+        if wants_plain and replies.is_transcoded(reply):
+            reply.close()
+            headers["Accept-Encoding"] = "gzip"
+            reply = self._reply(session, url, headers)
+        source = replies.Body(
+            reply, lambda more: self._request(session, url, headers | more), self.retries
+        )
+        body = Download(source, url, requests.ConnectionError, source.close)
+        stream = replies.decoded(url, reply, body) if wants_plain else body
+        return url, StreamWrapper(stream, name=public(url))
+
+    def _reply(
+        self, session: requests.Session, url: str, headers: dict[str, str]
+    ) -> requests.Response:
+        import requests
+
+        reply = self._request(session, url, headers)
         if isinstance(reply, Exception):
             raise reply
         if reply.status_code >= 300 or replies.is_part(reply):
             reply.close()
             raise requests.HTTPError(_refusal(url, reply), response=reply)
-        again = functools.partial(self._request, session, url)
-        source = replies.Body(reply, again, self.retries)
-        body = Download(source, url, requests.ConnectionError, source.close)
-        return url, StreamWrapper(replies.decoded(url, reply, body), name=public(url))
+        return reply
 
     def _request(
         self, session: requests.Session, url: str, headers: dict[str, str]
@@ -141,17 +157,23 @@ def _session(retries: int) -> requests.Session:
     class Patient(Retry):
         def get_retry_after(self, response: Any) -> float | None:
             try:
-                seconds = super().get_retry_after(response)
+                return super().get_retry_after(response)
             except InvalidHeader:
                 return None
-            return seconds and min(seconds, LONGEST_WAIT_S)
 
-    # With no answer at all it fails at once, so that `timeout` means what it says.
+        def increment(self, *args: Any, **kwargs: Any) -> Any:
+            # With no answer at all it fails at once, so that `timeout` means what it says.
+            if (error := kwargs.get("error")) is not None and not _is_hang_up(error):
+                return Retry(0, read=False).increment(*args, **kwargs)
+            return super().increment(*args, **kwargs)
+
+    # At least once: a connection that we kept for the next URL may have been dropped meanwhile.
+    hang_ups = max(1, retries)
     retry = Patient(
         total=None,
-        connect=0,
-        read=False,
-        other=0,
+        read=hang_ups,
+        other=hang_ups,
+        retry_after_max=LONGEST_WAIT_S,
         status=retries,
         status_forcelist={429, *range(500, 600)} - {501, 505},
         backoff_factor=replies.PAUSE_S,
@@ -162,6 +184,15 @@ def _session(retries: int) -> requests.Session:
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=retry))
     return session
+
+
+def _is_hang_up(error: Exception) -> bool:
+    import ssl
+
+    from urllib3.exceptions import ProtocolError
+
+    closed = (ssl.SSLEOFError, ssl.SSLZeroReturnError)
+    return isinstance(error, ProtocolError) or any(isinstance(arg, closed) for arg in error.args)
 
 
 def _refusal(url: str, reply: requests.Response) -> str:

@@ -27,7 +27,6 @@ class Body:
         self._first = self._reply = reply
         self._again, self._retries, self._position = again, retries, 0
         self._tried_at, self._tries = 0, 0
-        reply.raw.enforce_content_length = True  # not the default before urllib3 2
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._first.raw, name)
@@ -47,9 +46,8 @@ class Body:
 
     def _next(self, method: str, size: int) -> bytes:
         while True:
-            raw = self._reply.raw
             try:
-                data: bytes = getattr(raw, method, raw.read)(size)
+                data: bytes = getattr(self._reply.raw, method)(size)
             except Exception as error:
                 pass_on_interrupt(error)
                 if isinstance(error, MemoryError) or not self._resumed():
@@ -76,7 +74,7 @@ class Body:
         return False
 
     def _goes_on(self, reply: Any) -> bool:
-        first, reply.raw.enforce_content_length = self._first, True
+        first = self._first
         if reply.status_code not in (200, 206):
             return False
         is_alike = reply.headers.get("Content-Encoding") == first.headers.get("Content-Encoding")
@@ -113,13 +111,17 @@ def is_part(reply: Any) -> bool:
     return part is None or part[1] != "0" or str(int(part[2]) + 1) != part[3]
 
 
+def is_transcoded(reply: Any) -> bool:
+    """Cloud Storage gunzips what is stored as gzip, unless the client accepts gzip."""
+    stored = reply.headers.get("x-goog-stored-content-encoding", "")
+    return stored.lower() == "gzip" and "Content-Encoding" not in reply.headers
+
+
 def decoded(url: str, reply: Any, body: Any) -> Any:
     """`body` without a compression that the caller has not asked for.
 
     Unlike urllib3's decoders, ours notice data that is cut off.
     """
-    if reply.request.headers.get("Accept-Encoding") != "identity":
-        return body
     plain = body
     for coding in reversed(reply.headers.get("Content-Encoding", "").lower().split(",")):
         coding = coding.strip()

@@ -137,10 +137,24 @@ def test_a_stage_that_replays_items_is_caught(maker):
     assert os.listdir(maker.folder) == ["a"]
 
 
-def test_writing_one_path_twice_warns(maker):
-    pipe = maker.missing("ab").map(maker.one).end_caching(filepath_fn=lambda _: maker.path("same"))
-    with pytest.warns(UserWarning, match="same twice"):
+def test_two_contents_for_one_path_are_refused_in_every_pass(maker):
+    made = maker.missing("abc").map(maker.one)
+    pipe = made.end_caching(filepath_fn=lambda name: maker.path("x" if name == "b" else "same"))
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"same for both .*/a and .*/c.*filepath_fn"):
+            list(pipe)
+    assert texts([maker.path("same")]) == ["a"]
+
+
+def test_one_item_may_not_write_a_path_twice(maker):
+    pipe = maker.missing("a").flatmap(maker.many).end_caching(filepath_fn=lambda _: maker.path("x"))
+    with pytest.raises(ValueError, match=r"x twice for .*/a"):
         list(pipe)
+
+
+def test_items_may_share_a_file_that_they_agree_on(maker):
+    pipe = maker.missing("ab").map(lambda _: ("LICENSE", b"free")).end_caching("wb", maker.path)
+    assert texts(pipe) == ["free", "free"]
 
 
 def test_a_cached_file_with_the_wrong_hash_is_replaced(maker):

@@ -1,11 +1,14 @@
 import gc
 import gzip
 import hashlib
+import re
 import sys
+import threading
 import traceback
 import zipfile
 
 import fsspec
+import fsspec.asyn
 import pytest
 from file_server import serving
 
@@ -141,3 +144,35 @@ def test_without_fsspec_the_error_names_the_extra(monkeypatch, pipe):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     with pytest.raises(ModuleNotFoundError, match=r"pipespan\[fsspec\]"):
         pipe([])
+
+
+class LikeAzure(fsspec.AbstractFileSystem):
+    """As in adlfs, `container@account/folder` has the path `container/folder`."""
+
+    @classmethod
+    def _strip_protocol(cls, url):
+        return re.sub(r"@[^/]*", "", url.partition("://")[2])
+
+    def isfile(self, path):
+        return False
+
+    def ls(self, path, detail=True):
+        return [{"name": f"{path.rstrip('/')}/a.tar", "size": 1, "type": "file"}]
+
+
+@pytest.mark.parametrize("root", ["box@lab.example/train", "box@lab.example/", "box/train"])
+def test_listed_urls_keep_the_account(root):
+    fsspec.register_implementation("likeazure", LikeAzure, clobber=True)
+    assert list(FSSpecFileLister(f"likeazure://{root}")) == [
+        f"likeazure://{root.rstrip('/')}/a.tar"
+    ]
+
+
+def test_an_event_loop_whose_thread_was_left_behind_is_replaced(monkeypatch):
+    """This is what an older fsspec leaves in a forked child."""
+    (gone := threading.Thread()).start()
+    gone.join()
+    monkeypatch.setattr(fsspec.asyn, "iothread", [gone])
+    monkeypatch.setattr(fsspec.asyn, "loop", ["the parent's"])
+    assert list(FSSpecFileLister(__file__)) == [__file__]
+    assert fsspec.asyn.loop == [None]

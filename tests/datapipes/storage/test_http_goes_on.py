@@ -1,6 +1,8 @@
 """Busy servers, broken downloads, encoded bodies and Google Drive's pages."""
 
 import gzip
+import socket
+import struct
 import time
 import zlib
 
@@ -8,7 +10,7 @@ import pytest
 import requests
 from file_server import serving
 
-from datapipes import FileFormatError, GDriveReader, HttpReader
+from datapipes import FileFormatError, GDriveReader, HttpReader, IterableWrapper
 
 BODY = b"".join(b"line %d\n" % number for number in range(30_000))
 
@@ -38,6 +40,62 @@ def body_of(pipe):
 
 def answer(status, body=b"", **headers):
     return lambda handler: handler.reply(status, body, **headers)
+
+
+def hang_up(handler):
+    handler.close_connection = True
+
+
+def reset(handler):
+    handler.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    handler.close_connection = True
+    handler.connection.close()
+
+
+@pytest.mark.parametrize("retries", [0, 3])
+@pytest.mark.parametrize("drop", [hang_up, reset])
+def test_a_kept_connection_that_was_dropped_costs_no_file(server, drop, retries):
+    server.files["a"] = [answer(200, b"1"), drop, answer(200, b"2"), drop, answer(200, b"3")]
+    pipe = HttpReader([server.url("scripted/a")] * 3, skip_on_error=True, retries=retries)
+    assert [data for _, data in pipe.read_from_stream()] == [b"1", b"2", b"3"]
+
+
+def test_a_server_that_always_hangs_up_is_given_up_and_a_silent_one_is_asked_once(server):
+    with pytest.raises(requests.ConnectionError):
+        body_of(scripted(server, hang_up, retries=2))
+    assert len(server.requests) == 3
+    with pytest.raises(requests.ReadTimeout):
+        body_of(HttpReader([server.url("silent/a")], timeout=0.05))
+    assert len(server.requests) <= 4
+
+
+def test_cloud_storage_gives_what_is_stored_as_gzip_whole(server):
+    packed, label = gzip.compress(BODY), {"x_goog_stored_content_encoding": "gzip"}
+
+    def serve(handler):
+        if "gzip" in handler.headers["Accept-Encoding"]:
+            ranged(packed, len(packed) // 2 + 1, Content_Encoding="gzip", ETag='"1"', **label)(
+                handler
+            )
+        else:
+            handler.reply(200, BODY, **label)
+
+    assert body_of(scripted(server, serve, name="a.txt.gz")) == packed
+    assert body_of(scripted(server, serve, name="a.txt")) == BODY
+    assert body_of(scripted(server, serve, name="a.txt").decompress()) == BODY
+
+
+def test_credentials_may_change_before_a_resume_and_are_not_in_the_state(server):
+    def names(token):
+        urls = IterableWrapper([server.url(f"echo/{name}") for name in "ab"])
+        return iter(urls.read_from_http(headers={"Authorization": token}).read_from_stream())
+
+    first, resumed = names("old-secret"), names("new-secret")
+    next(first)
+    state = first.state_dict()
+    assert "old-secret" not in str(state)
+    resumed.load_state_dict(state)
+    assert [data for _, data in resumed] == [b"b"]
 
 
 def ranged(body=BODY, most=None, shift=0, honours=True, **headers):
