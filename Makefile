@@ -67,14 +67,21 @@ test-python: browser
 	$(IN_COPY) $(MAKE) VENV=.venv .venv/installed-test build && $(WITHOUT_PEERS)
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+# Before gcc 15 the sanitizer's own locks do not survive a fork beside a thread, and workers hang.
+# The newer runtime serves code from gcc 12 on, and comes from conda-forge.
+ASAN ?= $(abspath build/asan)
+$(ASAN)/lib/libasan.so:
+	micromamba create --yes --quiet --prefix $(ASAN) --override-channels --channel conda-forge \
+		"libsanitizer=15"
+
 # Python never frees everything at exit, so leaks are left to the tests of reference counts.
 # Chromium does not start with the sanitizer preloaded, and greenlet copies guarded stack memory.
 # The sanitizer holds freed memory back, which a cap on memory does not allow for.
-sanitize:
+sanitize: $(ASAN)/lib/libasan.so
 	$(IN_COPY) CFLAGS="-O1 -g $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 		$(MAKE) VENV=.venv .venv/installed-test build && \
-	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0:handle_segv=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+	LD_PRELOAD="$(ASAN)/lib/libasan.so $(ASAN)/lib/libstdc++.so.6" PYTHONMALLOC=malloc \
+		ASAN_OPTIONS=detect_leaks=0:handle_segv=0:handle_sigbus=0:allocator_may_return_null=1 \
 		$(WITHOUT_PEERS) --ignore-glob "*_in_a_browser.py" -k "not greenlets and not within_a_gigabyte"
 
 # The HTML report is tested in a real browser. Only root on Debian gets it installed unasked.

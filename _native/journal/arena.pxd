@@ -9,6 +9,9 @@ cdef struct Extent:
     int64_t size
 
 
+cdef void watch_mappings() noexcept
+
+
 cdef class Arena:
     cdef Header* header
     cdef Extent* extents

@@ -5,6 +5,7 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memmove, memset
 
 from _native.system cimport platform
+from _native.journal.arena cimport watch_mappings
 from _native.journal.layout cimport COLUMN, HISTORY, Entry, Moment
 
 cdef enum:
@@ -76,6 +77,7 @@ cdef class History:
             return False
         if begins >= 0 and self.pass_count >= MOST_PASSES and since < SHORTEST_PASS_NS:
             return False
+        watch_mappings()
         if self.stored == NULL:
             entry = self.arena.reserve(sizeof(Moments))
             self.stored = <Moments*>(entry + 1)
