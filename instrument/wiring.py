@@ -15,7 +15,7 @@ from _native.recording import recorder
 from instrument import adapters
 from instrument.adapters.dataloader import iterations
 from instrument.api import spans
-from instrument.base import hooks, locations, topology, urls
+from instrument.base import hooks, locations, teardown, topology, urls
 from instrument.base.import_hooks import if_loaded, when_imported
 from instrument.writing import inheritance, lines, listener, observers, probes, registry
 
@@ -80,6 +80,7 @@ def connect() -> None:
 
     # At exit. Under PIPESPAN_DIR, `autostart.start` puts the report before this.
     atexit.register(registry.stop_all)
+    atexit.register(teardown.ignore_emptied_modules)
 
 
 def _introduce_to_compiler(dynamo: ModuleType) -> None:
