@@ -25,7 +25,7 @@ install() {
   micromamba create --yes --quiet --prefix "$env" --override-channels --channel conda-forge "${conda[@]}"
   set -f
   "$env/bin/python" -m pip install --quiet --no-compile $wanted \
-    backports.zstd chardet click cloudpickle jinja2 more-itertools pyarrow requests threadpoolctl tqdm torchdata==0.11.0 \
+    backports.zstd chardet click cloudpickle jinja2 more-itertools psutil pyarrow requests threadpoolctl tqdm torchdata==0.11.0 \
     hypothesis line_profiler pillow pytest pytest-timeout pytest-xdist
   set +f
   echo "$PWD" >"$env/lib/python$minor/site-packages/checkout.pth"

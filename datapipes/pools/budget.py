@@ -12,10 +12,10 @@ _claims: weakref.WeakSet[Claim] = weakref.WeakSet()
 after_fork = _claims.clear
 
 
-def _processes() -> int:
-    """Those on this host that run the same pipeline."""
+def _processes(ranks: int | None) -> int:
+    """Those that run the same pipeline for `ranks`."""
     worker = topology.loader_worker()
-    return (topology.local_ranks() or 1) * (1 if worker is None else worker.total)
+    return (ranks or 1) * (1 if worker is None else worker.total)
 
 
 class Claim:
@@ -23,8 +23,9 @@ class Claim:
 
     def __init__(self) -> None:
         self.cores, self.memory = 0.0, 0
-        self.all_cores = machine.cores() / _processes()
-        self.all_memory = round(SHARE_OF_MEMORY * machine.available_bytes() / _processes())
+        self.all_cores = machine.cores() / _processes(machine.ranks_on_these_cores())
+        free = machine.available_bytes() / _processes(machine.local_ranks())
+        self.all_memory = round(SHARE_OF_MEMORY * free)
         _claims.add(self)
 
     def _others(self) -> list[Claim]:

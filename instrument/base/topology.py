@@ -62,9 +62,3 @@ def worker() -> int | None:
     """This process's number in a DataLoader or in the pool of a `parallel_map`."""
     share = loader_worker()
     return pool_worker if share is None else share.number
-
-
-def local_ranks() -> int | None:
-    """How many ranks torchrun has started on this host."""
-    count = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return int(count) if count.isdecimal() else None

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from instrument.base import machine, topology
+from instrument.base import machine
 from instrument.base.text import printable
 from instrument.base.warning import describe
 from instrument.tuning import isolation
@@ -74,15 +74,14 @@ def tune(
 
 
 def _limits(loader: Any) -> Limits:
-    ranks, workers = topology.local_ranks() or 1, int(loader.num_workers)
+    ranks, workers = machine.local_ranks() or 1, int(loader.num_workers)
     memory = round(SHARE_OF_MEMORY * machine.available_bytes() / ranks)
     try:
         shared = round(SHARE_OF_MEMORY * shutil.disk_usage("/dev/shm").free / ranks)
     except OSError:
         shared = memory
-    limits = Limits(
-        machine.cores() / ranks, memory, shared, may_persist=isolation.may_persist(loader)
-    )
+    cores = machine.cores() / (machine.ranks_on_these_cores() or 1)
+    limits = Limits(cores, memory, min(shared, memory), may_persist=isolation.may_persist(loader))
     if isolation.has_same_samples_with_any_workers(loader):
         # A worker_init_fn does not run without workers, and the dataset may need it.
         return limits._replace(fewest_workers=int(bool(workers and loader.worker_init_fn)))

@@ -231,7 +231,7 @@ def _info(sessions: Sequence[Session]) -> bytes:
         "worker": topology.worker(),
         "cores": machine.cores(),
         "cpus": machine.allowed_cores(),
-        "local_ranks": topology.local_ranks(),
+        "local_ranks": machine.ranks_on_these_cores(),
         "span_cost_ns": span_ns,
         "stretch_cost_ns": stretch_ns,
         "profiles": {session.id: session.options._asdict() for session in sessions},

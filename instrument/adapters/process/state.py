@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import threading
 from types import ModuleType
 
@@ -24,6 +25,7 @@ def install(module: ModuleType, patches: Patches) -> None:
         with contextlib.suppress(ValueError):  # the program has cleared the list
             gc.callbacks.remove(on_collection)
 
+    importlib.import_module("psutil")  # once, and not by the fork handler of every worker
     gc.callbacks.append(on_collection)
     patches.on_undo(remove)
 
