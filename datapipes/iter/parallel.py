@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -75,11 +76,15 @@ class ParallelMapper(Resumable[T]):
     for one pass; an executor is left open. `start_method` is multiprocessing's.
 
     With `workers="auto"` the pool sizes itself as it runs, and has four items for each in flight.
+
+    In a process, each call finds the global generators of Python, numpy and torch seeded from
+    `seed` and its item's position, so it draws the same for any number of workers.
     """
 
     _one_for_one = True
     _function_attribute = "fn"
     _free_settings = ("workers", "kind", "buffer_size", "start_method", "executor", "device")
+    seed: int | None = None  # an older pickle has none
 
     def __init__(
         self,
@@ -92,6 +97,7 @@ class ParallelMapper(Resumable[T]):
         *,
         buffer_size: int | None = None,
         start_method: str | None = None,
+        seed: int | None = None,
     ) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.fn = arguments.function("fn", fn, takes=1)
@@ -102,6 +108,7 @@ class ParallelMapper(Resumable[T]):
         if executor is not None and not hasattr(executor, "submit"):
             raise TypeError(f"executor must be an Executor, not {type(executor).__name__}")
         self.executor, self.ordered = executor, ordered
+        self.seed = None if seed is None else arguments.count("seed", seed, least=None)
         if workers is None:
             cores = math.ceil(machine.cores())
             usual = cores if kind == "process" else min(32, cores + 4)
@@ -119,7 +126,9 @@ class ParallelMapper(Resumable[T]):
         from datapipes.pools.mapping import Work, parallel_map
 
         stage = registered(self)
-        work = Work(self._function(), stage.register_work(locations.name_of(self.fn)), stage.name)
+        calls = stage.register_work(locations.name_of(self.fn))
+        seed = self._seed_of(at) if self._has_processes() else None
+        work = Work(self._function(), calls, stage.name, seed)
         if self.kind == "process" and self.executor is None:
             work.sending = stage.register_part("send", f"{stage.label} send")
         size = self.buffer_size
@@ -143,6 +152,14 @@ class ParallelMapper(Resumable[T]):
     def _has_one_order(self) -> bool:
         return self.ordered or self.workers == 1
 
+    def _seed_of(self, at: Place) -> int:
+        return int.from_bytes(os.urandom(8), "little") if self.seed is None else self.seed
+
+    def _has_processes(self) -> bool:
+        if self.executor is None:
+            return self.kind == "process"
+        return not any("Thread" in base.__name__ for base in type(self.executor).__mro__)
+
     def _function(self) -> Callable[[Any], Any]:
         return self.fn
 
@@ -158,13 +175,10 @@ class ParallelMapper(Resumable[T]):
         return ProcessPool(work, workers or self.workers, self.ordered, self.start_method)
 
     def _stage_traits(self) -> dict[str, Any]:
-        processes = self.kind == "process"
-        if self.executor is not None:
-            processes = not any("Thread" in base.__name__ for base in type(self.executor).__mro__)
         return {
             "function": locations.name_of(self.fn),
             "queue": "pool",
-            "processes": processes,
+            "processes": self._has_processes(),
         } | (
             {"workers": 1, "buffer": 4, "auto": True}
             if self.workers == AUTO

@@ -74,6 +74,7 @@ class CoreMethods(Generic[_T_co]):
         *,
         buffer_size: int | None = None,
         start_method: str | None = None,
+        seed: int | None = None,
     ) -> IterDataPipe[_R]: ...
     def threadpool_map(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import pickle
 import threading
 import time
@@ -17,6 +18,7 @@ from _native.stages import running
 from _native.stages.proxies import call
 from _native.system.errors import add_note
 from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.pools import seeding
 from datapipes.pools.threads import Ended, Stoppable, Unwanted, join_threads, start_thread
 from instrument.api.context import Handover
 from instrument.base.portable import portable
@@ -30,8 +32,10 @@ if TYPE_CHECKING:
     from datapipes.resuming.place import Input
 
 Origin = tuple[int, Any] | None  # the id of the span that made an item, and the item's key
-Task = tuple[int, Any, Origin, Handover]
+# Its number in the pass, the item, its origin, its position in the epoch, and the recording state.
+Task = tuple[int, Any, Origin, int, Handover]
 Result = tuple[int, Any, Origin]
+_LINEAGE = os.urandom(8)  # of this process and its forks; on another host, a pid may be the same
 
 
 class RemoteTraceback(Exception):
@@ -71,18 +75,23 @@ class Timed(NamedTuple):
 
 
 class Work:
-    """Runs one task, wherever that is."""
+    """Runs one task, wherever that is. With a `seed`, it seeds any process but its maker's."""
 
     sending: Stage  # in a pool of processes
     clock: str | None = None  # for a pool that sizes itself, the CPU clock by which calls are timed
 
-    def __init__(self, function: Callable[[Any], Any], stage: Stage, name: str) -> None:
+    def __init__(
+        self, function: Callable[[Any], Any], stage: Stage, name: str, seed: int | None = None
+    ) -> None:
         self.function, self.stage, self.name = function, stage, name
+        self.seed, self.maker = seed, (_LINEAGE, os.getpid())
 
-    def __call__(self, index: int, item: Any, origin: Origin) -> Result:
+    def __call__(self, index: int, item: Any, origin: Origin, position: int) -> Result:
         link, key = origin or (0, None)
         function = functools.partial(self._linked, link) if link else self.function
         try:
+            if self.seed is not None and self.maker != (_LINEAGE, os.getpid()):
+                seeding.seed_item(self.seed, position)
             if self.clock is None:
                 value = call(self.stage, function, (item,), None, key, index)
             else:
@@ -100,7 +109,8 @@ class Work:
         return self.function(item)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: value for name, value in vars(self).items() if name in ("sending", "clock")}
+        kept = ("sending", "clock", "seed", "maker")
+        state = {name: value for name, value in vars(self).items() if name in kept}
         return _rebuild_work, (portable(self.function), self.stage, self.name), state
 
 
@@ -125,6 +135,7 @@ class _Window:
     def __init__(self, source: Input, pool: Pool, size: int, arrivals: Arrivals | None) -> None:
         self.pool, self.size, self.arrivals = pool, size, arrivals
         self.items: Iterator[Any] | None = iter(source)
+        self.positions = source.place.demand.positions()
         self.traced, self.handover = is_pipe(source.source), Handover()
         self.done: dict[int, Result] = {}
         self.taken = self.given = self.waited_ns = 0
@@ -151,7 +162,7 @@ class _Window:
             if not self.handover.is_current():
                 self.handover = Handover()
             origin = running.take_origin() if self.traced else None
-            self.pool.submit((self.taken, item, origin, self.handover))
+            self.pool.submit((self.taken, item, origin, next(self.positions), self.handover))
             if self.arrivals is not None:
                 self.arrivals.took(self.taken)
             self.taken += 1
@@ -294,8 +305,8 @@ class ThreadPool:
         self._initialize()
         while (task := self._tasks.get()) is not None and not self._stopped:
             self._backlog.started()
-            task[3].install()
-            result = self._work(task[0], task[1], task[2])
+            task[4].install()
+            result = self._work(task[0], task[1], task[2], task[3])
             self._backlog.finished()
             self.results.put(result)
             del task, result
@@ -323,9 +334,9 @@ class ExecutorPool:
     def submit(self, task: Task) -> None:
         from concurrent.futures import Future
 
-        index, item, origin, handover = task
+        index, item, origin, position, handover = task
         try:
-            future = self._executor.submit(handover.run, self._work, index, item, origin)
+            future = self._executor.submit(handover.run, self._work, index, item, origin, position)
         except Exception as error:  # a broken pool: the results before this one still count
             future = Future()
             future.set_exception(error)

@@ -22,6 +22,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from _native.stages.proxies import call
+from datapipes.pools import forking
 from datapipes.pools.mapping import Failure, Result, Task, Work
 from datapipes.pools.threads import forked, join_threads
 from datapipes.pools.transfer import Shelf
@@ -49,7 +50,10 @@ class _Worker:
             name=f"parallel_map {number}",
             daemon=True,
         )
-        self.process.start()
+        if is_copy:
+            forking.fork_worker(self.process.start)
+        else:
+            self.process.start()
         theirs.close()
 
 
@@ -73,6 +77,7 @@ class ProcessPool:
         self._ordered = ordered
         self._collector: threading.Thread | None = None
         self._pid, self._lock = os.getpid(), threading.Lock()
+        self._sending = threading.Lock()  # a worker gets its last task before it is told to leave
         # get_context(None) would fix the program's start method for good.
         default = multiprocessing.get_start_method(allow_none=True)
         self._context = multiprocessing.get_context(
@@ -88,12 +93,11 @@ class ProcessPool:
 
     def resize(self, workers: int) -> None:
         staying = [each for each in self._workers if not each.is_leaving]
-        with self._lock:
+        with self._sending:
             for worker in staying[workers:]:
                 worker.is_leaving = True
-        for worker in staying[workers:]:
-            with contextlib.suppress(OSError):  # it ends after the tasks that it has
-                worker.connection.send_bytes(b"")
+                with contextlib.suppress(OSError):  # it ends after the tasks that it has
+                    worker.connection.send_bytes(b"")
         for worker in [each for each in self._workers if each.is_leaving and each.death]:
             worker.process.join()
             worker.connection.close()
@@ -135,19 +139,20 @@ class ProcessPool:
 
     def _dispatch(self) -> None:
         """In order, tasks queue up in the workers. Otherwise none may wait behind a slow one."""
-        while self._backlog:
-            with self._lock:
-                serving = [each for each in self._workers if each.is_ready and not each.is_leaving]
-                worker = min(serving, key=_load, default=None)
-                if worker is None or not self._backlog or (_load(worker) and not self._ordered):
-                    return
-                index, data = self._backlog.popleft()
-                if worker.death is not None:
-                    self.results.put((index, Failure(worker.death)))
-                    continue
-                worker.tasks.append(index)
-            with contextlib.suppress(OSError):  # the collector reports a death
-                worker.connection.send_bytes(data)
+        with self._sending:
+            while self._backlog:
+                with self._lock:
+                    serving = [e for e in self._workers if e.is_ready and not e.is_leaving]
+                    worker = min(serving, key=_load, default=None)
+                    if worker is None or not self._backlog or (_load(worker) and not self._ordered):
+                        return
+                    index, data = self._backlog.popleft()
+                    if worker.death is not None:
+                        self.results.put((index, Failure(worker.death)))
+                        continue
+                    worker.tasks.append(index)
+                with contextlib.suppress(OSError):  # the collector reports a death
+                    worker.connection.send_bytes(data)
 
     def close(self) -> None:
         if os.getpid() != self._pid:  # a forked child has dropped its copy
@@ -218,15 +223,16 @@ def _serve(
     if parents_end is not None:
         parents_end.close()
     topology.pool_worker = number
-    _part_ways()
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.set_num_threads(1)  # a forked worker would hang in torch's thread pool
     work = work or pickle.loads(connection.recv_bytes())
     tasks: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_receive, args=(connection, tasks), daemon=True).start()
     while data := tasks.get():
         try:
-            index, item, origin, handover = inputs.unpack(data)
+            index, item, origin, position, handover = inputs.unpack(data)
             handover.install()
-            result = work(index, item, origin)[1:]
+            result = work(index, item, origin, position)[1:]
         except Exception as error:
             result = Failure(error), None
         call(work.sending, _send, (connection, results, result))
@@ -265,12 +271,3 @@ def _receive(connection: Connection, tasks: SimpleQueue[bytes]) -> None:
             tasks.put(connection.recv_bytes())
     except (EOFError, OSError):
         os._exit(1)  # the parent is gone
-
-
-def _part_ways() -> None:
-    """Forked workers would all draw the same random numbers, and hang in torch's thread pool."""
-    if (numpy := sys.modules.get("numpy.random")) is not None:
-        numpy.seed()
-    if (torch := sys.modules.get("torch")) is not None:
-        torch.set_num_threads(1)
-        torch.default_generator.seed()

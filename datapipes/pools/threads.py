@@ -15,6 +15,7 @@ from typing import Any
 from datapipes.bases import passes
 from datapipes.core.graph import own_methods, sources_first
 from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.pools import forking
 
 # A thread cannot be stopped from outside: one blocked in the user's code ends when that returns.
 CLOSE_TIMEOUT_S = 0.5
@@ -46,6 +47,7 @@ def start_thread(name: str, target: Callable[[], None], stop: Stop) -> threading
             _running.pop(threading.current_thread(), None)
 
     _stop_threads_at_exit()
+    forking.note_own_imports()
     context = contextvars.copy_context()
     outer = passes.enclosing_pipe()
     context.run(passes.working_for.set, True if outer is None else outer)
@@ -79,6 +81,7 @@ def _at_exit() -> None:
 
 
 def after_fork() -> None:
+    forking.after_fork()
     _here.reading = None
     _running.clear()
     while _awaited:

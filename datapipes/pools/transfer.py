@@ -6,7 +6,7 @@ file with no name, which goes with the last process that has it open, and is no 
 
 from __future__ import annotations
 
-import copyreg
+import functools
 import mmap
 import os
 import pickle
@@ -19,6 +19,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from types import SimpleNamespace
 from typing import Any
+
+from datapipes.pools import views
 
 LARGE = 1 << 17
 _HEAD = 64  # a slot's first byte says whether it is in use
@@ -40,20 +42,26 @@ class _Copies:
     """
 
     def __init__(self) -> None:
-        self._given: deque[bytearray] = deque(maxlen=16)
+        self._given: deque[Any] = deque(maxlen=16)
 
-    def of(self, buffers: list[memoryview]) -> list[bytearray]:
-        given, spare, copies = self._given, list[bytearray](), []
+    def of(self, buffers: list[tuple[memoryview, bool]]) -> list[Any]:
+        """For each buffer a bytearray, or a storage if it is a tensor's."""
+        given, spare, copies = self._given, dict[tuple[int, bool], list[Any]](), []
         for _ in range(len(given)):
             is_dropped = sys.getrefcount(given[0]) == 2  # the deque's, and the argument
-            (spare if is_dropped else given).append(given.popleft())
-        for buffer in buffers:
-            sizes = list(map(len, spare))
-            if len(buffer) in sizes:
-                copy = spare.pop(sizes.index(len(buffer)))
-                memoryview(copy)[:] = buffer
+            is_storage = type(given[0]) is not bytearray
+            if is_dropped and (not is_storage or views.is_reusable(given[0])):
+                spare.setdefault((len(given[0]), is_storage), []).append(given.popleft())
             else:
+                given.rotate(-1)
+        for buffer, is_storage in buffers:
+            copy = found.pop() if (found := spare.get((len(buffer), is_storage))) else None
+            if is_storage:
+                copy = views.filled(copy, buffer)
+            elif copy is None:
                 copy = bytearray(buffer)
+            else:
+                memoryview(copy)[:] = buffer
             copies.append(copy)
         given.extend(copies)
         return copies
@@ -76,7 +84,8 @@ class Shelf:
         if not buffers and len(pieces) == 1 and len(pieces[0]) < LARGE:
             return pieces[0]  # type: ignore[no-any-return]
         pieces = buffers + [e.raw() if type(e) is pickle.PickleBuffer else e for e in pieces]
-        size, sizes = sum(map(len, pieces)), array("q", map(len, buffers)).tobytes()
+        signed = [-len(each) if views.is_of_a_tensor(each) else len(each) for each in buffers]
+        size, sizes = sum(map(len, pieces)), array("q", signed).tobytes()
         try:
             slot = self._free_slot(_HEAD + size) if size >= LARGE else None
             memory = self._mapped(slot.offset + slot.size) if slot else None
@@ -106,8 +115,8 @@ class Shelf:
     def _unpickled(self, contents: memoryview, sizes: Iterable[int]) -> Any:
         buffers = []
         for size in sizes:
-            buffers.append(contents[:size])
-            contents = contents[size:]
+            buffers.append((contents[: abs(size)], size < 0))  # a tensor's size is negative
+            contents = contents[abs(size) :]
         return pickle.loads(contents, buffers=self._copies.of(buffers))
 
     def _free_slot(self, size: int) -> _Slot | None:
@@ -168,37 +177,26 @@ def _pickled(value: Any) -> tuple[list[Any], list[Any]]:
         return False
 
     file: Any = SimpleNamespace(write=pieces.append)
-    pickler = pickle.Pickler(file, 5, buffer_callback=stays_within)
-    if (tensor := getattr(sys.modules.get("torch"), "Tensor", None)) is not None:
-        pickler.dispatch_table = copyreg.dispatch_table | {tensor: _reduce_tensor}
     try:
-        pickler.dump(value)
+        _Pickler(file, 5, buffer_callback=stays_within).dump(value)
     except (pickle.PicklingError, AttributeError):  # a local class or function
-        from instrument.base import by_value
-
         pieces.clear()
         buffers.clear()
-        by_value.Pickler(file, 5, stays_within).dump(value)
+        _by_value_pickler()(file, 5, stays_within).dump(value)
     return pieces, buffers
 
 
-def _reduce_tensor(tensor: Any) -> Any:
-    """torch's own way copies the data several times, and all of a storage for a view of it."""
-    import ctypes
-
-    torch = sys.modules["torch"]
-    is_special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested or vars(tensor)
-    is_plain = tensor.is_cpu and tensor.layout is torch.strided and not is_special
-    if not is_plain or tensor.nbytes < LARGE or 0 in tensor.stride():
-        return tensor.__reduce_ex__(5)
-    dense = tensor.resolve_conj().resolve_neg()
-    order = sorted(range(dense.ndim), key=dense.stride, reverse=True)
-    dense = dense.permute(order).contiguous()
-    data: Any = (ctypes.c_ubyte * dense.nbytes).from_address(dense.data_ptr())
-    data.owner = dense
-    return _tensor_from, (pickle.PickleBuffer(data), dense.dtype, tuple(dense.shape), order)
+class _Pickler(pickle.Pickler):
+    reducer_override = staticmethod(views.reduced)
 
 
-def _tensor_from(data: bytearray, dtype: Any, shape: tuple[int, ...], order: list[int]) -> Any:
-    back = sorted(range(len(order)), key=order.__getitem__)
-    return sys.modules["torch"].frombuffer(data, dtype=dtype).view(shape).permute(back)
+@functools.cache
+def _by_value_pickler() -> Any:
+    from instrument.base import by_value
+
+    class Pickler(by_value.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            reduced = views.reduced(value)
+            return super().reducer_override(value) if reduced is NotImplemented else reduced
+
+    return Pickler

@@ -1,5 +1,6 @@
 import errno
 import os
+import pickle
 import signal
 import sys
 
@@ -99,10 +100,9 @@ def test_memory_is_reused():
         lambda array: pyarrow.array(array),
     ],
 )
-@pytest.mark.parametrize("make", [numpy.asarray, torch.from_numpy])
-def test_an_arrays_memory_is_used_again_only_once_every_view_of_it_is_gone(make, part):
+def test_an_arrays_memory_is_used_again_only_once_every_view_of_it_is_gone(part):
     def received(number):
-        return numpy.asarray(shelf.unpack(shelf.pack(make(numpy.full(SIZE, number, "uint8")))))
+        return shelf.unpack(shelf.pack(numpy.full(SIZE, number, "uint8")))
 
     shelf = transfer.Shelf()
     kept = part(received(1))
@@ -110,6 +110,83 @@ def test_an_arrays_memory_is_used_again_only_once_every_view_of_it_is_gone(make,
     in_its_place = bytearray(SIZE)  # it would take that memory, had the allocator got it back
     assert received(3).ctypes.data == first and not any(in_its_place)
     assert set(numpy.asarray(kept)) == {1}
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda tensor: tensor[5:],
+        lambda tensor: tensor.detach(),
+        lambda tensor: tensor.untyped_storage(),
+        lambda tensor: memoryview(tensor.numpy()),
+        lambda tensor: pyarrow.array(tensor.numpy()).buffers()[1],
+    ],
+)
+def test_a_tensors_memory_is_used_again_only_once_every_view_of_it_is_gone(part):
+    def received(number):
+        return shelf.unpack(shelf.pack(torch.full([SIZE], number, dtype=torch.uint8)))
+
+    shelf = transfer.Shelf()
+    kept = part(received(1))
+    first = received(2).data_ptr()
+    in_its_place = torch.zeros(SIZE, dtype=torch.uint8)
+    assert received(3).data_ptr() == first and not in_its_place.any()
+    assert int(kept[7]) == 1
+
+
+@pytest.mark.parametrize("size", [0, 10, SIZE])
+def test_a_tensor_can_be_changed_in_place_whatever_the_last_one_went_through(size):
+    shelf = transfer.Shelf()
+    for use in torch.Tensor.numpy, torch.Tensor.share_memory_, len:
+        use(shelf.unpack(shelf.pack(torch.ones(size))))
+        got = shelf.unpack(shelf.pack(torch.ones(size)))
+        assert not got.is_shared() and got.detach_().resize_(2 * size + 1)[:size].all()
+
+
+class Image(torch.Tensor):
+    pass
+
+
+def labelled(tensor):
+    tensor.label = "cat"
+    return tensor
+
+
+TABLE = torch.arange(1e6).reshape(1000, 1000)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        TABLE[7],
+        TABLE[:, 7],
+        TABLE[7, 7],
+        TABLE[7:7],
+        TABLE[:, 7].expand(500, 1000),
+        TABLE[7].unfold(0, 500, 1),
+        TABLE[7].requires_grad_(),
+        TABLE[7].as_subclass(Image),
+        TABLE[7].as_subclass(Image).expand(2000, 1000),
+        labelled(TABLE[7]),
+        torch.nn.Parameter(TABLE[7]),
+    ],
+)
+@pytest.mark.parametrize("beside", [None, lambda: "pickled by value"])
+def test_a_view_leaves_the_rest_of_its_tensor_behind(view, beside):
+    shelf, address = transfer.Shelf(), view.data_ptr()
+    got, same, _ = shelf.unpack(shelf.pack([view, view, beside]))
+    assert got is same and got.untyped_storage().nbytes() <= 4000 and torch.equal(got, view)
+    assert (type(got), vars(got), got.requires_grad) == (type(view), vars(view), view.requires_grad)
+    assert view.data_ptr() == address
+
+
+def test_a_slice_leaves_the_rest_of_its_array_behind():
+    numbers = numpy.arange(SIZE)
+    table = pyarrow.table({"n": numbers, "text": numbers.astype(str)})
+    for part in table.slice(5, 3), table.to_batches()[0].slice(5, 3), table["text"][5:8]:
+        message = transfer.Shelf().pack(part)
+        assert len(message) < 2000 and pickle.loads(message).equals(part)
+    assert pickle.loads(transfer.Shelf().pack(numbers[5:8])).tolist() == [5, 6, 7]
 
 
 def test_with_no_room_it_takes_the_slow_way(monkeypatch):
