@@ -68,6 +68,11 @@ class ProcessPool:
                 'kind="process" cannot run in a DataLoader worker or another daemonic process: '
                 'use kind="thread", or give the DataLoader more workers'
             )
+        if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched("socket"):
+            raise RuntimeError(
+                'kind="process" cannot run once gevent has patched the standard library, as its '
+                'connections would not wait: use kind="thread"'
+            )
         self.results: SimpleQueue[_Entry] = SimpleQueue()
         self._work, self._inputs = work, Shelf()
         self._selector = selectors.DefaultSelector()

@@ -36,8 +36,10 @@ def _reduced_array(array: Any) -> Any:
 
 def _reduced_tensor(tensor: Any) -> Any:
     torch = sys.modules["torch"]
-    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    if is_wrapper or tensor.layout is not torch.strided or tensor.is_nested:
+    for name in "__torch_dispatch__", "__reduce_ex__":  # a `Parameter` comes here again as its data
+        if getattr(type(tensor), name) is not getattr(torch.Tensor, name):
+            return NotImplemented
+    if tensor.layout is not torch.strided or tensor.is_nested:
         return NotImplemented
     is_special = tensor.requires_grad or tensor.is_quantized or vars(tensor)
     if type(tensor) is torch.Tensor and tensor.is_cpu and not is_special:

@@ -103,3 +103,15 @@ def test_a_worker_leaves_the_parents_garbage_alone(program):
         in_a_worker(gc.collect)
         assert os.path.exists("scratch")
     """)
+
+
+def test_processes_are_refused_among_greenlets(python):
+    source = """
+        from gevent import monkey
+        monkey.patch_all()
+        from datapipes import IterableWrapper
+        print(*IterableWrapper([-1]).parallel_map(abs, 1).prefetch(1))
+        list(IterableWrapper([-1]).parallel_map(abs, 1, "process"))
+    """
+    ended = python(source, check=False)
+    assert ended.stdout == "1\n" and "once gevent has patched" in ended.stderr

@@ -143,6 +143,11 @@ def test_a_tensor_can_be_changed_in_place_whatever_the_last_one_went_through(siz
         assert not got.is_shared() and got.detach_().resize_(2 * size + 1)[:size].all()
 
 
+def test_a_tensor_that_pickles_in_its_own_way_does():
+    shelf, lazy = transfer.Shelf(), torch.nn.UninitializedParameter()
+    assert type(shelf.unpack(shelf.pack(lazy))) is type(lazy)
+
+
 class Image(torch.Tensor):
     pass
 
