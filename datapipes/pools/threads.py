@@ -14,6 +14,7 @@ from typing import Any
 
 from datapipes.core.graph import own_methods, sources_first
 from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.pools import forking
 
 # A thread cannot be stopped from outside: one blocked in the user's code ends when that returns.
 CLOSE_TIMEOUT_S = 0.5
@@ -45,6 +46,7 @@ def start_thread(name: str, target: Callable[[], None], stop: Stop) -> threading
             _running.pop(threading.current_thread(), None)
 
     _stop_threads_at_exit()
+    forking.note_own_imports()
     context = contextvars.copy_context()
     thread = threading.Thread(target=run, name=name, daemon=True)
     _running[thread] = stop
@@ -76,6 +78,7 @@ def _at_exit() -> None:
 
 
 def after_fork() -> None:
+    forking.after_fork()
     _here.reading = None
     _running.clear()
     while _awaited:
