@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from _native.system.errors import pass_on_interrupt
-from instrument.base.urls import without_users
-
-_QUERY = r"\?[^\s'\"]+"
+from instrument.base.urls import without_secrets
 
 
 def public(name: object) -> str:
@@ -16,11 +12,7 @@ def public(name: object) -> str:
     >>> public("https://me:secret@example.com/a.tar?signature=secret")
     'https://example.com/a.tar?...'
     """
-    text = str(name)
-    if "://" not in text:
-        return text
-    address, asks, _ = without_users(text).partition("?")
-    return f"{address}?..." if asks else address
+    return without_secrets(str(name))
 
 
 def cause_of(error: BaseException) -> str:
@@ -34,6 +26,6 @@ def cause_of(error: BaseException) -> str:
         if error.__suppress_context__ and error.__cause__ is None:
             break
         seen.add(id(error := inner))
-    text = re.sub(_QUERY, "?...", without_users(str(error)))
+    text = without_secrets(str(error), schemeless=True)  # urllib3 quotes only the path
     kind = type(error).__name__
     return text if text.startswith(kind) else f"{kind}: {text}".removesuffix(": ")
