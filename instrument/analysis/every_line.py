@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from instrument.base.urls import without_secrets
+from instrument.base.locations import indented_line
 from instrument.reading.tallies import EVERY_LINE, WHOLE_PROCESS
 from instrument.reading.totals import Process
 
@@ -35,4 +35,17 @@ def table(processes: Iterable[Process]) -> str:
         for key, lines in functions.items()
     }
     show_text(timings, 1e-9, output_unit=1e-6, stream=text, stripzeros=True)
-    return "".join(map(without_secrets, text.getvalue().splitlines(keepends=True)))
+    return "\n".join(_without_literals(text.getvalue().split("\n")))
+
+
+def _without_literals(rows: list[str]) -> Iterator[str]:
+    """line_profiler quotes the source as it is, so its last column is filled in anew."""
+    file, column = "", 0
+    for row in rows:
+        if row.startswith(("File: ", "Could not find file ")):
+            file = row.removeprefix("File: ")
+        elif row.lstrip().startswith("Line #"):
+            column = row.rindex("Line Contents")
+        elif (number := row.lstrip().partition(" ")[0]).isdecimal():
+            row = row[:column] + indented_line(file, int(number))
+        yield row

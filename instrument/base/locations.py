@@ -16,7 +16,6 @@ from types import (
 from typing import Any
 
 import _native
-from instrument.base.urls import without_secrets
 
 ROOT = os.path.dirname(os.path.abspath(_native.__path__[0]))  # the folder that has our packages
 _PACKAGES = tuple(os.path.join(ROOT, name, "") for name in ("instrument", "datapipes", "export"))
@@ -54,10 +53,23 @@ def is_the_programs(filename: str) -> bool:
 
 
 def source_line(filename: str, number: int) -> str:
-    """Empty if the file cannot be read."""
+    """As it may be stored: with no string or comment. Empty if the file cannot be read."""
+    return indented_line(filename, number).strip()[:LONGEST_LINE]
+
+
+def indented_line(filename: str, number: int) -> str:
     import linecache
 
-    return without_secrets(linecache.getline(filename, number).strip())[:LONGEST_LINE]
+    lines = _bare_lines("".join(linecache.getlines(filename)))
+    return lines[number - 1] if 0 < number <= len(lines) else ""
+
+
+@functools.lru_cache(maxsize=16)
+def _bare_lines(source: str) -> list[str]:
+    """Of the whole file, as a line alone does not show that it lies within a string."""
+    from instrument.base.literals import without_literals
+
+    return without_literals(source).split("\n")
 
 
 def programs_frame(innermost: FrameType) -> FrameType:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from instrument.base.literals import without_literals
 from instrument.reading.stored_json import clean, expect
 from instrument.writing.lines import EVERY_LINE as EVERY_LINE
 
@@ -88,7 +89,7 @@ class Tallies:
     def from_json(cls, value: Any) -> Tallies:
         return cls(
             {
-                site: {clean(n): _tally(each) for n, each in expect(named, dict, "tallies").items()}
+                site: {clean(n): _tally(n, e) for n, e in expect(named, dict, "tallies").items()}
                 for site, named in expect(value, dict, "tallies").items()
             }
         )
@@ -100,13 +101,18 @@ class Tallies:
         for site, name, note, numbers in raw["tallies"]:
             key = keys[site] if 0 <= site < len(keys) else WHOLE_PROCESS
             if not name.startswith(EVERY_LINE) or name.startswith(f"{EVERY_LINE}{profile}:"):
-                by_site.setdefault(key, {})[name] = Tally(note, numbers)
+                by_site.setdefault(key, {})[name] = Tally(_shown(name, note), numbers)
         return cls(by_site)
 
 
-def _tally(value: Any) -> Tally:
+def _shown(name: str, note: str) -> str:
+    """Earlier releases stored a line with its strings and comments."""
+    return without_literals(note) if name.startswith(LINE) else note
+
+
+def _tally(name: str, value: Any) -> Tally:
     note, numbers = expect(value, list, "a tally")
     return Tally(
-        clean(expect(note, str, "a tally's note")),
+        _shown(name, clean(expect(note, str, "a tally's note"))),
         [expect(each, int, "a tally's number") for each in expect(numbers, list, "a tally")],
     )

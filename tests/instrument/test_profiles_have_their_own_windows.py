@@ -281,7 +281,7 @@ def test_lines():
         assert outer.dump_string() == ""
         list(pipe), decorated()
     assert hits(outer, "number * number") == hits(outer, "item * 2") == 3
-    assert hits(outer, '"decorated result"') == 1
+    assert hits(outer, 'return "..."') == 1
     before = outer.dump_string()
     list(pipe)
     assert outer.dump_string() == before

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import multiprocessing
 import os
 import re
@@ -30,8 +29,7 @@ def _line(place: str) -> str | None:
     file, _, number = place.rpartition(":")
     if not number.isdecimal() or not locations.is_the_programs(file):
         return None
-    # Only up to the arguments, which may hold a password.
-    text = re.split(r"""[("']""", linecache.getline(file, int(number)))[0].strip()
+    text = re.split(r'[("]', locations.source_line(file, int(number)))[0].strip()
     return f"{os.path.basename(place)}: {text[:LONGEST_LINE]}".removesuffix(": ")
 
 

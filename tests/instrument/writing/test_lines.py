@@ -47,9 +47,13 @@ def ms_by_line(prof, name):
     ]
     each = sums.traced_ns / sums.traced_calls / 1e6
     return {
-        line.transform or line.text.rpartition("# ")[2]: line.share * each
-        for line in by_name(prof)[name].lines
+        line.transform or comment_on(line): line.share * each for line in by_name(prof)[name].lines
     }
+
+
+def comment_on(line):
+    """From the file, as a profile keeps no comment."""
+    return linecache.getline(line.file, line.line).strip().rpartition("# ")[2]
 
 
 def traced(prof):
@@ -119,7 +123,7 @@ def batches():
     ],
 )
 def test_plain_generators_and_pools_have_lines(make):
-    texts = {line.text.rpartition("# ")[2] for line in profiled(make()).stages()[-1].lines}
+    texts = {comment_on(line) for line in profiled(make()).stages()[-1].lines}
     assert "in the helper" in texts
 
 
@@ -262,7 +266,7 @@ def test_a_file_has_the_lines_without_the_source_and_without_secrets(tmp_path, s
     report, path = recorded(tmp_path, start_method=start_method)
     (tmp_path / "job.py").unlink()
     linecache.clearcache()
-    assert 'job.py:6  time.sleep(len("https://example.com/a?...' in report and "\x1b" not in report
+    assert 'job.py:6  time.sleep(len("...") / 1e4)' in report and "\x1b" not in report
     assert export.read_parquet(path).report() in report
     assert (
         json.loads(pipespan("report", "--json", path).stdout)["stages"][-1]["lines"][0]["line"] == 6
