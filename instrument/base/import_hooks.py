@@ -1,6 +1,6 @@
 """Runs a function once a module has been imported, without importing it.
 
-wrapt has such hooks, but importing wrapt takes about as long as `import datapipes` does.
+wrapt has such hooks, but importing it would add four fifths to the cost of `import datapipes`.
 """
 
 from __future__ import annotations
