@@ -122,11 +122,11 @@ def _parts(capture: Capture) -> Iterator[tuple[str, list[Source]]]:
 
 
 def _write(capture: Capture, sources: list[Source], file: Any) -> None:
-    batches = (batch for source in sources for batch in source.batches(capture.catalog))
     with pq.ParquetWriter(file, BATCH_SCHEMA, **WRITER_OPTIONS) as writer:
-        for batch in with_progress(batches, Capture(sources).span_count):
+        for batch in with_progress(capture.batches(sources), Capture(sources).span_count):
             writer.write_batch(batch)
         # Last, as a live journal may overwrite spans meanwhile, and `dropped` must count them.
-        processes = [process.to_json() for source in sources for process in source.processes]
+        stored = map(capture.span_ids.as_stored, Capture(sources).processes)
+        processes = [process.to_json() for process in stored]
         totals = json.dumps({"processes": processes}, separators=(",", ":"))
         writer.add_key_value_metadata({VERSION_KEY: str(FORMAT_VERSION), TOTALS_KEY: totals})

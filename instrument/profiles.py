@@ -174,6 +174,8 @@ class Profile:
                 lines.store(self._session)
             capture = capture_session(self._session)
             if not self._recording:
+                for process in capture.processes:  # it is finished, whatever other threads do
+                    process.waits = ()
                 self._capture = capture
             return capture
 

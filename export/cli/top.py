@@ -95,7 +95,8 @@ def _screen(heading: str, prof: Profile, seconds: float | None, notes: list[str]
         waited = f"the loop waited for data {diagnosis.wait_fraction:.0%} of the time"
         verdict = f"{diagnosis.verdict.upper()}: {waited} ({diagnosis.steps:,} steps)"
     in_loop = {stage["name"]: stage for stage in diagnosis.to_dict()["stages"]}
-    culprit, bound = diagnosis.bottleneck, diagnosis.bound or "start-up"
+    is_hung = diagnosis.judged is not None and diagnosis.judged.hung
+    culprit, bound = diagnosis.bottleneck, diagnosis.bound or ("hung" if is_hung else "start-up")
     rows = [["stage", "items", "items/s", "ms/item", "ms/step", "of wait", "errors", ""]]
     own_ns = {
         row.name: max(0, row.self_ns - row.queue_wait_ns) + row.work_ns for row in prof.stages()

@@ -60,6 +60,14 @@ class Accounts:
     def total_ns(self) -> float:
         return self.own_ns + sum(self.waits.values())
 
+    def plus(self, other: Accounts) -> Accounts:
+        return Accounts(
+            self.own_ns + other.own_ns,
+            combined(self.steady, other.steady),
+            combined(self.usual_edges, other.usual_edges),
+            combined(self.opening, other.opening),
+        )
+
     def counted(self, recurring: float | None) -> Waits:
         """What a longer run would have more of. `recurring` is that share of `opening`, if any."""
         if recurring is None:

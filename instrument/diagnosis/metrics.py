@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 from _native.system.clock import now_ns
@@ -27,6 +28,7 @@ class Reading(NamedTuple):
     by_kind: dict[str, float] = dict.fromkeys(KINDS, 0.0)
     by_stage: dict[str, float] = {}  # noqa: RUF012 (largest first, and never changed)
     workers_memory: int = 0
+    loop: str | None = None  # the key of the stage that it reads
 
     @property
     def waited(self) -> float:
@@ -53,37 +55,45 @@ def _for_loggers(name: str) -> str:
 
 
 class Meter:
-    """Each reading covers the time since this meter's last."""
+    """Each reading covers the time since this meter's last, with a wait that is in progress."""
 
     has_read = False  # of a stored profile, which has nothing new after that
 
     def __init__(self) -> None:
         self._sums, self._lock = RunningSums(), threading.Lock()
         self._since: int | None = None
+        self.loops: set[str] = set()  # if any, no other loop is read
 
     def read(self, session: Session) -> Reading:
         with self._lock:
             process = self._sums.gains(session)
             since, self._since = self._since or session.born_ns, now_ns()
-            reading = reading_of([process], range(since, self._since))
+            reading = reading_of([process], range(since, self._since), self.loops)
             return reading._replace(workers_memory=self._sums.workers_memory)
 
 
-def reading_of(processes: list[Process], during: range = ALWAYS) -> Reading:
+def reading_of(
+    processes: list[Process], during: range = ALWAYS, loops: Collection[str] = ()
+) -> Reading:
     """Within a stretch of time, all start-up counts as waiting."""
     scope = Scope(Catalog(processes), during)
-    if not scope.roots:
+    roots = [root for root in scope.roots if not loops or root.key in loops]
+    if not roots:
         return Reading()
-    judged = Judged(scope, max(scope.roots, key=_time_of).key, recurring=1.0)
+    judged = Judged(scope, max(roots, key=lambda root: _time_of(root, scope)).key, recurring=1.0)
     by_kind, by_stage = dict.fromkeys(KINDS, 0.0), Counter[str]()
     for (kind, key), ns in judged.counted.items():
         by_kind[kind] += ns / 1e9
         if key is not None and kind != "startup":
             by_stage[scope.catalog.sites[key].name] += ns / 1e9  # type: ignore[assignment]
     steps = judged.timings.steps + judged.timings.passes
-    return Reading(steps, judged.total_ns / 1e9, by_kind, dict(by_stage.most_common()))
+    return Reading(
+        steps, judged.total_ns / 1e9, by_kind, dict(by_stage.most_common()), loop=judged.root.key
+    )
 
 
-def _time_of(root: SiteSummary) -> int:
-    sums = root.totals.sums
-    return sums.first_wait_ns + sums.wait_ns + sums.loop_ns
+def _time_of(root: SiteSummary, scope: Scope) -> int:
+    """Another thread may idle in a call for good, which must not hide a loop that is running."""
+    sums, waits = root.totals.sums, scope.open_waits.get(root.key, ())
+    waiting = sum(wait.ns for wait in waits if wait.on_main_thread)
+    return sums.first_wait_ns + sums.wait_ns + sums.loop_ns + waiting

@@ -65,7 +65,9 @@ def advice(loop: Loop, brief: bool = False) -> list[str]:
     """The causes and the remedy. Unless `brief`, the slow lines and the findings too."""
     lines, judged = [], loop.judged
     if judged is None or loop.why_no_verdict:
-        lines.append(loop.why_no_verdict or "")
+        lines += [loop.why_no_verdict or "", *(wording.hang(judged) if judged else ())]
+    elif judged.hung:
+        lines += shares_of_wait(loop) + wording.hang(judged)
     else:
         lines += _starved(loop, judged, brief) if loop.starved else []
         lines += _startup(judged)

@@ -190,16 +190,18 @@ class Loop:
 
     @property
     def bound(self) -> str | None:
-        """What the bottleneck does; None for start-up. Waiting for a core counts as computing."""
+        """What the bottleneck does, unless it starts up or hangs. Lacking a core is computing."""
         cause = self.judged and self.judged.cause
         if self.judged is None or not cause or cause.site is None or cause.kind == "startup":
+            return None
+        if self.judged.hung:  # what the call does is measured when it ends
             return None
         return changes.locate(self.judged.measured.flow, cause.site)[1].bound
 
     @functools.cached_property
     def remedy(self) -> remedies.Remedy | None:
         judged = self.judged
-        if judged is None or judged.cause is None or self.is_explained_by_a_finding:
+        if judged is None or judged.cause is None or judged.hung or self.is_explained_by_a_finding:
             return None
         run = judged.run()
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from instrument.diagnosis.measuring import Measured
 from instrument.reading.catalog import Catalog, SiteSummary
 from instrument.reading.counters import Counters
-from instrument.reading.totals import Process
+from instrument.reading.totals import OpenWait, Process
 
 ALWAYS = range(1 << 63)
 
@@ -19,10 +19,15 @@ class Scope:
     ) -> None:
         self.catalog, self.during = catalog, during
         self.everyone = _one_for_each_rank(catalog.processes) if everyone is None else everyone
+        self.open_waits: dict[str, list[OpenWait]] = {}  # by loop
+        for process in catalog.processes:
+            for wait in process.waits:
+                self.open_waits.setdefault(wait.loop, []).append(wait)
         self.roots = [
             stage
             for stage in catalog.stages
-            if (sums := stage.totals.sums).steps or sums.first_wait_ns or sums.last_wait_ns
+            if (sums := stage.totals.sums).steps
+            or (sums.first_wait_ns or sums.last_wait_ns or stage.key in self.open_waits)
         ]
         self._measured: dict[str, Measured] = {}
 

@@ -4,6 +4,7 @@
 STARVED_ABOVE = 0.10
 FEWEST_STEPS = 4
 SHORTEST_NS = 1_000_000
+HUNG_NS = 1_000_000_000  # a call that is still open after this long is pointed out
 WORTHWHILE = 1.1  # the least gain of a remedy
 NEARLY_AS_GOOD = 0.9  # a smaller or plainer change wins with this much of the best gain
 NOTABLE = 0.10  # of the loop's time, for something that is no part of the verdict to be mentioned

@@ -6,10 +6,11 @@ import functools
 from dataclasses import replace
 
 from instrument.diagnosis import accounts, thresholds, windows
-from instrument.diagnosis.accounts import UNEXPLAINED, Accounts, Reason
+from instrument.diagnosis.accounts import UNEXPLAINED, Accounts, Reason, Waits
 from instrument.diagnosis.measuring import Measured, sums_of
 from instrument.diagnosis.model import Run
 from instrument.diagnosis.scope import ALWAYS, Scope
+from instrument.reading.totals import OpenWait
 
 
 class Judged:
@@ -18,12 +19,35 @@ class Judged:
     def __init__(self, scope: Scope, key: str, recurring: float | None = None) -> None:
         self.scope, self.measured = scope, scope.measured(key)
         self.root, self.timings = self.measured.root, self.measured.timings
-        self.accounts = self._with_other_loops(self.measured.accounts)
+        self.open_waits = scope.open_waits.get(key, [])
+        ended = self._with_other_loops(self.measured.accounts)
+        self._open = Accounts(steady=self._waiting(False), opening=self._waiting(True))
+        self.accounts = ended.plus(self._open)
         self.recurring = self._recurring() if scope.during == ALWAYS else recurring
-        self.counted = accounts.scaled(self.accounts.counted(self.recurring), self.gpu_idle)
+        self.counted = accounts.combined(
+            accounts.scaled(ended.counted(self.recurring), self.gpu_idle),
+            self._open.counted(self.recurring),
+        )
         self.total_ns = self.accounts.own_ns + sum(self.accounts.counted(self.recurring).values())
         self.wait_ns = sum(self.counted.values())
         self.wait_fraction = min(1.0, self.wait_ns / (self.total_ns or 1))
+
+    def _waiting(self, first: bool) -> Waits:
+        waits = (each for each in self.open_waits if each.is_first == first)
+        return accounts.combined(*({self._reason(each): each.ns} for each in waits))
+
+    def _reason(self, wait: OpenWait) -> Reason:
+        if wait.is_first:
+            return Reason("startup", wait.loop)
+        costs = (c for c in self.measured.flow.costs() if c.site and c.site == wait.culprit)
+        return next((Reason(cost.kind, cost.site) for cost in costs), UNEXPLAINED)
+
+    @property
+    def hung(self) -> OpenWait | None:
+        """A long open call that is most of the wait. The model knows nothing of it."""
+        longest = max(self.open_waits, key=lambda wait: wait.ns, default=None)
+        least = max(thresholds.HUNG_NS, sum(self.accounts.waits.values()) / 2)
+        return longest if longest and longest.ns > least else None
 
     @property
     def gpu_idle(self) -> float:
@@ -81,7 +105,7 @@ class Judged:
     @functools.cached_property
     def cause(self) -> Reason | None:
         """What a starved loop waits for most, of its own pipeline. None if that is not known."""
-        own = self.measured.accounts.counted(self.recurring)
+        own = self.measured.accounts.plus(self._open).counted(self.recurring)
         first = next(iter(own), UNEXPLAINED)
         return first if self.starved and first != UNEXPLAINED else None
 

@@ -67,6 +67,15 @@ def why_no_verdict(loop: Judged | None) -> str | None:
     }[loop.lacks]
 
 
+def hang(loop: Judged) -> list[str]:
+    """One sentence, or none."""
+    if (wait := loop.hung) is None:
+        return []
+    site = loop.scope.catalog.sites.get(wait.culprit or "")
+    running = f": {placed(site)} has not returned" if site else ""
+    return [f"The loop has been waiting for {duration(wait.ns)}{running}."]
+
+
 def cause(reason: Reason, loop: Judged) -> str:
     site = loop.scope.catalog.sites[reason.site or ""]
     if reason.kind == "startup":

@@ -34,7 +34,7 @@ class PrometheusCollector:
     def _families(self) -> list[Any]:
         reading = self._profile._read(self._meter)
         self._steps, self._seconds = self._steps + reading.steps, self._seconds + reading.seconds
-        if reading.steps:
+        if reading.seconds:  # else the loop is within one long step
             self._wait_fraction = reading.flat()["pipespan/wait_fraction"]
         self._by_kind.update(reading.by_kind)
         for name, seconds in reading.by_stage.items():

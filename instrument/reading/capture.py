@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from instrument.reading.catalog import Catalog
 from instrument.reading.history import History
+from instrument.reading.open_waits import less_counted
+from instrument.reading.span_ids import SpanIds
 from instrument.reading.totals import Process, Totals
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ class Source(Protocol):
     def processes(self) -> list[Process]: ...
 
     def batches(self, catalog: Catalog) -> Iterator[pa.RecordBatch]:
-        """Its spans in `BATCH_SCHEMA`, named as in `catalog`."""
+        """Its spans in `BATCH_SCHEMA`, named as in `catalog`, with their ids as stored."""
 
 
 class Capture:
@@ -38,6 +40,10 @@ class Capture:
     def catalog(self) -> Catalog:
         return Catalog(self.processes)
 
+    @functools.cached_property
+    def span_ids(self) -> SpanIds:
+        return SpanIds(self.processes)
+
     @property
     def dropped(self) -> int:
         return sum(process.dropped for process in self.processes)
@@ -51,6 +57,7 @@ class Capture:
     def totals_since(self, earlier: Capture) -> Capture:
         """What the totals have gained since an `earlier` capture of this profile, with no spans."""
         before = {(p.id, site.key): site.totals for p in earlier.processes for site in p.sites}
+        waits = {process.id: process.waits for process in earlier.processes}
         processes = []
         for process in self.processes:
             gains = (
@@ -59,16 +66,18 @@ class Capture:
                 )
                 for site in process.sites
             )
-            processes.append(
-                dataclasses.replace(
-                    process, mode="summary", dropped=0, sites=list(gains), history=History()
-                )
+            gained = dataclasses.replace(
+                process, mode="summary", dropped=0, sites=list(gains), history=History()
             )
+            processes.append(less_counted(gained, waits.get(process.id, ()), {}))
         return Capture([_Packed(processes, b"")])
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for source in self.sources:
-            yield from source.batches(self.catalog)
+    def batches(self, sources: Iterable[Source] | None = None) -> Iterator[pa.RecordBatch]:
+        """The spans of all its sources, or of some."""
+        for source in self.sources if sources is None else sources:
+            export = next((process.export for process in source.processes), 0)
+            for batch in source.batches(self.catalog):
+                yield self.span_ids.in_batch(batch, export)
 
     def table(self) -> pa.Table:
         import pyarrow as pa
@@ -87,7 +96,8 @@ class Capture:
         with pa.ipc.new_stream(sink, BATCH_SCHEMA, options=options) as writer:
             for batch in self.batches():
                 writer.write_batch(batch)
-        return Capture, ([_Packed(self.processes, sink.getvalue().to_pybytes())],)
+        processes = list(map(self.span_ids.as_stored, self.processes))
+        return Capture, ([_Packed(processes, sink.getvalue().to_pybytes())],)
 
 
 class _Packed:

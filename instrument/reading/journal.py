@@ -34,6 +34,7 @@ class JournalFile:
         with_spans: bool = True,
     ) -> None:
         self.path, self.profile, self.alive, self._writer = path, profile, alive, writer
+        self.read_at = now_ns()
         self.raw = raw = totals.parse(data)
         self.info: dict[str, Any] = {}
         for text in raw["infos"]:
@@ -56,7 +57,7 @@ class JournalFile:
     def from_path(cls, path: str, with_spans: bool = True) -> JournalFile:
         """Without spans it is read as a summary, in a time that does not grow with them."""
         with open(path, "rb") as file:
-            alive = _is_locked(file.fileno(), path)
+            alive = is_locked(file.fileno(), path)
             data = file.read()
             for _ in range(20 if alive else 0):  # until no flush has come in between
                 file.seek(0)
@@ -161,7 +162,7 @@ class JournalFile:
         slots = [slot for slot in self.raw["open"] if slot["id"] not in stored]
         slots.sort(key=lambda slot: slot["id"])
         until = max([blocks.last_time(self._tail), *(slot["start"] for slot in slots)])
-        until = max(until, now_ns()) if alive else until
+        until = max(until, self.read_at) if alive else until
         names = self.raw["thread_names"]
         return [
             totals.open_block(
@@ -194,7 +195,7 @@ def _tail_serial(data: bytes) -> int | None:
     return state[0] if state else None
 
 
-def _is_locked(fd: int, path: str) -> bool:
+def is_locked(fd: int, path: str) -> bool:
     try:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
         fcntl.flock(fd, fcntl.LOCK_UN)

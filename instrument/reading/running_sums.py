@@ -4,19 +4,43 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from array import array
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from _native.journal import totals
+from _native.system.clock import now_ns
 from _native.system.errors import pass_on_interrupt
 from instrument.base import machine
+from instrument.reading.catalog import Catalog
 from instrument.reading.counters import Counters
-from instrument.reading.totals import Definition, Process, SiteTotals, Totals
+from instrument.reading.journal import is_locked
+from instrument.reading.open_waits import OpenCalls, OpenSpan, less_counted
+from instrument.reading.totals import Definition, OpenWait, Process, SiteTotals, Totals
 from instrument.writing import files
 from instrument.writing.session import Session
 
 Sums = dict[bytes, "array[int]"]
+
+
+class _Snapshot(NamedTuple):
+    name: str
+    data: bytes
+    read_at: int
+    alive: bool
+
+    def open_spans(self) -> list[OpenSpan]:
+        try:
+            raw = totals.parse(self.data)
+        except ValueError:  # caught while it grew
+            return []
+        return OpenSpan.all_in(raw, [site["key"] for site in raw["sites"]], self.read_at)
+
+    @property
+    def is_a_workers(self) -> bool:
+        return re.search(r"-w\d+-", self.name) is not None
 
 
 class RunningSums:
@@ -25,24 +49,40 @@ class RunningSums:
     def __init__(self) -> None:
         self._session: str | None = None
         self._before: Sums = {}
+        self._waits: tuple[OpenWait, ...] = ()
+        self._owed: dict[str, OpenWait] = {}
         self._definitions: dict[bytes, Definition | None] = {}
         self._described: dict[bytes, tuple[bytes, bytes | None]] = {}
         self.workers_memory = 0
 
     def gains(self, session: Session) -> Process:
         if session.id != self._session:  # a schedule's next window
-            self._session, self._before = session.id, {}
+            self._session, self._before, self._waits = session.id, {}, ()
         now: Sums = {}
-        pids = {totals.add_sums(data, now, self._described) for data in _journals(session)}
+        journals = list(_journals(session))
+        pids = {totals.add_sums(each.data, now, self._described) for each in journals}
         self.workers_memory = sum(map(machine.anonymous_bytes, pids - {os.getpid(), 0}))
+        earlier, self._waits = self._waits, self._open_waits(journals, now)
+        gains = replace(self._process(now, self._before), waits=self._waits)
+        self._before |= now
+        return less_counted(gains, earlier, self._owed)
+
+    def _open_waits(self, journals: list[_Snapshot], now: Sums) -> tuple[OpenWait, ...]:
+        living = [each for each in journals if each.alive]
+        spans = [span for each in living if not each.is_a_workers for span in each.open_spans()]
+        if not any(self._definitions.get(span.site.encode(), True) for span in spans):
+            return ()
+        theirs = [span for each in living if each.is_a_workers for span in each.open_spans()]
+        return OpenCalls(spans + theirs, Catalog([self._process(now, {})])).waits(spans)
+
+    def _process(self, now: Sums, before: Sums) -> Process:
         sites = []
         for key, sums in now.items():
             if (definition := self._definition(key)) is not None:
-                gained = Counters._make(totals.gained(sums, self._before.get(key)))
+                gained = Counters._make(totals.gained(sums, before.get(key)))
                 caller = self._described[key][1]
                 called_by = _text(caller) if caller else None
                 sites.append(SiteTotals(_text(key), definition, called_by, Totals(gained)))
-        self._before |= now
         return Process(0, "", None, None, 0, _cores(), "summary", 0, 0, 0, sites)
 
     def _definition(self, key: bytes) -> Definition | None:
@@ -64,11 +104,11 @@ def _cores() -> float:
     return float(len(machine.allowed_cores()))
 
 
-def _journals(session: Session) -> Iterator[bytes]:
+def _journals(session: Session) -> Iterator[_Snapshot]:
     own = set()
     for name, writer in list(session.journals.items()):
         own.add(os.path.basename(files.path_in(session, name, files.TOTALS)))
-        yield writer.snapshot()
+        yield _Snapshot(name, writer.snapshot(), now_ns(), True)
     try:
         names = os.listdir(session.directory) if session.directory else []
     except OSError as error:
@@ -77,9 +117,9 @@ def _journals(session: Session) -> Iterator[bytes]:
     for name in names:
         if name.endswith(files.TOTALS) and name.startswith(session.id) and name not in own:
             try:
-                with open(f"{session.directory}/{name}", "rb", buffering=0) as file:
-                    data = file.read()
+                with open(path := f"{session.directory}/{name}", "rb", buffering=0) as file:
+                    found = _Snapshot(name, file.read(), now_ns(), is_locked(file.fileno(), path))
             except OSError as error:  # it has just been merged into another
                 pass_on_interrupt(error)
                 continue
-            yield data
+            yield found

@@ -13,6 +13,7 @@ from instrument.base.warning import warn
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import Catalog
 from instrument.reading.journal import JournalFile
+from instrument.reading.open_waits import OpenCalls, OpenSpan
 from instrument.stage import digest
 from instrument.writing import files
 from instrument.writing.session import SECTION_MARK, Session
@@ -95,7 +96,20 @@ def capture_journals(journals: list[JournalFile], keep_alive: object = None) -> 
             sources.append(JournalSource(journal, public[_profile_of(journal)], links))
         except (*_DAMAGE, TypeError) as error:
             warn(f"{journal.path} is skipped: it is damaged: {error}")
+    _find_waits(sources)
     return Capture(sources, keep_alive)
+
+
+def _find_waits(sources: list[JournalSource]) -> None:
+    ranks: dict[tuple[str, int | None], list[JournalSource]] = defaultdict(list)
+    for source in sources:
+        ranks[source.processes[0].host, source.processes[0].rank].append(source)
+    for group in ranks.values():
+        if spans := [span for source in group for span in source.open_spans]:
+            calls = OpenCalls(spans, Catalog(source.processes[0] for source in group))
+            for source in group:
+                if source.processes[0].worker is None:
+                    source.processes[0].waits = calls.waits(source.open_spans)
 
 
 def _find_links(journals: list[JournalFile]) -> blocks.Links:
@@ -141,6 +155,9 @@ class JournalSource:
         self.journal, self._public, self._links = journal, public, links
         self._keys = [public.get(site["key"], site["key"]) for site in journal.raw["sites"]]
         self.processes = [journal.process([self._site(i) for i in range(len(self._keys))])]
+        self.open_spans = (
+            OpenSpan.all_in(journal.raw, self._keys, journal.read_at) if journal.alive else []
+        )
 
     def _site(self, number: int) -> dict[str, Any]:
         site, key = self.journal.raw["sites"][number], self._keys[number]

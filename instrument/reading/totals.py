@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from _native.journal.totals import HISTOGRAM_BUCKETS, bucket_bounds
 from instrument.reading.counters import Counters
@@ -211,6 +211,18 @@ class SiteTotals:
         )
 
 
+class OpenWait(NamedTuple):
+    """A loop's call that has not returned yet."""
+
+    id: int  # of its span
+    loop: str  # the stage that the loop reads
+    site: str  # the same, or that loader's start or stop
+    culprit: str | None  # the stage that is running meanwhile
+    ns: int
+    is_first: bool  # it is part of a pass's start-up
+    on_main_thread: bool
+
+
 @dataclass
 class Process:
     """One journal: a process, or the short-lived workers that took turns at it."""
@@ -230,6 +242,9 @@ class Process:
     local_ranks: int | None = None  # how many its launcher has put on this host
     history: History = History()  # noqa: RUF009
     tallies: Tallies = Tallies()  # noqa: RUF009
+    first_span_id: int | None = None  # where its stored ids begin, if not at `id`
+    export: int = 0  # shared by the processes whose ids were stored together
+    waits: tuple[OpenWait, ...] = ()  # only while it lives, so they are not stored
 
     def between(self, start_ns: int, end_ns: int) -> Process:
         """What its stages' counters gained in that time. Histograms stay those of the whole run."""
@@ -239,10 +254,10 @@ class Process:
                 sums = self.history.gain(start_ns, end_ns, site.key, site.totals.sums)
                 totals = Totals(sums, site.totals.histogram, site.totals.slowest)
                 sites.append(SiteTotals(site.key, site.definition, site.caller, totals))
-        return replace(self, sites=sites, history=History())
+        return replace(self, sites=sites, history=History(), waits=())
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
+        return {name: value for name, value in vars(self).items() if name != "waits"} | {
             "sites": [site.to_json() for site in self.sites],
             "cpus": list(self.cpus),
             "history": self.history.to_json(),
@@ -278,4 +293,6 @@ class Process:
             local_ranks=optional(value.get("local_ranks"), int, "local_ranks"),
             history=History.from_json(value.get("history", {})),
             tallies=Tallies.from_json(value.get("tallies", {})),
+            first_span_id=optional(value.get("first_span_id"), int, "first_span_id"),
+            export=expect(value.get("export", 0), int, "export"),
         )

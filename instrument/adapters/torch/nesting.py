@@ -62,8 +62,10 @@ def _our_spans(session: Session, since: int, tids: list[int]) -> Iterator[dict[s
         & ((is_open & is_running) | (~is_open & (field("kind") == "call")))
     )
     columns = ["span_id", "tid", "start_ns", "duration_ns", "step"]
-    for batch in capture_session(session).batches():
-        yield from pa.table(batch).filter(wanted).select(columns).to_pylist()
+    capture = capture_session(session)
+    for source in capture.sources:  # with the journal's own ids, which go back into it as parents
+        for batch in source.batches(capture.catalog):
+            yield from pa.table(batch).filter(wanted).select(columns).to_pylist()
 
 
 def _nest(nodes: list[_Node]) -> None:

@@ -16,6 +16,7 @@ from workloads import counts, eventually, identity, items, names, rows
 
 import export
 import instrument
+from _native.recording.recorder import current_span_id
 from datapipes import IterableWrapper
 from instrument import ProfilingWarning, profile, record_function
 
@@ -210,11 +211,12 @@ def test_a_death_between_storing_a_span_and_freeing_its_slot_gives_it_once(tmp_p
     def die_in_between():
         # No signal can be timed to those nanoseconds, so the slot is put back as it was.
         with record_function("outer"):
+            outer = current_span_id()
             with record_function("stored"):
                 (path,) = set(tmp_path.glob("*.totals")) - parents
                 before = path.read_bytes()
-                ids = {row["name"]: row["span_id"] for row in rows(instrument.load(tmp_path))}
-            slot = struct.pack("qq", ids["stored"], ids["outer"])
+                ids = current_span_id(), outer  # as the journal has them
+            slot = struct.pack("qq", *ids)
             with path.open("r+b") as file:
                 file.seek(before.index(slot))
                 file.write(slot)
