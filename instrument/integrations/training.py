@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from instrument.base.warning import describe, warn_once
+from instrument.diagnosis.metrics import Meter
 from instrument.profiles import Profile
 
 PATIENCE_S = 5.0  # for the other ranks' totals; they may have no such callback
@@ -24,6 +25,8 @@ class Recording:
         self.options = {"mode": "summary", **options}
         self.profile = Profile(**self.options)
         self._is_on = False
+        self._meter, self._finder = Meter(), Meter()
+        self._is_finding = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {"options": self.options}
@@ -34,10 +37,25 @@ class Recording:
     def _begin(self) -> None:
         self.profile.disable()  # the last run may have ended in an error
         self.profile, self._is_on = Profile(**self.options).enable(), True
+        self._meter, self._finder = Meter(), Meter()
+
+    def _training_goes_on(self) -> None:
+        """An epoch begins or a validation has ended: the next loop to run is the training's."""
+        if self._is_on:
+            self.profile._read(self._finder)
+            self._is_finding = True
+
+    def _stepped(self) -> None:
+        if self._is_on and self._is_finding and (loop := self.profile._read(self._finder).loop):
+            self._meter.loops.add(loop)
+            self._is_finding = False
 
     def _metrics(self) -> dict[str, float]:
-        found = self.profile.metrics() if self._is_on else {}
-        return found if found.get("pipespan/steps") else {}
+        """Those of the training loop, if it has taken anything since the last."""
+        if not self._is_on:
+            return {}
+        reading = self.profile._read(self._meter)
+        return reading.flat() if reading.steps else {}
 
     def _end(self, is_first_rank: bool, gather: bool = True) -> None:
         if not self._is_on:

@@ -20,6 +20,15 @@ class TrainerCallback(Recording, transformers.TrainerCallback):  # type: ignore[
             callbacks.insert(0, callbacks.pop(callbacks.index(self)))
         self._begin()
 
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._training_goes_on()
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._training_goes_on()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._stepped()
+
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         if logs is not None and ("loss" in logs or "train_loss" in logs):
             metrics = self._metrics()

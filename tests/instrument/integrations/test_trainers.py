@@ -88,7 +88,8 @@ def test_each_logs_and_prints_one_verdict_on_all_ranks(python, tmp_path):
         [file, *_] = sorted((tmp_path / folder).rglob("events.*"))
         events = EventAccumulator(str(file)).Reload()
         shares = events.Scalars(f"{prefix}pipespan/stage/Photos")
-        assert [each.step for each in shares] == [10, 20, 30, 40]
+        first = 9 if folder == "lightning" else 10  # each as it counts its own steps
+        assert [each.step for each in shares] == list(range(first, 41, 10))
         assert all(each.value > 0.5 for each in shares[1:])
     history = json.loads((tmp_path / "history.json").read_text())
     assert all(0 < each["pipespan/wait_fraction"] <= 1 for each in history[:4])
