@@ -47,9 +47,13 @@ def ms_by_line(prof, name):
     ]
     each = sums.traced_ns / sums.traced_calls / 1e6
     return {
-        line.transform or line.text.rpartition("# ")[2]: line.share * each
-        for line in by_name(prof)[name].lines
+        line.transform or comment_on(line): line.share * each for line in by_name(prof)[name].lines
     }
+
+
+def comment_on(line):
+    """From the file, as a profile keeps no comment."""
+    return linecache.getline(line.file, line.line).strip().rpartition("# ")[2]
 
 
 def traced(prof):
@@ -125,7 +129,7 @@ def batches():
     ],
 )
 def test_plain_generators_and_pools_have_lines(make):
-    texts = {line.text.rpartition("# ")[2] for line in profiled(make()).stages()[-1].lines}
+    texts = {comment_on(line) for line in profiled(make()).stages()[-1].lines}
     assert "in the helper" in texts
 
 
@@ -271,7 +275,7 @@ def test_a_file_has_the_lines_without_the_source_and_without_secrets(tmp_path, s
     (tmp_path / "job.py").unlink()
     linecache.clearcache()
     (text,) = [e.text for e in export.read_parquet(path).stages()[-1].lines if e.line == 6]
-    assert text.startswith('time.sleep(len("https://example.com/a?...') and "\x1b" not in report
+    assert text == 'time.sleep(len("...") / 1e4)' and "\x1b" not in report
     assert export.read_parquet(path).report() in report
     assert (
         json.loads(pipespan("report", "--json", path).stdout)["stages"][-1]["lines"][0]["line"] == 6
