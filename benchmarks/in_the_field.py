@@ -24,6 +24,7 @@ from typing import Any
 from harness import heading, table, target
 
 import export
+from instrument.base.literals import without_literals
 
 FIELD = Path(__file__).parent / "field"
 STATES = {"memory_growth", "oversubscribed", "duplicates", "same_random"}
@@ -82,7 +83,7 @@ def looked_inside(truth: dict[str, Any], found: Any) -> dict[str, bool]:
         scores[truth["finding"]] = truth["finding"] in states
     if "line" in truth:
         lines = found.bottleneck.lines if found.bottleneck else []
-        scores["line"] = bool(lines) and truth["line"] in lines[0].text
+        scores["line"] = bool(lines) and without_literals(truth["line"]) in lines[0].text
     return scores
 
 

@@ -43,8 +43,8 @@ cdef object call_hook(str name, tuple args):
 
 
 cdef bytes storable(str text, Py_ssize_t limit):
-    """A key or a name, without the secrets of any URL in it."""
-    if "/" in text and ":/" in text:
+    """A key or a name, without the secrets of any URL or command in it."""
+    if ":" in text and (":/" in text or "pipe:" in text):
         text = call_hook("without_secrets", (text,))
     return encoded(text, limit)
 

@@ -89,12 +89,13 @@ def begin(pipe: Any, method: Callable[[Any], Any], place: Place, staged: bool) -
     stage.place = None
     # A pipe that is its own iterator makes its spans in `__next__`.
     makes_spans = staged and not stage.is_own_iterator
+    tap = None if place.facts is not None and place.demand.start else place.tap  # see `own.begin`
     if staged or place.is_undivided:
         iterator = as_pass(iterator, stage if makes_spans else None, pipe, place)
-    elif scope or place.tap:  # a resumed pass, whose first iterator makes the spans
+    elif scope or tap:  # a resumed pass, whose first iterator makes the spans
         iterator = as_pass(iterator, None, None, None)
-    if scope or place.tap:
-        watch(iterator, scope, place.tap)
+    if scope or tap:
+        watch(iterator, scope, tap)
     return iterator
 
 

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 from _native.system.errors import pass_on_interrupt
 from datapipes.core import peers, sets
 from datapipes.core.streams import StreamWrapper
+from instrument.base.urls import without_secrets
 from instrument.stage import digest
 
 _MOST_NUMBERS, _MOST_CHARACTERS = 1024, 1 << 16  # of one item
 _FOLDER, _FLOAT = r'"[^"]*/', r"(?<=[\[ ])-?\d+[.e][\de+-]*"
-_URL_SECRETS = r'(?<=://)[^"/]*@|(://[^"?]*)\?[^"]*'
+_STRING = r'"((?:[^"\\]|\\.)*)"'
 
 
 class Fingerprint(NamedTuple):
@@ -48,7 +49,9 @@ def of_data(data: Any, most: int, other: Callable[[Any], Any] | None = None) -> 
     The credentials and queries of URLs are left out. `other` describes what is no plain data.
     """
     text, _ = _as_text(data, most, lambda array: True, other)
-    return digest(re.sub(_URL_SECRETS, r"\1", text) if "://" in text else text)
+    if ":/" in text or "pipe:" in text:
+        text = re.sub(_STRING, lambda found: without_secrets(found[1]), text)
+    return digest(text)
 
 
 def _as_text(

@@ -101,6 +101,10 @@ class Pipe:
         """Does it draw an order from its seeds, as it is set now?"""
         return False
 
+    def _seeds_users_code(self) -> bool:
+        """Does it need the seed of the whole pass?"""
+        return False
+
     def _iterates_users_code(self) -> bool:
         """Of a source: do its items come from an object that may yield others each time?"""
         return False

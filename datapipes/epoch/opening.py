@@ -38,6 +38,8 @@ class WholePass:
 
     def prepare(self, root: Pipe, epoch: Epoch) -> None:
         job, turn = epoch.job, jobs.turn
+        if self.upstream.seeds_users_code and self.given_seed() is None:
+            self.base_seed(job)  # now, and not on a thread that races with the loop's own draws
         divided = self.upstream.divided_in(job, partly=True)
         self.plan = (
             shares.plan_for_few_files(root, job)
@@ -60,6 +62,10 @@ class WholePass:
 
     def read(self, counter: Counter) -> Any:
         return self.to_restore[counter] if counter in self.to_restore else counter.read()
+
+    def given_seed(self) -> int | None:
+        """The first that the user has given to a random stage."""
+        return next((each.seed for each in self.upstream.random if each.seed is not None), None)
 
     def base_seed(self, job: Job) -> int:
         if self.seed is None:

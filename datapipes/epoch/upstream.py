@@ -56,6 +56,7 @@ class Upstream(NamedTuple):
     mapped: bool = False  # a user's function may have changed the items at random
     endless: bool = False
     opens_other_pipes: bool = False
+    seeds_users_code: bool = False
 
     def divided_in(self, job: Job, partly: bool = False) -> Levels:
         levels = self.partly_divided if partly else self.divided
@@ -152,6 +153,7 @@ def _of_pipe(pipe: Pipe, before: Upstream) -> Upstream:
         or (has_function and (pipe._one_for_one or pipe._opens_other_pipes)),
         "endless": pipe._is_endless(),
         "opens_other_pipes": pipe._opens_other_pipes,
+        "seeds_users_code": pipe._seeds_users_code(),
     }
     new = {name: True for name, flag in flags.items() if flag and not getattr(found, name)}
     return found._replace(**new) if new else found  # type: ignore[arg-type]

@@ -31,6 +31,7 @@ class BatchMapper(Resumable[T]):
     `fn` may return more or fewer items than it gets, so there is no `len()`.
     """
 
+    _takes_any_items = _holds_items = True
     _function_attribute = "fn"
 
     def __init__(
@@ -72,6 +73,7 @@ class BatchAsyncMapper(Resumable[Any]):
     one event loop of its own. An error cancels the rest of its batch.
     """
 
+    _holds_items = True
     _function_attribute = "async_fn"
     _one_for_one = True
     _free_settings = ("max_concurrency",)

@@ -31,6 +31,7 @@ class Grouper(Resumable[Any]):
     the group is dropped.
     """
 
+    _holds_items = True
     _function_attribute = "group_key_fn"
 
     def __init__(
@@ -113,6 +114,8 @@ class ParagraphAggregator(Resumable[tuple[str, Any]]):
     [('f', 'a\nb'), ('f', 'c')]
     """
 
+    _holds_items = True
+    _yields = "records"
     _function_attribute = "joiner"
 
     def __init__(
@@ -142,6 +145,8 @@ class Windower(Resumable[tuple[Any, ...]]):
     >>> list(IterableWrapper(range(4)).windowed(3, step=2))
     [(0, 1, 2), (2, 3, None)]
     """
+
+    _holds_items = True
 
     def __init__(
         self, datapipe: Iterable[Any], n: int, fillvalue: Any = None, step: int = 1
@@ -181,6 +186,7 @@ class SeparatorSplitter(Resumable[list[T]]):
     in a list of its own.
     """
 
+    _holds_items = True
     _function_attribute = "pred"
 
     def __init__(

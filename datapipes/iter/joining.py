@@ -73,6 +73,8 @@ class IterKeyZipper(_KeyZipper):
     BufferError.
     """
 
+    _by_position = True
+
     def __init__(
         self,
         source_datapipe: Iterable[Any],

@@ -22,6 +22,7 @@ class Enumerator(Resumable[tuple[int, T]]):
     [(1, 'a'), (2, 'b')]
     """
 
+    _by_position = True
     _keeps_keys = _one_for_one = True
 
     def __init__(self, source_datapipe: Iterable[T], starting_index: int = 0) -> None:
@@ -52,6 +53,7 @@ class IndexAdder(Resumable[dict[Any, Any]]):
     [{'x': 'a', 'index': 0}, {'x': 'b', 'index': 1}]
     """
 
+    _by_position = True
     _keeps_keys = _one_for_one = True
 
     def __init__(

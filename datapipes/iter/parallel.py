@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments, columns
 from datapipes.core.graph import registered
+from datapipes.epoch.seeds import mix
+from datapipes.epoch.upstream import RANKS
 from datapipes.resuming.place import Input, Place
 from instrument.base import locations, machine
 
@@ -40,6 +41,7 @@ class Prefetcher(Resumable[T]):
     With `"auto"` the buffer grows to cover bursts, as far as there is memory, and shrinks again.
     """
 
+    _holds_items = _leaves_items_alone = True
     _one_for_one = True
     _free_settings = ("buffer_size",)
 
@@ -78,13 +80,21 @@ class ParallelMapper(Resumable[T]):
     With `workers="auto"` the pool sizes itself as it runs, and has four items for each in flight.
 
     In a process, each call finds the global generators of Python, numpy and torch seeded from
-    `seed` and its item's position, so it draws the same for any number of workers.
+    `seed`, the epoch and its item's position, so it draws the same for any number of workers. With
+    no `seed`, that of a shuffle in the pipeline is used, or else one is drawn as for a shuffle.
     """
 
+    _holds_items = True
     _one_for_one = True
     _function_attribute = "fn"
-    _free_settings = ("workers", "kind", "buffer_size", "start_method", "executor", "device")
-    seed: int | None = None  # an older pickle has none
+    _free_settings: ClassVar[tuple[str, ...]] = (
+        "workers",
+        "kind",
+        "buffer_size",
+        "start_method",
+        "executor",
+        "device",
+    )
 
     def __init__(
         self,
@@ -153,7 +163,15 @@ class ParallelMapper(Resumable[T]):
         return self.ordered or self.workers == 1
 
     def _seed_of(self, at: Place) -> int:
-        return int.from_bytes(os.urandom(8), "little") if self.seed is None else self.seed
+        epoch, whole = at.epoch, at.whole
+        seed = whole.given_seed() if self.seed is None else self.seed
+        rank = 0 if epoch.alike & RANKS else epoch.job.rank.number
+        where = whole.number_of(self), epoch.side, rank, epoch.job.worker.number
+        base = whole.base_seed(epoch.job) if seed is None else seed
+        return mix(base, epoch.number, epoch.real_laps, *where)
+
+    def _seeds_users_code(self) -> bool:
+        return self.seed is None and self._has_processes()
 
     def _has_processes(self) -> bool:
         if self.executor is None:
@@ -196,6 +214,8 @@ class ThreadPoolMapper(ParallelMapper[T]):
 
     `thread_name_prefix`, `initializer` and `initargs` are as for `ThreadPoolExecutor`.
     """
+
+    _free_settings = (*ParallelMapper._free_settings, "threadpool_kwargs")
 
     def __init__(
         self,

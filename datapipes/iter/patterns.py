@@ -22,6 +22,7 @@ class ShardExpander(Resumable[str]):
     A leading zero pads the numbers, and then both ends must have the same width.
     """
 
+    _takes_any_items = _holds_items = True
     _keeps_keys = True
 
     def __init__(self, source_datapipe: Iterable[str]) -> None:

@@ -31,6 +31,8 @@ class ProgressBar(Resumable[T]):
     Put it last. While the bar shows, it keeps a summary profile of its own open.
     """
 
+    _leaves_items_alone = True
+    _free_settings = ("tqdm_options",)
     _keeps_keys = _one_for_one = True
 
     def __init__(self, datapipe: Iterable[T], **tqdm_options: Any) -> None:

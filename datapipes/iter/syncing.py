@@ -31,6 +31,7 @@ class FullSync(Resumable[T]):
     for one another. If one rank's source raises, the others raise RuntimeError.
     """
 
+    _holds_items = True
     _keeps_keys = True
     _free_settings = ("timeout",)
 

@@ -72,6 +72,8 @@ class TarArchiveLoader(_Unpacker):
     cannot be had, reading the link is an error.
     """
 
+    _takes_any_items = _holds_items = True
+
     def __init__(
         self, datapipe: Iterable[tuple[str, Any]], mode: str = "r:*", length: int = -1
     ) -> None:
@@ -100,6 +102,8 @@ class ZipArchiveLoader(_Unpacker):
 
     A source that cannot seek is first copied to a temporary file. Links are as in a tar.
     """
+
+    _takes_any_items = _holds_items = True
 
     def _files(self, name: str, file: Any, spot: Spot, start: Any) -> Iterable[tuple[str, Any]]:
         from zipfile import ZipFile

@@ -34,6 +34,9 @@ def _parser() -> Any:
 
 
 class _CSVReader(TextReader):
+    _takes_any_items = _holds_items = True
+    _yields = "records"
+
     def __init__(self, *shared: Any, skip_blank_rows: bool, fmtparams: dict[str, Any]) -> None:
         super().__init__(*shared)
         self.skip_blank_rows, self.fmtparams = skip_blank_rows, fmtparams

@@ -59,6 +59,8 @@ class FileLister(NominalLength[str]):
     are followed, and a folder that can be reached in several ways is listed once.
     """
 
+    _takes_any_items = _holds_items = True
+
     def __init__(
         self,
         root: Path | Iterable[Path] = ".",
@@ -187,6 +189,8 @@ class StreamReader(Resumable[tuple[str, Any]]):
 
     An empty stream has an empty content, and no pieces.
     """
+
+    _takes_any_items = _holds_items = True
 
     def __init__(self, datapipe: Iterable[tuple[str, Any]], chunk: int | None = None) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)

@@ -90,6 +90,9 @@ class JsonLinesParser(TextReader):
     Blank lines are passed over. With `return_path`, the items are `(name, value)`.
     """
 
+    _takes_any_items = _holds_items = True
+    _yields = "records"
+
     def __init__(
         self,
         source_datapipe: Iterable[tuple[str, Any]],

@@ -62,6 +62,9 @@ class LineReader(TextReader):
     are kept. Bytes that are not valid text are an error unless `errors` says otherwise.
     """
 
+    _takes_any_items = _holds_items = True
+    _yields = "pieces"
+
     def __init__(
         self,
         source_datapipe: Iterable[tuple[str, Any]],

@@ -34,6 +34,9 @@ class ParquetReader(Resumable[Any]):
     the end of a file. A source that cannot seek is first copied to a temporary file.
     """
 
+    _takes_any_items = _holds_items = True
+    _yields = "records"
+
     def __init__(
         self,
         source_datapipe: Iterable[Any],

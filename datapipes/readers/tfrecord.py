@@ -36,6 +36,9 @@ class TFRecordLoader(NominalLength[dict[str, Any]]):
     `checksums=False`. A file that is compressed, with GZIP or ZLIB, is read as it is.
     """
 
+    _takes_any_items = _holds_items = True
+    _yields = "records"
+
     def __init__(
         self,
         datapipe: Iterable[tuple[str, Any]],

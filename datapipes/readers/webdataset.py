@@ -31,6 +31,9 @@ class WebDataset(Resumable[dict[str, Any]]):
     files are passed over.
     """
 
+    _holds_items = True
+    _yields = "records"
+
     def __init__(self, source_datapipe: Iterable[tuple[str, Any]]) -> None:
         self.source_datapipe = arguments.iterable("source_datapipe", source_datapipe)
 

@@ -51,7 +51,10 @@ def _settings(pipe: Pipe) -> Iterator[tuple[str, Any]]:
         elif name.startswith("_") or name in pipe._free_settings or is_pipe(value):
             continue
         elif type(value) in (int, float, bool, type(None)) or (
-            type(value) is str and len(value) < 40 and name not in ("datapipe", "sequence")
+            type(value) is str
+            and len(value) < 40
+            and name not in ("datapipe", "sequence")
+            and value == without_secrets(value)
         ):
             yield name, value
         elif callable(value):
@@ -125,10 +128,15 @@ def require_same(then: list[dict[str, Any]], now: list[dict[str, Any]]) -> None:
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any], stage: str) -> str | None:
-    if old.get("names") != new.get("names") and "names" in old and "names" in new:
+    if old.get("contents") != new.get("contents") and "names" in old and "names" in new:
         return f"the files of {stage}, have changed: {_changes(old['names'], new['names'])}"
     for key in old:
-        if key not in new or repr(old[key]) == repr(new[key]) or old[key] == new[key]:
+        if (
+            key not in new
+            or key == "names"
+            or repr(old[key]) == repr(new[key])
+            or old[key] == new[key]
+        ):
             continue
         if key == "contents":
             return f"the items of {stage}, are other ones or in another order"
@@ -139,7 +147,7 @@ def _difference(old: dict[str, Any], new: dict[str, Any], stage: str) -> str | N
 
 
 def _changes(then: str, now: str) -> str:
-    was, has = then.split("\n"), now.split("\n")
+    was, has = without_secrets(then).split("\n"), now.split("\n")
     parts = [*_named(was, has, "gone"), *_named(has, was, "new")]
     return printable("; ".join(parts)) or "they are in another order"
 

@@ -13,7 +13,8 @@ from datapipes.core.sets import in_one_order
 from datapipes.epoch.upstream import upstream_of
 from datapipes.resuming.demand import EVERYTHING, Demand, ResumeError
 from datapipes.resuming.place import Input, Place, Restart
-from datapipes.resuming.sizes import identity
+from datapipes.resuming.sizes import identity, old_name
+from instrument.base.urls import without_secrets
 
 
 def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Iterator[Any]:
@@ -84,8 +85,10 @@ class Spot:
         if start is None:
             self.note(None)
             return None
-        if list(start["file"]) != self.file:
-            was, now = (f"{each[0]!r} of {each[1]} bytes" for each in (start["file"], self.file))
+        stored, size = start["file"]
+        then = [without_secrets(stored), size]
+        if then != self.file and [stored, size] != [old_name(name), self.file[1]]:
+            was, now = (f"{each[0]!r} of {each[1]} bytes" for each in (then, self.file))
             raise ResumeError(f"the state was taken in {was}, and the file is now {now}")
         return start["within"]
 

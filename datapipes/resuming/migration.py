@@ -24,7 +24,7 @@ from datapipes.epoch.value import Epoch
 from datapipes.resuming import description
 from datapipes.resuming.demand import ResumeError
 from datapipes.resuming.own import Own
-from instrument.base.urls import without_secrets
+from datapipes.resuming.sizes import old_name
 from instrument.stage import digest
 
 _MOST_REMEMBERED = 1024  # of a stage's passes that follow no rule
@@ -208,7 +208,7 @@ def _old_terms(pipe: Any) -> Iterator[tuple[str, Any]]:
 
 def _old_text(item: Any) -> str:
     if isinstance(item, str | os.PathLike):
-        return without_secrets(str(item)) if "://" in str(item) else str(item)
+        return old_name(item)
     if type(item) is tuple:
         return " ".join(map(_old_text, item))
     return repr(item) if type(item) in (int, float, bytes, bool, type(None)) else ""

@@ -63,7 +63,6 @@ def begin(holder: Any, iterate: Callable[[Any], Any], at: Place, of_a_pipe: bool
     items = calls_of(iterator)
     if at.tap is not None:  # it must see the items that are passed over too
         watch(items := as_pass(items, None, None, None), None, at.tap)
-        at.tap = None
     return at.select(items, 0)
 
 

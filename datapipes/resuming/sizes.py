@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from typing import Any
 
 from datapipes.core.streams import StreamWrapper
@@ -17,5 +18,13 @@ def identity(name: object, stream: Any) -> list[Any]:
     file = getattr(stream, "file_obj", stream)
     raw = getattr(getattr(file, "bytes", file), "raw", None)
     size = os.fstat(raw.fileno()).st_size if type(raw) is io.FileIO and not raw.closed else None
-    name = str(name)
-    return [without_secrets(name) if "://" in name else name, size]
+    return [without_secrets(str(name)), size]
+
+
+def old_name(name: object) -> str:
+    """A name as states of version 1 knew it. It is only ever compared, as it may hold a secret."""
+    scheme, text = r"(\b[A-Za-z][A-Za-z0-9+.-]{1,30}://?)", str(name)
+    if "://" not in text:
+        return text
+    text = re.sub(scheme + r"(?:[^/?\s]*@|[^/:\[\s]*:(?!:|\d*(?:[/?#]|$))\S*@)", r"\1", text)
+    return re.sub(scheme + r"""([^\s?#'"]*)(?:\?(?!\.\.\.)|#(?=\w+=))[^\s'"]+""", r"\1\2?...", text)

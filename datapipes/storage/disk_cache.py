@@ -123,6 +123,7 @@ class EndOnDiskCacheHolder(Resumable[str]):
     Two contents for one path are an error.
     """
 
+    _takes_any_items = _holds_items = _opens_other_pipes = True
     _free_settings = ("timeout",)
 
     def __init__(

@@ -76,6 +76,7 @@ class FSSpecFileLister(Resumable[str]):
     keywords go to the file system, such as `anon=True`.
     """
 
+    _takes_any_items = _holds_items = True
     _free_settings = ("kwargs_for_connection",)
 
     def __init__(

@@ -43,6 +43,7 @@ class HttpReader(Resumable[tuple[str, StreamWrapper]]):
     taken up again.
     """
 
+    _takes_any_items = True
     _free_settings = ("timeout", "retries", "query_params")
     _errors: tuple[type[Exception], ...] = (OSError,)
     retries = 3

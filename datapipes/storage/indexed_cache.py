@@ -24,6 +24,8 @@ class InMemoryCacheHolder(MapDataPipe[T]):
     Items are not copied: change one, and it stays changed.
     """
 
+    _free_settings = ("cache",)
+
     def __init__(self, source_dp: MapDataPipe[T]) -> None:
         if not hasattr(type(source_dp), "__getitem__"):
             raise TypeError(f"source_dp must support indexing, unlike {type(source_dp).__name__}")

@@ -66,7 +66,7 @@ def encode_notes(notes: dict[str, Any], limit: int) -> bytes:
 def as_json(value: Any) -> bytes:
     # Two backslashes, so that a lone surrogate is read back as the text of its escape.
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    if ":/" in text:
+    if ":/" in text or "pipe:" in text:
         text = json.dumps(_storable(value), ensure_ascii=False, separators=(",", ":"))
     try:
         return text.encode()

@@ -25,7 +25,7 @@ class ObservedSpan:
         self.name: str = seen.name
         self.scope: str = seen.scope
         self.tags: Mapping[str, Any] = dict(seen.tags or ())
-        self.id: int = seen.id if needs_ids else 0
+        self.id: int = seen.id % (1 << 53) if needs_ids else 0  # as readers get it
         self.inputs: list[Any] = list(seen.inputs or ()) if needs_inputs else []
         self.outcome: str | None = None
         self.error: str | None = None

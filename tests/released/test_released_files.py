@@ -29,11 +29,24 @@ def copy_here(tmp_path, monkeypatch):
     return lambda folder: shutil.copytree(folder, folder.name)
 
 
+def with_short_ids(expected):
+    """Readers give the low 53 bits of each id, so the same spans have the same parents."""
+
+    def short(ids):
+        return [each and each % 2**53 for each in ids]
+
+    spans, events = expected["spans"], expected["events"]
+    spans |= {name: short(spans[name]) for name in ("span_id", "parent_id", "link_id")}
+    events |= {name: short(events[name]) for name in ("id", "cpu_parent")}
+    order = sorted(range(len(spans["span_id"])), key=spans["span_id"].__getitem__)
+    return expected | {"spans": {name: [spans[name][at] for at in order] for name in spans}}
+
+
 @each_release
 @pytest.mark.parametrize("name", PROFILES)
 def test_a_profile_has_all_its_spans_and_totals(release, name, tmp_path):
     read, contents = PROFILES[name]
-    prof, expected = read(release / name), stored.expected(release, contents)
+    prof, expected = read(release / name), with_short_ids(stored.expected(release, contents))
     assert_kept(expected, stored.contents(prof))
     assert "Mapper(decode)" in prof.report()
     again = export.read_parquet(export.to_parquet(prof, tmp_path / "again.parquet"))
