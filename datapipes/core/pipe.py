@@ -106,7 +106,7 @@ class Pipe:
         return False
 
     def _iterates_users_code(self) -> bool:
-        """Of a source: do its items come from an object that may yield others each time?"""
+        """Do its items come from an object that may yield others each time?"""
         return False
 
     def _counts_items(self) -> bool:

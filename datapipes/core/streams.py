@@ -153,3 +153,7 @@ def blocks(file: Any) -> Iterator[Any]:
 def close(stream: Any) -> None:
     if hasattr(stream, "close"):
         stream.close()
+
+
+def holds_stream(item: object) -> bool:
+    return StreamWrapper in map(type, item if type(item) is tuple else (item,))

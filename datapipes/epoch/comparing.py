@@ -6,13 +6,16 @@ stage runs. Workers leave theirs on a `Board`, and ranks pass those on through t
 
 from __future__ import annotations
 
+import copy
 import sys
 import threading
 import zlib
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from _native.stages.proxies import as_pass
+from _native.stages.stage import watch
 from _native.system.errors import pass_on_interrupt
 from datapipes.core import fingerprints
 from datapipes.epoch import jobs
@@ -20,6 +23,7 @@ from datapipes.epoch.value import ShardingError
 
 Sink = Callable[[object, object], None]
 ALL_OF_THE_FIRST, MOST_INPUTS, MOST_CHARACTERS = 256, 4096, 1 << 20
+FEW = 16  # items, by which a stream is known again
 NEVER = sys.maxsize
 _SLOTS = 4096
 _ADVICE = (
@@ -117,6 +121,24 @@ class Tap:
             digest = number_for((digest, found.value)) if is_known else None
         self._inputs = taken + 1, digest
         return True
+
+
+def first_items(
+    items: Iterator[Any], seen: list[int], fingerprint: Callable[[Any], Any], otherwise: Exception
+) -> Iterator[Any]:
+    """The same items. The first few must be those in `seen`, which they complete."""
+
+    def tap(count: int, *item: Any) -> int:
+        if item:
+            value = fingerprint(*item).value
+            if count > len(seen):
+                seen.append(value)
+            elif seen[count - 1] != value:
+                raise copy.copy(otherwise)
+        return count + 1 if count < FEW else 0
+
+    watch(items := as_pass(items, None, None, None), None, tap)
+    return items
 
 
 class Board:

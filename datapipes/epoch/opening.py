@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from typing import Any
 
@@ -39,7 +38,7 @@ class WholePass:
     def prepare(self, root: Pipe, epoch: Epoch) -> None:
         job, turn = epoch.job, jobs.turn
         if self.upstream.seeds_users_code and self.given_seed() is None:
-            self.base_seed(job)  # now, and not on a thread that races with the loop's own draws
+            self.base_seed(epoch)  # now, and not on a thread that races with the loop's own draws
         divided = self.upstream.divided_in(job, partly=True)
         self.plan = (
             shares.plan_for_few_files(root, job)
@@ -67,9 +66,11 @@ class WholePass:
         """The first that the user has given to a random stage."""
         return next((each.seed for each in self.upstream.random if each.seed is not None), None)
 
-    def base_seed(self, job: Job) -> int:
+    def base_seed(self, epoch: Epoch) -> int:
+        if epoch.refill is not None and epoch.refill.seed is not None:
+            return epoch.refill.seed
         if self.seed is None:
-            self.seed = _common_seed(job)
+            self.seed = _common_seed(epoch.job)
         if self.seed is None:
             self.seed = draw()
         return self.seed
@@ -134,7 +135,7 @@ def open_within(outer: Epoch, whole: WholePass, pipe: Pipe, opened: dict[object,
             stages[seeds] = StageEpoch(seeds.seed, number, number == told, laps * is_new)
         else:
             count = opened[None] = opened.get(None, 0) + 1
-            seed = mix(whole.base_seed(job), outer.number, outer.real_laps, number, index, count)
+            seed = mix(whole.base_seed(outer), outer.number, outer.real_laps, number, index, count)
             stages[seeds] = StageEpoch(seed, 0, outer.number == outer.told, laps)
     if outer.old is not None:
         outer.old.meet(pipe)
@@ -171,7 +172,7 @@ def _common_seed(job: Job) -> int | None:
     if job.has_ranks:  # they share no random state, and asking would hang if one did not iterate
         return 0
     if job.is_prepared:  # the Trainer resumes by running an epoch again
-        return int(sys.modules["torch"].initial_seed())
+        return job.initial_seed
     return jobs.base_seed() if job.in_worker else None
 
 

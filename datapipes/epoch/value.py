@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from datapipes.epoch.jobs import Job
 from datapipes.epoch.seeds import Seeds, mix
-from datapipes.epoch.upstream import NOBODY, RANKS, WORKERS, Levels
+from datapipes.epoch.upstream import NOBODY, RANKS, WORKERS, Levels, Upstream
 from instrument.base.topology import Share
 
 # One of several passes within an epoch: its number, and their count or one of these.
@@ -46,6 +46,14 @@ class Deal(NamedTuple):
         return (self.share.number - self.offset - turn) % self.share.total
 
 
+class Refill(NamedTuple):
+    """A resumed cache is filled as in an earlier epoch, apart from the rest of its pipeline."""
+
+    cache: Upstream
+    seed: int | None  # of that whole pass
+    passes: dict[Any, Any]  # its own, by junction
+
+
 class Epoch(NamedTuple):
     job: Job
     number: int  # how many passes this rank has made, or counted on from `told`
@@ -58,6 +66,7 @@ class Epoch(NamedTuple):
     alike: Levels = NOBODY  # whose streams must be the same here, to be divided later
     comparison: object = None  # what those streams are compared under
     is_cached: bool = False  # a cache follows, which keeps this epoch's share for good
+    refill: Refill | None = None
     within: Levels = NOBODY  # divided by the pipeline whose code has built this one
     old: Any = None  # see `datapipes.resuming.migration`
 

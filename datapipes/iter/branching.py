@@ -13,10 +13,12 @@ from typing import Any, Literal, TypeVar
 from _native.pipes.branches import Branch, Pass
 from _native.stages import running
 from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
-from datapipes.core import arguments
+from datapipes.core import arguments, fingerprints
 from datapipes.core.pipe import Pipe, is_pipe
 from datapipes.core.streams import StreamWrapper
 from datapipes.epoch import opening
+from datapipes.epoch.comparing import first_items
+from datapipes.epoch.jobs import Job
 from datapipes.epoch.opening import WholePass
 from datapipes.epoch.upstream import NOTHING, Upstream, upstream_of
 from datapipes.resuming.place import Place
@@ -36,6 +38,8 @@ class _Passes:
         self.lock, self.pid = threading.RLock(), os.getpid()
         self.pending: Pass | None = None  # until all branches have joined it
         self.latest: Callable[[], Pass | None] = lambda: None
+        self.began_with: list[int] = []
+        self.pinned: dict[object, list[int]] = {}  # by share: how a full cache's pass began
 
 
 class Junction:
@@ -80,10 +84,15 @@ class Junction:
 
     def open(self, number: int, at: Place) -> Iterator[Any]:
         """Join the pass that the other branches are on, unless this one has been on it."""
-        with (passes := self.passes()).lock:
+        refill = at.epoch.refill
+        passes = self.passes() if refill is None else refill.passes.setdefault(self, _Passes())
+        with passes.lock:
             joined = passes.pending
             if joined is None or not self._may_join(joined, number, at):
                 joined = self._begin(passes, at)
+                for other in range(self.num_instances):
+                    if refill is not None and (self, other) not in refill.cache.owners:
+                        joined.leave(other)
             self._join(joined, number, at)
         branch = Branch(joined, number, self.copy, functools.partial(self._follow, number, at))
         start = at.shared.progress.starts[number]
@@ -159,7 +168,31 @@ class Junction:
     def make_pass(self, shared: SharedPass) -> Pass:
         overflow = functools.partial(_overflow, self.method, self.buffer_size)
         source, progress = shared.items_of(self.datapipe), shared.progress
-        return Pass(source, progress, self.buffer_size, self.route(progress.taken), overflow)
+        route, again = self.route(progress.taken), progress.reached - progress.taken
+        if route is not None and self._function_attribute and again > 0:
+            from datapipes.resuming import repeatable
+
+            route = repeatable.deciding(route, self.method, again)
+        return Pass(source, progress, self.buffer_size, route, overflow)
+
+    def checked(self, items: Iterator[Any], shared: SharedPass) -> Iterator[Any]:
+        """Once a branch is cached, the source must come as it did, or the others would not fit."""
+        if self not in shared.whole.upstream.cached or shared.progress.taken:
+            return items
+        passes = self.passes()
+        passes.began_with = passes.pinned.get(shared.source.epoch.job.reader, [])
+        fingerprint = fingerprints.of_identity if self.is_by_position else fingerprints.of_values
+        return first_items(items, passes.began_with, fingerprint, self.unfit_for_a_cache())
+
+    def pin(self, job: Job) -> None:
+        self.passes().pinned[job.reader] = self.passes().began_with
+
+    def unfit_for_a_cache(self) -> ValueError:
+        return ValueError(
+            f"in_memory_cache is on one branch of a {self.method} whose source changes from epoch "
+            "to epoch, so its items would no longer fit the other branches'. Cache before what is "
+            "random, or shuffle after the branches."
+        )
 
     def from_state(self, entry: dict[str, Any], source: Place) -> SharedPass:
         return SharedPass(self, source, entry)

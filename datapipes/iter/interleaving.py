@@ -19,7 +19,7 @@ from datapipes.epoch.value import ShardingError
 from datapipes.iter.mapping import identity, unchanged
 from datapipes.iter.shuffling import Shuffling
 from datapipes.iter.wrapping import IterableWrapper
-from datapipes.resuming import random_draws
+from datapipes.resuming import random_draws, repeatable
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.expanding import expanding
 from datapipes.resuming.place import Input, Place, Restart
@@ -213,6 +213,8 @@ class ShuffledFlatMapper(Shuffling[T]):
         if not self._enabled:
             return expanding(at, self.datapipe, expand)
         random = at.random(self)
+        if at.demand.start:
+            expand = repeatable.expanding(expand, at.name)
         return at.run(
             self.datapipe, lambda rows, marks: self._mix(rows, marks, at, expand, random), ring=4
         )

@@ -12,6 +12,7 @@ from datapipes.core import arguments, columns
 from datapipes.core.graph import streams_of
 from datapipes.core.pipe import is_pipe
 from datapipes.core.streams import StreamWrapper
+from datapipes.resuming import own
 from datapipes.resuming.expanding import expanding
 from datapipes.resuming.place import Place
 from instrument.base import locations
@@ -100,6 +101,10 @@ class Filter(Resumable[T]):
     def _open_pass(self, at: Place) -> Iterator[T]:
         predicate = columns.reading(self.filter_fn, self.input_col)
         items, marks = at.follow(self.datapipe)
+        if (again := at.demand.start - marks.given) > 0:
+            from datapipes.resuming import repeatable
+
+            predicate = repeatable.deciding(predicate, at.name, again)
         kept = combinators.Filter(items, predicate, _as_bool, StreamWrapper.close_streams, marks)
         return at.select(kept, marks.given)
 
@@ -178,6 +183,8 @@ class Applier(Resumable[T]):
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         items, _ = at.follow(self.datapipe)  # the function's own state is made again by replay
-        return at.select(
-            combinators.Wrap(lambda: self.fn(iter(items), *self.args, **self.kwargs)), 0
-        )
+        made = combinators.Wrap(lambda: self.fn(iter(items), *self.args, **self.kwargs))
+        return own.replayed(made, at)  # type: ignore[no-any-return]
+
+    def _iterates_users_code(self) -> bool:
+        return True

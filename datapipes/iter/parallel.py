@@ -167,7 +167,7 @@ class ParallelMapper(Resumable[T]):
         seed = whole.given_seed() if self.seed is None else self.seed
         rank = 0 if epoch.alike & RANKS else epoch.job.rank.number
         where = whole.number_of(self), epoch.side, rank, epoch.job.worker.number
-        base = whole.base_seed(epoch.job) if seed is None else seed
+        base = whole.base_seed(epoch) if seed is None else seed
         return mix(base, epoch.number, epoch.real_laps, *where)
 
     def _seeds_users_code(self) -> bool:

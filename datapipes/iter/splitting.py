@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from _native.pipes.restart_points import RestartPoints
 from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
-from datapipes.core import arguments
+from datapipes.core import arguments, fingerprints
 from datapipes.core.graph import sources_first
 from datapipes.core.pipe import is_pipe
+from datapipes.epoch.comparing import first_items
+from datapipes.epoch.upstream import NOTHING
 from datapipes.iter.branching import Junction, Route, _ChildDataPipe
 from datapipes.resuming import random_draws
 from datapipes.resuming.place import Place
@@ -20,6 +22,10 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 T = TypeVar("T")
+_OVERLAP = (
+    "random_split picks by position, and its source comes in a new order on each pass, so the "
+    "splits would overlap. Shuffle after the split."
+)
 
 
 def kept_columns(sequence_length: int, columns_to_skip: Sequence[int] | None) -> list[int]:
@@ -99,6 +105,7 @@ class _Lottery:
     def __init__(self, weights: list[float], total_length: int, seed: int) -> None:
         self.quotas, self.total_length = _scaled(weights, total_length), total_length
         self.seed = arguments.count("seed", seed, least=None)
+        self.began_with: dict[object, list[int]] = {}  # by share: the source's first items
 
     def draws(self, taken: int, left: list[float]) -> Iterator[int]:
         """From the position `taken` on. `left` is what remains of each quota, kept up to date."""
@@ -136,6 +143,9 @@ class SplitterIterator(Resumable[T]):
         left = list(at.get("extra", self._lottery.quotas))
 
         def mine(items: Iterator[T], marks: RestartPoints) -> Iterator[T]:
+            if not marks.taken and not (at.upstream or NOTHING).mapped:
+                seen = self._lottery.began_with.setdefault(at.epoch.job.reader, [])
+                items = first_items(items, seen, fingerprints.of_identity, ValueError(_OVERLAP))
             for item, split in zip(items, self._lottery.draws(marks.taken, left), strict=False):
                 if split == self._number:
                     marks.note(left[:], ahead=1)
@@ -204,7 +214,4 @@ class RandomSplitter(IterDataPipe[T]):
 def _require_one_order(source: Any) -> None:
     pipes = [pipe for pipe, _ in sources_first([source])] if is_pipe(source) else []
     if any(pipe._is_random() or not pipe._has_one_order() for pipe in pipes):
-        raise ValueError(
-            "random_split picks by position, and its source comes in a new order on each pass, so "
-            "the splits would overlap. Shuffle after the split."
-        )
+        raise ValueError(_OVERLAP)

@@ -7,6 +7,7 @@ out. Both need all of it, so `sharding_filter` then divides only among workers.
 from __future__ import annotations
 
 import contextlib
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -20,11 +21,17 @@ _END = object()
 _steps_taken: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # by loader
 
 
-def _fields(dataset: Any) -> dict[str, bool]:
+def _fields(dataset: Any) -> dict[str, Any]:
     if not peers.is_instance(dataset, "torch.utils.data", "IterableDataset"):
         return {}
     is_shard = peers.is_instance(dataset, "accelerate.data_loader", "IterableDatasetShard")
-    return {"is_prepared": True, "all_ranks_read": is_shard}
+    return {"is_prepared": True, "all_ranks_read": is_shard, "initial_seed": _initial_seed()}
+
+
+def _initial_seed() -> int:
+    """A worker's own differs from its siblings'."""
+    job = jobs.current()
+    return job.initial_seed if job.in_worker else int(sys.modules["torch"].initial_seed())
 
 
 def build(initialise: Method, loader: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
@@ -70,7 +77,7 @@ def _agree_on_epoch(loader: Any) -> None:
             seeds.tell(seeds.told)
 
 
-def _steps(items: Any, fields: dict[str, bool], holder: Any) -> Iterator[Any]:
+def _steps(items: Any, fields: dict[str, Any], holder: Any) -> Iterator[Any]:
     _steps_taken[holder] = 0
     with contextlib.closing(items):
         while True:

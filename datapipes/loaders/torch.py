@@ -86,6 +86,7 @@ def start_workers(initialise: Method, iterator: Any, loader: Any, *args: Any) ->
     if not turns.concerns_us(loader):
         initialise(iterator, loader, *args)
         return
+    iterator._shutdown = True  # until it has workers: its `__del__` asks, also after a refusal
     if loader.num_workers > 1 and (root := turns.root_of(loader.dataset)) is not None:
         for pipe, is_sure in shares.undivided(root):
             if is_sure:

@@ -20,7 +20,7 @@ def begin(initialise: Method, iterator: Any, loader: Any, next_iter_state: Any =
     if not state or not turns.concerns_us(loader):
         start(initialise, iterator, loader, state)
         return
-    every = turns.seeds_in(loader)
+    every, iterator._shutdown = turns.seeds_in(loader), True  # as in `start_workers`
     told = [seeds.told for seeds in every if seeds.is_told]
     with jobs.assuming(has_old_state=_restore(loader, state)):
         start(initialise, iterator, loader, state)

@@ -26,6 +26,10 @@ def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Ite
     if saved is not None:
         done = min(at.demand.first - given, saved["passes"]["0"].get("length", at.demand.first))
     marks.given += done
+    if at.demand.start > given:
+        from datapipes.resuming import repeatable
+
+        fn = repeatable.expanding(fn, at.name)
 
     def enter(result: Any) -> Iterator[Any]:
         nonlocal saved

@@ -58,6 +58,11 @@ def begin(holder: Any, iterate: Callable[[Any], Any], at: Place, of_a_pipe: bool
         return _noted(iterator, iterator, at, False)
     if at.upstream is not None and at.upstream.unordered:
         refuse(at, UNORDERED)
+    return replayed(iterator, at)
+
+
+def replayed(iterator: Any, at: Place) -> Any:
+    """The demanded items of an iterator that begins at the start of the epoch."""
     if not at.demand.start:
         return iterator
     items = calls_of(iterator)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from _native.pipes.branches import Progress
@@ -14,6 +14,10 @@ from datapipes.resuming.place import Input, Place, Restart
 
 class _Source(Input):
     shared: SharedPass
+
+    def __iter__(self) -> Iterator[Any]:
+        items: Iterator[Any] = self.shared.junction.checked(super().__iter__(), self.shared)
+        return items
 
 
 class SharedPass:

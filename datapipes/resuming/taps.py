@@ -5,12 +5,10 @@ from __future__ import annotations
 from datapipes.core.graph import registered, sources_first, streams_of
 from datapipes.core.pipe import Pipe
 from datapipes.epoch import jobs
-from datapipes.epoch.comparing import Board, Exchange, Sink, Tap, Twins, number_for
+from datapipes.epoch.comparing import FEW, Board, Exchange, Sink, Tap, Twins, number_for
 from datapipes.epoch.upstream import RANKS, WORKERS, upstream_of
 from datapipes.resuming.demand import ResumeError
 from datapipes.resuming.place import Place
-
-_REPLAYED = 16  # items
 
 
 def for_pass(pipe: Pipe, place: Place, is_scope: bool) -> Tap | None:
@@ -40,7 +38,7 @@ def for_pass(pipe: Pipe, place: Place, is_scope: bool) -> Tap | None:
         tap.twins = Twins(whole.board, (whole.number_of(pipe), epoch.laps), place.name)
     if is_replayed:
         if not (tap.sinks or tap.twins):
-            tap.first = _REPLAYED
+            tap.first = FEW
         tap.sinks.append(_replay_check(place))
     return of_root(pipe, place, tap if tap.sinks or tap.twins or reader else None)
 
@@ -75,7 +73,7 @@ def _replay_check(place: Place) -> Sink:
                 "move what changes items at random into a .map(), or give it state_dict() and "
                 "load_state_dict()"
             )
-        if len(facts) < _REPLAYED:
+        if len(facts) < FEW:
             facts[text] = number
 
     return check

@@ -13,10 +13,11 @@ from datapipes.core import arguments
 from datapipes.core.footprints import footprint
 from datapipes.core.graph import own_methods, readers_of, sources_first, streams_of
 from datapipes.core.pipe import is_pipe
-from datapipes.core.streams import StreamWrapper
+from datapipes.core.streams import holds_stream
 from datapipes.epoch import jobs
 from datapipes.epoch.jobs import Job
 from datapipes.epoch.upstream import upstream_of
+from datapipes.epoch.value import Refill
 from datapipes.iter.sharding import ShardingFilter
 from datapipes.resuming import own
 from datapipes.resuming.demand import EVERYTHING
@@ -96,7 +97,7 @@ class InMemoryCacheHolder(Resumable[T]):
         pipes = [pipe for pipe, _ in sources_first([self])]
         shares = [pipe._division(job).share for pipe in pipes if isinstance(pipe, ShardingFilter)]
         is_own = job.in_worker or upstream_of(self).divided_in(job, partly=True)
-        return repr([shares, is_own and job.is_shared and (job.rank, job.worker), is_old])
+        return repr([shares, is_own and job.is_shared and job.reader, is_old])
 
     def _items(self, at: Place) -> Iterator[T]:
         kept, whose = self._kept, self._whose(at.epoch.job, at.epoch.old is not None)
@@ -121,10 +122,14 @@ class InMemoryCacheHolder(Resumable[T]):
         upstream, epoch, earlier = upstream_of(self), at.epoch, self._filling.value
         counters = [each for each in upstream.counters if each is not self._filling]
         if earlier is not None and earlier["whose"] == whose:
-            epoch = epoch.as_in(earlier["epoch"], upstream.random)
+            refill = Refill(upstream, earlier["seed"], {})
+            epoch = epoch.as_in(earlier["epoch"], upstream.random)._replace(refill=refill)
             pairs = zip(counters, earlier["counters"], strict=True)
             at.whole.to_restore |= {counter: value for counter, value in pairs if value is not None}
-        self._check_branches(at)
+        junctions = list(self._junctions_to_fit(at))
+        for each in junctions:
+            if is_pipe(each.datapipe) and _is_shuffled(each.datapipe):
+                raise each.unfit_for_a_cache()
         began = [at.whole.read(each) for each in counters]
         items: deque[T] = deque()
         sizes: deque[int] = deque()
@@ -143,7 +148,7 @@ class InMemoryCacheHolder(Resumable[T]):
                 last.append(item)
                 break
             yield item
-        if skipped and self._follows_a_shuffle():
+        if skipped and _is_shuffled(self):
             warnings.warn(
                 "in_memory_cache keeps nothing: the items do not all fit, and part of a shuffled "
                 "epoch cannot complete another. Shuffle after the cache, or raise its size.",
@@ -153,19 +158,24 @@ class InMemoryCacheHolder(Resumable[T]):
             self._kept, self._early_stops = _Kept(skipped, items, whose), 0
             began = [v if c.has_changed() else None for c, v in zip(counters, began, strict=True)]
             filled_in = epoch.to_state(upstream.random)
-            self._filling.value = {"whose": whose, "epoch": filled_in, "counters": began}
+            seed = at.whole.seed if epoch.refill is None else epoch.refill.seed
+            self._filling.value = {
+                "whose": whose,
+                "epoch": filled_in,
+                "seed": seed,
+                "counters": began,
+            }
+            for each in junctions:
+                each.pin(epoch.job)
         yield from last
 
-    def _follows_a_shuffle(self) -> bool:
-        return any(pipe._is_random() for pipe, _ in sources_first([self]))
-
     def _check_serving(self, at: Place, kept: _Kept) -> None:
-        if kept.items and _holds_stream(kept.items[0]):
+        if kept.items and holds_stream(kept.items[0]):
             raise ValueError(
                 "in_memory_cache holds open streams, which the first epoch has spent. Read them "
                 "before the cache, for example with .read_from_stream()."
             )
-        if self._early_stops < 2 or not self._follows_a_shuffle():
+        if self._early_stops < 2 or not _is_shuffled(self):
             return
         if not any(pipe._is_random() for pipe in readers_of(self, at.whole.root_or(self))):
             raise ValueError(
@@ -173,26 +183,19 @@ class InMemoryCacheHolder(Resumable[T]):
                 "early sees the same samples in every epoch. Shuffle after the cache."
             )
 
-    def _check_branches(self, at: Place) -> None:
+    def _junctions_to_fit(self, at: Place) -> Iterator[Any]:
         """A cached branch stays in one epoch, while its siblings move on."""
-        root, whole = at.whole.root_or(self), at.whole
-        for junction in upstream_of(self).junctions:
-            if junction not in upstream_of(self).open_junctions():
-                continue
-            shuffled = any(
-                p._is_random() for p, _ in sources_first(filter(is_pipe, [junction.datapipe]))
-            )
-            later = readers_of(self, root)
-            pairs = junction in whole.upstream.open_junctions() or any(
+        for junction in upstream_of(self).open_junctions():
+            is_paired = junction in at.whole.upstream.open_junctions() or any(
                 own_methods(each) or (len(streams_of(each)) > 1 and not each._merges)
-                for each in later
+                for each in readers_of(self, at.whole.root_or(self))
             )
-            if shuffled and (junction.is_by_position or (junction.are_pairs and pairs)):
-                raise ValueError(
-                    f"in_memory_cache is on one branch of a {junction.method} that comes after a "
-                    "shuffle. From the second epoch on, its items would no longer fit the other "
-                    "branches'. Cache before the shuffle, or shuffle after the branches."
-                )
+            if junction.is_by_position or (junction.are_pairs and is_paired):
+                yield junction
+
+
+def _is_shuffled(root: Any) -> bool:
+    return any(pipe._is_random() for pipe, _ in sources_first([root]))
 
 
 def _with_ends(source: Iterable[T], length: int | None) -> Iterator[tuple[T, bool]]:
@@ -202,8 +205,3 @@ def _with_ends(source: Iterable[T], length: int | None) -> Iterator[tuple[T, boo
         yield item, more == []
         if more:
             yield more.pop(), False
-
-
-def _holds_stream(item: object) -> bool:
-    parts = item if type(item) is tuple else (item,)
-    return StreamWrapper in map(type, parts)

@@ -67,10 +67,23 @@ def test_a_look_at_one_branch_does_not_mispair_later_epochs(look):
         assert sorted(pipe) == [(n, n) for n in range(30)]
 
 
-def test_branches_that_cannot_be_kept_in_step_warn_and_then_recover():
+def test_a_branch_that_was_read_alone_does_not_mispair_the_next_epoch():
     left, right = IterableWrapper(range(30)).shuffle().fork(2)
     list(right)
     pipe = left.map(abs).zip(right.map(abs))
-    with pytest.warns(UserWarning, match="no longer correspond"):
-        list(pipe)
-    assert sorted(pipe) == [(n, n) for n in range(30)]
+    assert sorted(pipe) == sorted(pipe) == [(n, n) for n in range(30)]
+
+
+def test_loops_over_branches_that_fall_out_of_step_are_an_error():
+    left, right = IterableWrapper(range(30)).shuffle().fork(2)
+    next(lefts := iter(left))
+    list(right), next(iter(right))
+    with pytest.raises(RuntimeError, match="no longer correspond"):
+        next(lefts)
+
+
+def test_a_header_on_one_branch_does_not_give_its_sibling_another_pass():
+    for _ in range(5):
+        few, rest = IterableWrapper(range(20)).shuffle().round_robin_demux(2)
+        pipe = few.header(10).concat(rest)
+        assert sorted(pipe) == sorted(pipe) == list(range(20))

@@ -1,16 +1,21 @@
 import json
 import os
 import sys
-import warnings
 
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from workloads import by_name, identity, nap, rows, with_pid
 
 import export
 import instrument
-from datapipes import SHARDING_PRIORITIES, IterableWrapper, SequenceWrapper
+from datapipes import (
+    SHARDING_PRIORITIES,
+    IterableWrapper,
+    IterDataPipe,
+    SequenceWrapper,
+    ShardingError,
+)
 from datapipes.iter import progress
 
 EVERY = list(range(40))
@@ -122,13 +127,64 @@ def test_a_profile_for_each_epoch_does_not_grow_the_outer_ones_rings():
     assert outer.dropped + len(outer.function_events) == spans > 12 * 12_000
 
 
-def test_no_sharding_stage_is_one_warning():
-    loader = DataLoader(IterableWrapper(EVERY), num_workers=2)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        epochs(loader, 2)
-        list(DataLoader(build(), num_workers=2))
-    assert sum("no sharding stage" in str(each.message) for each in caught) == 1
+class Making(IterDataPipe):
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        yield from self.make()
+
+
+def own_part():
+    worker = get_worker_info()
+    return EVERY[worker.id :: worker.num_workers]
+
+
+def own_order():
+    return random.Random().sample(EVERY, len(EVERY))
+
+
+@pytest.mark.parametrize(
+    ("pipe", "cause"),
+    [
+        (IterableWrapper(EVERY), "no sharding stage after it"),
+        (IterableWrapper(EVERY).shuffle().batch(2), "no sharding stage after it"),
+        (build().concat(IterableWrapper(EVERY)), "no sharding stage after it"),
+        (Making(EVERY.copy).map(identity), "Making has no sharding stage after it"),
+        (Making(own_order), "Making has no sharding stage after it"),
+        (Making(own_order).sharding_filter(), "Making yields other items in another worker"),
+        (Making(own_part).sharding_filter(), "drop the filter if it divides its items by itself"),
+        (
+            IterableWrapper(EVERY).filter(lambda n: random.random() < 0.5).sharding_filter(),
+            "Filter.* yields other items in another worker",
+        ),
+    ],
+)
+def test_workers_that_would_lose_or_repeat_samples_raise(pipe, cause):
+    with pytest.raises(ShardingError, match=cause):
+        list(iter(DataLoader(pipe, None, num_workers=2)))
+
+
+@pytest.mark.parametrize(
+    "pipe",
+    [
+        Making(own_part).shuffle(),
+        Making(EVERY.copy).sharding_filter(),
+        IterableWrapper(EVERY).map(lambda n: n + random.random() / 2).shuffle().sharding_filter(),
+        IterableWrapper(EVERY).map(lambda n: f"/scratch/{os.getpid()}/{n}").sharding_filter(),
+    ],
+)
+def test_their_look_alikes_run(pipe):
+    items = iter(DataLoader(pipe, None, num_workers=2))
+    assert sorted(int(float(os.path.basename(str(item)))) for item in items) == EVERY
+
+
+@pytest.mark.parametrize("batch_size", [None, 3])
+@pytest.mark.parametrize("after", [identity, lambda pipe: pipe.batch(8)])
+@pytest.mark.parametrize("workers", [0, 3])
+def test_the_length_of_a_loader_counts_each_workers_last_batch(after, batch_size, workers):
+    loader = DataLoader(after(build()), batch_size, num_workers=workers, collate_fn=identity)
+    assert len(loader) == sum(1 for _ in loader)
 
 
 def test_shuffle_true_is_accepted_as_for_torchs_pipes():
@@ -208,22 +264,6 @@ def test_a_second_loader_goes_on_from_the_first_ones_last_epoch():
     for _ in range(2):
         got += epochs(DataLoader(pipe, None, num_workers=2, persistent_workers=True))
     assert got == epochs(build(5), 6)
-
-
-def test_sharding_that_loses_or_repeats_samples_is_a_warning(monkeypatch):
-    source = IterableWrapper(EVERY)
-    partly = source.sharding_filter().concat(source)
-    with pytest.warns(UserWarning, match="a source of this pipeline has no sharding stage"):
-        list(DataLoader(partly, num_workers=2))
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setenv("RANK", "0")
-    with pytest.warns(UserWarning, match="only some of its inputs are sharded"):
-        list(partly.sharding_filter())
-    with pytest.warns(UserWarning, match="ordered=False before it"):
-        list(source.parallel_map(identity, 2, ordered=False).sharding_filter())
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        list(source.sharding_filter().parallel_map(identity, 2, ordered=False).sharding_filter())
 
 
 def test_torch_may_be_imported_second(python):

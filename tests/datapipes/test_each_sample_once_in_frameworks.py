@@ -1,16 +1,18 @@
 """The law of sharding under the real loaders, launcher and trainers."""
 
 import json
-import warnings
 
+import datasets
 import pytest
-import torch
+from hypothesis import given, settings
 from launching import on_two_ranks
+from the_law import as_rank, assert_the_law_holds, trials
 from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data.datapipes import iter as torchs
 from torchdata.stateful_dataloader import StatefulDataLoader
+from workloads import with_pid
 
-import instrument
-from datapipes import FileLister, IterableWrapper
+from datapipes import FileLister, IterableWrapper, ShardingError
 
 EVERY = list(range(48))
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
@@ -38,43 +40,64 @@ def test_a_stateful_loader_has_the_epochs_of_a_plain_one(dataset, persistent):
     assert found == epochs(DataLoader) and len(set(map(tuple, found))) == 3
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str
+)
+@settings(max_examples=20)
+@given(trial=trials())
+def test_the_law_holds_for_ranks_of_workers(trial, options):
+    assert_the_law_holds(trial, lambda pipe: StatefulDataLoader(pipe, None, **options))
+
+
 @pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
 @pytest.mark.parametrize("persistent", [False, True])
-def test_a_peek_is_loud_and_set_epoch_reaches_the_workers(kind, persistent, monkeypatch):
-    monkeypatch.setenv("RANK", "0")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    alone = build()
-    expected = [list(alone) for _ in range(3)]
-    loader = kind(pipe := build(), None, num_workers=2, persistent_workers=persistent)
-    next(iter(loader))
-    with pytest.warns(UserWarning, match="broke off its last pass after 1 step"):
+def test_set_epoch_reaches_the_workers(kind, persistent):
+    with as_rank(0, 2):
+        alone = build()
+        expected = [list(alone) for _ in range(3)]
+        loader = kind(pipe := build(), None, num_workers=2, persistent_workers=persistent)
+        next(iter(loader))
         assert list(loader) == expected[1]
-    next(iter(loader))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "this rank")
         pipe.set_epoch(0)
         assert [list(loader) for _ in range(3)] == expected
 
 
-def test_too_few_files_are_told_in_the_parent_and_in_the_report(tmp_path):
-    (tmp_path / "only").write_text("a\n" * 30)
+def test_workers_divide_the_lines_of_a_single_file(tmp_path):
+    (tmp_path / "only").write_text("".join(f"{n}\n" for n in EVERY))
     lines = FileLister(tmp_path).shuffle().sharding_filter().open_files().readlines()
-    with instrument.profile() as prof, pytest.warns(UserWarning, match=r"fewer items \(1\)"):
-        assert len(list(DataLoader(lines, None, num_workers=2))) == 30
-    assert "empty_shard" in [each.kind for each in prof.diagnose().findings]
+    rows = list(DataLoader(lines.map(with_pid), None, num_workers=2))
+    assert sorted(int(line) for (_, line), _ in rows) == EVERY
+    assert len({pid for _, pid in rows}) == 2
 
 
-def test_a_loader_that_is_sharded_again_is_a_warning(monkeypatch):
-    monkeypatch.setenv("RANK", "0")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(UserWarning, match="DataLoader before it is sharded already"):
-        list(IterableWrapper(DataLoader(build(), num_workers=1), deepcopy=False).sharding_filter())
-    with pytest.warns(UserWarning, match="draws random numbers"):
-        list(IterableWrapper(torch.utils.data.RandomSampler(EVERY)).sharding_filter())
+def test_a_loader_is_not_sharded_again():
+    with as_rank(0, 2):
+        pipe = IterableWrapper(DataLoader(build(), None, num_workers=1)).sharding_filter()
+        assert list(iter(pipe)) == list(build())
+
+
+def test_a_wrapped_stream_of_hugging_face_divides_itself():
+    stream = datasets.Dataset.from_dict({"n": EVERY}).to_iterable_dataset(4)
+    rows = DataLoader(IterableWrapper(stream), None, num_workers=2)
+    assert sorted(row["n"] for row in rows) == EVERY
+    with pytest.raises(ShardingError, match="drop the filter"):
+        list(DataLoader(IterableWrapper(stream).sharding_filter(), None, num_workers=2))
+
+
+@pytest.mark.parametrize("group", [None, 10, 11])
+@pytest.mark.parametrize("calls", [[(3, 1, 10)], [(2, 1, 10), (3, 2, 11)], [(2, 1, 2), (3, 1, 10)]])
+def test_groups_of_the_users_own_work_as_in_torch(group, calls):
+    def share(wrap):
+        pipe = wrap(EVERY).sharding_filter(group)
+        for call in calls:
+            pipe.apply_sharding(*call)
+        return list(iter(pipe)), pipe.num_of_instances, pipe.instance_id
+
+    assert share(IterableWrapper) == share(torchs.IterableWrapper)
 
 
 TRAINERS = """
-    import random, warnings
+    import random
     import accelerate, lightning, transformers
     from torch.utils.data import DataLoader
     import datapipes
@@ -91,7 +114,14 @@ TRAINERS = """
         loader = accelerator.prepare(DataLoader(build(), 4, num_workers=workers))
         assert len(loader) == 6
         got[f"accelerate {dispatch} {workers}"] = [torch.cat(list(loader)).tolist() for _ in "ab"]
-    assert next(iter(loader)).tolist() != next(iter(loader)).tolist()
+    for workers, persistent in (0, False), (2, False), (2, True):
+        settings = accelerate.DataLoaderConfiguration(
+            dispatch_batches=False, use_stateful_dataloader=True
+        )
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=settings)
+        loader = DataLoader(build(), 4, num_workers=workers, persistent_workers=persistent)
+        loader = accelerator.prepare(loader)
+        got[f"stateful {workers} {persistent}"] = [torch.cat(list(loader)).tolist() for _ in "ab"]
     assert len(build()) == 24
 
     class Model(lightning.LightningModule):
@@ -123,11 +153,16 @@ TRAINERS = """
     )
     trainer.fit(Model("lightning"), DataLoader(build(), 4, num_workers=2))
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        list(IterableWrapper(random.Random(RANK).sample(range(48), 48)).sharding_filter())
-        list(IterableWrapper(list("abcd")).sharding_filter())
-    told = [str(each.message) for each in caught]
+    told = []
+    for workers in 0, 2:
+        differing = IterableWrapper(random.Random(RANK).sample(range(48), 48)).sharding_filter()
+        items = iter(DataLoader(differing, None, num_workers=workers))
+        for _ in range(24):
+            try:
+                next(items)
+            except datapipes.ShardingError as error:
+                told.append(str(error))
+            torch.distributed.barrier()  # as a training step would
 
     groups = [torch.distributed.new_group([rank]) for rank in range(2)]
     datapipes.set_data_parallel(groups[RANK])
@@ -141,9 +176,9 @@ TRAINERS = """
 def test_accelerate_the_trainer_and_lightning_on_two_ranks(python, tmp_path):
     on_two_ranks(python, tmp_path, TRAINERS)
     (one, told), (other, also) = (json.loads((tmp_path / f"{n}.json").read_text()) for n in "01")
-    assert len(one) == 6
+    assert len(one) == 9
     for name in one:
         epochs = [mine + theirs for mine, theirs in zip(one[name], other[name], strict=True)]
         assert [sorted(each) for each in epochs] == [EVERY] * 2 and epochs[0] != epochs[1], name
-    [warning] = told + also
-    assert "another rank has the 48 items of IterableWrapper in another order" in warning
+    assert told and also
+    assert all("IterableWrapper yields other items on another rank" in e for e in told + also)

@@ -394,11 +394,11 @@ def test_a_pipe_in_a_closure_is_still_an_input():
     assert by_name(prof)["Closing"].inputs == ["IterableWrapper"]
 
 
-def test_a_spent_generator_warns_in_the_second_epoch(recwarn):
+def test_a_spent_generator_is_an_error_in_the_second_epoch():
     pipe = IterableWrapper(item for item in range(3))
-    assert list(pipe) == [0, 1, 2] and not recwarn
-    with pytest.warns(UserWarning, match="generator, which an earlier pass has consumed"):
-        assert list(pipe) == []
+    assert list(pipe) == [0, 1, 2]
+    with pytest.raises(RuntimeError, match="generator, which an earlier pass has consumed"):
+        list(pipe)
 
 
 @pytest.mark.parametrize("finish", [list, lambda iterator: iterator.close(), None])

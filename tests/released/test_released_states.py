@@ -42,5 +42,8 @@ def test_the_rest_comes_even_if_it_is_broken_off_again(release, job, name, tmp_p
         if name == "inner, no seed" and ranks == 1 and not options:
             # Pipes that were not built yet draw from the global generator. The open one goes on.
             assert got[:7] == saved["rest"][:7] and sorted(got[:57]) == sorted(saved["rest"][:57])
+        elif name == "mix" and ranks == 1 and not options:  # so do the laps that had not begun
+            from_the_small = [[max(n, 499) for n in each] for each in (got, saved["rest"])]
+            assert got[:20] == saved["rest"][:20] and from_the_small[0] == from_the_small[1]
         else:
             assert got == saved["rest"]

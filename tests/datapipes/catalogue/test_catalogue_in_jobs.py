@@ -41,7 +41,8 @@ def test_ranks_share_out_each_epoch_of_a_random_pipe(name, monkeypatch):
         monkeypatch.setenv("RANK", str(rank))
         torch.manual_seed(rank)
         pipe = RANDOM[name](IterableWrapper(range(48))).sharding_filter()
-        for items in epochs:
+        for epoch, items in enumerate(epochs):
+            pipe.set_epoch(epoch)
             items += pipe
     assert epochs[0] != epochs[1]
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(48))

@@ -33,8 +33,10 @@ def test_every_token_is_in_a_row_with_its_document(sizes, length, split, separat
         assert pieces == [d[at : at + length] for d in ended for at in range(0, len(d), length)]
 
 
-def test_arrays_are_taken_and_the_last_short_row_needs_a_pad():
-    assert list(IterableWrapper([np.arange(3), (3, 4)]).pack(2)) == [[0, 1], [2, 3]]
+def test_arrays_are_taken_and_the_last_short_row_is_dropped_only_on_request():
+    documents = IterableWrapper([np.arange(3), (3, 4)])
+    assert list(documents.pack(2)) == [[0, 1], [2, 3], [4]]
+    assert list(documents.pack(2, drop_last=True)) == [[0, 1], [2, 3]]
 
 
 @pytest.mark.parametrize("document", ["text", {"input_ids": [1]}, 7, np.ones((1, 2))])

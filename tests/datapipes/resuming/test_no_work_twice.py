@@ -120,7 +120,8 @@ def test_a_reader_goes_on_within_its_file_and_opens_no_finished_one(name, tmp_pa
     count = len(list(build()))
     assert_resumes(build, {count // 4, count * 6 // 10}, read=plain)
     state = state_after(build(), count - 2)
-    [reader] = [each for each in state["passes"].values() if "extra" in each]
+    passes = json.loads(state["shares"][0]["progress"])["passes"]
+    [reader] = [each for each in passes.values() if "extra" in each]
     assert reader["given"] > count * 0.85
     opened.clear()
     assert len(list(resumed(build(), state))) == 2 and opened == [str(tmp_path / "2")]
@@ -245,35 +246,24 @@ def test_a_source_that_has_shrunk_is_an_error():
         next(resumed(Counting(5).map(abs), state_after(Counting().map(abs), 9)))
 
 
-def test_what_cannot_be_repeated_is_said():
-    class Random(IterDataPipe):
-        def __iter__(self):
-            return iter(random.sample(range(9), 9))
-
-    with pytest.warns(
-        UserWarning, match="Random draws random numbers that the state does not hold"
-    ):
-        resumed(Random(), state_after(Random(), 1))
-
+def test_a_pipe_that_cannot_be_replayed_is_refused():
     class Passing(IterableWrapper):
         def __iter__(self):
             yield from self.iterable
 
-    def inner_shuffles():
-        pipes = IterableWrapper(range(9)).flatmap(lambda n: IterableWrapper(range(3)).shuffle())
-        return pipes.shuffle(buffer_size=5)
-
     unordered = Passing(IterableWrapper(range(9)).parallel_map(abs, 2, ordered=False))
-    for pipe, cause in (unordered, "ordered=False"), (inner_shuffles(), "Give that shuffle a seed"):
-        with pytest.warns(UserWarning, match="this state will not load"):
-            state = state_after(pipe, 2)
-        with pytest.raises(ResumeError, match=cause):
-            resumed(pipe, state)
+    with pytest.warns(UserWarning, match="this state will not load"):
+        state = state_after(unordered, 2)
+    with pytest.raises(ResumeError, match="ordered=False"):
+        resumed(unordered, state)
 
 
-def test_unseeded_shuffles_keep_the_rest_of_their_epoch():
+@pytest.mark.parametrize(
+    "laps", [lambda p: p.shuffle().cycle(9), lambda p: p.flatmap(lambda n: p.shuffle())]
+)
+def test_unseeded_shuffles_keep_the_rest_of_their_epoch(laps):
     def build():
-        return IterableWrapper(range(9)).shuffle().cycle(9).shuffle(buffer_size=20)
+        return laps(IterableWrapper(range(9)).shuffle()).shuffle(buffer_size=20)
 
     iterator = iter(build())
     list(islice(iterator, 65))
@@ -330,7 +320,7 @@ def test_a_resumed_pass_is_recorded_with_its_catching_up_as_the_first_step(tmp_p
 def stored_pipeline():
     left, right = IterableWrapper(range(300)).shuffle(seed=1).filter(bool).fork(2)
     mix = SampleMultiplexer({left.zip(right).map(list): 2, IterableWrapper([[7]]).cycle(9): 1}, 2)
-    return mix.pack(5).shuffle(buffer_size=4, seed=3).batch(2)
+    return mix.pack(5, drop_last=True).shuffle(buffer_size=4, seed=3).batch(2)
 
 
 def test_a_stored_state_of_version_1_loads():

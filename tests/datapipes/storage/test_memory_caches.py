@@ -1,4 +1,5 @@
 import io
+import random
 import tracemalloc
 from itertools import islice
 
@@ -69,10 +70,35 @@ def test_what_was_kept_for_another_share_is_not_served():
     assert list(pipe) == [1, 3]
 
 
-def test_caching_open_streams_warns():
+def test_spent_streams_are_not_served_again():
     source = IterableWrapper("a").map(lambda name: (name, StreamWrapper(io.BytesIO())))
-    with pytest.warns(UserWarning, match="open streams"):
-        list(source.in_memory_cache())
+    assert len(list(pipe := source.in_memory_cache())) == 1
+    with pytest.raises(ValueError, match="open streams"):
+        list(pipe)
+
+
+def test_a_loop_that_stops_early_is_not_given_the_same_samples_for_ever():
+    list(pipe := IterableWrapper(range(99)).shuffle().in_memory_cache())
+    with pytest.raises(ValueError, match="Shuffle after the cache"):
+        for _ in range(3):
+            list(pipe.header(5))
+    assert len({tuple(pipe.shuffle().header(5)) for _ in range(4)}) == 4
+
+
+def test_a_loop_that_never_asks_for_the_end_fills_it():
+    calls = []
+    pipe = counted(IterableWrapper("abc"), calls).in_memory_cache()
+    for _ in range(3):
+        items = iter(pipe)
+        assert [next(items) for _ in range(len(pipe))] == list("abc")
+    assert calls == list("abc")
+
+
+def test_a_cached_branch_is_never_paired_with_another_epoch():
+    left, right = IterableWrapper(range(99)).map(lambda n: n + random.random()).fork(2)
+    assert all(a == b for a, b in (pairs := left.in_memory_cache().zip(right)))
+    with pytest.raises(ValueError, match="no longer fit the other branches"):
+        next(iter(pairs))
 
 
 def test_kept_items_do_not_take_the_key_of_another():
