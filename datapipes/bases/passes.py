@@ -89,9 +89,8 @@ def begin(pipe: Any, method: Callable[[Any], Any], place: Place, staged: bool) -
     stage.place = None
     # A pipe that is its own iterator makes its spans in `__next__`.
     makes_spans = staged and not stage.is_own_iterator
-    tap = (
-        None if place.facts is not None and place.demand.start else place.tap
-    )  # see `own.replayed`
+    is_replayed = place.facts is not None and place.demand.start  # `own.replayed` has its tap
+    tap = None if is_replayed else place.tap
     if staged or place.is_undivided:
         iterator = as_pass(iterator, stage if makes_spans else None, pipe, place)
     elif scope or tap:  # a resumed pass, whose first iterator makes the spans

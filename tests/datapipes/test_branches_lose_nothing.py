@@ -77,7 +77,9 @@ def test_a_branch_that_was_read_alone_does_not_mispair_the_next_epoch():
 def test_loops_over_branches_that_fall_out_of_step_are_an_error():
     left, right = IterableWrapper(range(30)).shuffle().fork(2)
     next(lefts := iter(left))
-    list(right), next(iter(right))
+    list(right)
+    rights = iter(right)
+    next(rights)
     with pytest.raises(RuntimeError, match="no longer correspond"):
         next(lefts)
 

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import sys
 
 import pytest

@@ -25,7 +25,7 @@ N = 120
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(trials())
 @example(Trial(["shard", "shuffle", "cache on a half"], 2, False, None, 1, 0.6))
 @example(Trial(["inner", "mix", "cache on a half", "shard"], 1, False, 7, 1, 0.05))

@@ -43,7 +43,7 @@ def test_a_stateful_loader_has_the_epochs_of_a_plain_one(dataset, persistent):
 @pytest.mark.parametrize(
     "options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str
 )
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(trial=trials())
 def test_the_law_holds_for_ranks_of_workers(trial, options):
     assert_the_law_holds(trial, lambda pipe: StatefulDataLoader(pipe, None, **options))

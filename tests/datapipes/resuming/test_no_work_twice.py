@@ -1,5 +1,6 @@
 """What a resumed pass reads and calls, what it refuses, and the user's own pipes."""
 
+import copy
 import gzip
 import json
 import random
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from cases_readers import example, parquet_bytes, tar_bytes, tfrecord_bytes, written, zip_bytes
-from resumed import assert_resumes, resumed, stored
+from resumed import assert_resumes, resumed
 from workloads import nap, rows
 
 import instrument
@@ -291,7 +292,7 @@ def test_a_state_is_used_once_and_is_not_changed_later():
     iterator = iter(pipe)
     next(iterator)
     state = iterator.state_dict()
-    before = stored(state)
+    before = copy.deepcopy(state)
     assert len(list(iterator)) == 49 and state == before
     iterator.load_state_dict(state)
     assert (len(list(iterator)), len(list(pipe))) == (49, 50) and state == before

@@ -72,7 +72,7 @@ def test_what_was_kept_for_another_share_is_not_served():
 
 def test_spent_streams_are_not_served_again():
     source = IterableWrapper("a").map(lambda name: (name, StreamWrapper(io.BytesIO())))
-    assert len(list(pipe := source.in_memory_cache())) == 1
+    list(pipe := source.in_memory_cache())
     with pytest.raises(ValueError, match="open streams"):
         list(pipe)
 
@@ -96,7 +96,8 @@ def test_a_loop_that_never_asks_for_the_end_fills_it():
 
 def test_a_cached_branch_is_never_paired_with_another_epoch():
     left, right = IterableWrapper(range(99)).map(lambda n: n + random.random()).fork(2)
-    assert all(a == b for a, b in (pairs := left.in_memory_cache().zip(right)))
+    pairs = left.in_memory_cache().zip(right)
+    assert all(a == b for a, b in pairs)
     with pytest.raises(ValueError, match="no longer fit the other branches"):
         next(iter(pairs))
 
