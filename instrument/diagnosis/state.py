@@ -180,8 +180,8 @@ def _empty_shards(root: SiteSummary) -> Iterator[Finding]:
             yield Finding(
                 "empty_shard",
                 f"{site.name} has fewer items ({items}) than there are workers and ranks "
-                f"({shares}), so {shares - items} of them get none. They idle, and a mix has less "
-                "of this source than its weight says. Split the files, or shard their rows.",
+                f"({shares}), so {shares - items} of them get none and idle. "
+                "Split the files, or shard their rows.",
             )
 
 

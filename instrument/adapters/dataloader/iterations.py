@@ -74,7 +74,9 @@ def _tell(callbacks: list[Callable[..., None]], *args: Any) -> None:
 
 
 def _warn(error: Exception) -> None:
-    warn_once("iteration", f"a DataLoader's epochs are not counted: {describe(error)}")
+    warn_once(
+        "iteration", f"a DataLoader's workers may be missing from profiles: {describe(error)}"
+    )
 
 
 def _stage_of(loader: Any) -> Stage:
@@ -110,7 +112,7 @@ def _start_workers(iterate: Callable[[Any], Any], loader: Any, iteration: Iterat
     return iterator
 
 
-def _watch_epochs(kind: Any, tell: Callable[..., None]) -> None:
+def _watch_epochs(kind: Any, starts_workers: bool) -> None:
     iterate = kind.__iter__
 
     @passing_for(iterate)
@@ -127,7 +129,8 @@ def _watch_epochs(kind: Any, tell: Callable[..., None]) -> None:
             _warn(error)
             return iterate(loader)
         if loader.num_workers:
-            tell(hooks.workers_starting, loader)
+            if starts_workers:
+                _tell(hooks.workers_starting, loader)
             iterator = _start_workers(iterate, loader, iteration)
         else:
             iterator = _begin_epoch(iterate, loader, iteration)
@@ -142,7 +145,7 @@ def watch_stateful(module: ModuleType) -> None:
     """It also starts workers in `state_dict()`, and begins an epoch after a finished state."""
     kind = module.StatefulDataLoader
     get_iterator = kind._get_iterator
-    _watch_epochs(kind, lambda *_: None)
+    _watch_epochs(kind, starts_workers=False)  # `_get_iterator` does
 
     @passing_for(get_iterator)
     def _get_iterator(loader: Any) -> Any:
@@ -166,7 +169,7 @@ def watch_stateful(module: ModuleType) -> None:
 
 
 def watch(data: ModuleType) -> None:
-    _watch_epochs(data.DataLoader, _tell)
+    _watch_epochs(data.DataLoader, starts_workers=True)
     create_fetcher = data._DatasetKind.create_fetcher
 
     @passing_for(create_fetcher)

@@ -106,6 +106,23 @@ def test_a_loader_within_a_pipeline_resumes_if_it_has_a_state():
         iter(make(DataLoader)).load_state_dict(items.state_dict())
 
 
+@pytest.mark.parametrize("options", SETTINGS[:2], ids=str)
+def test_the_recipes_for_feeding_and_for_checkpoints_go_together(options):
+    def feed():
+        loader = StatefulDataLoader(build(), 4, collate_fn=list, **options)
+        return loader, iter(IterableWrapper(loader).pin_memory(pin_memory_fn=same).fullsync())
+
+    def same(batch, device):
+        return batch
+
+    loader, batches = feed()
+    list(islice(batches, 3))
+    with pytest.raises(ResumeError, match="Take the state of that pipeline's iterator"):
+        loader.state_dict()
+    (again := feed()[1]).load_state_dict(saved(batches.state_dict()))
+    assert list(again) == list(batches) != []
+
+
 JOB = """
     import multiprocessing
     from torchdata.stateful_dataloader import StatefulDataLoader
