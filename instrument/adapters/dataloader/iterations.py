@@ -75,7 +75,7 @@ def _tell(callbacks: list[Callable[..., None]], *args: Any) -> None:
 
 def _warn(error: Exception) -> None:
     warn_once(
-        "iteration", f"a DataLoader's workers may be missing from profiles: {describe(error)}"
+        "iteration", f"profiles may lack a DataLoader's workers: {describe(error)}"
     )
 
 
