@@ -7,7 +7,6 @@ thread notifies leads to the loop, so the main thread's waits on it are waits fo
 from __future__ import annotations
 
 import threading
-import time
 import weakref
 from types import FrameType
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 from _native.stages import running
 from _native.system.clock import now_ns
 from instrument.adapters.patches import Method, Patches
-from instrument.base import locations
+from instrument.base import locations, machine
 from instrument.stage import Stage
 
 
@@ -25,7 +24,7 @@ class _Feed:
     def __init__(self, stage: Stage) -> None:
         self.stage = weakref.ref(stage)  # a pipeline that is built again takes over its row
         self.taken_at: int | None = None
-        self.main_cpu_ns = _main_cpu_ns()
+        self.main_cpu_ns = machine.main_thread_cpu_ns()
 
     def take(self, waited_ns: int) -> None:
         """The first take only starts the clock: the first batch is timed where it is read."""
@@ -70,15 +69,8 @@ def follow(stage: Stage, item: int, caller: FrameType) -> None:
             stage.register_part("thread", *locations.name_and_source(code)), worker_starts=1
         )
         return
-    before, feed.main_cpu_ns = feed.main_cpu_ns, _main_cpu_ns()
+    before, feed.main_cpu_ns = feed.main_cpu_ns, machine.main_thread_cpu_ns()
     running.add(stage, looks_while_main_ran=before is None or feed.main_cpu_ns != before)
-
-
-def _main_cpu_ns() -> int | None:
-    main = threading.main_thread()
-    if main.ident is None or not hasattr(time, "pthread_getcpuclockid"):
-        return None
-    return time.clock_gettime_ns(time.pthread_getcpuclockid(main.ident))
 
 
 def _own_feed() -> _Feed | None:

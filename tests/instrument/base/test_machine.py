@@ -110,6 +110,21 @@ def test_the_main_threads_clock_among_greenlets(python):
     """)
 
 
+def test_a_loop_in_a_greenlet_is_recorded(python):
+    python("""
+        from gevent import monkey, spawn
+        monkey.patch_all()
+        import warnings
+        import instrument
+        from datapipes import IterableWrapper
+        with warnings.catch_warnings(record=True) as heard, instrument.profile() as prof:
+            warnings.simplefilter("always")
+            spawn(list, IterableWrapper(range(100))).get()
+        assert not heard, heard[0].message
+        assert sum(event.outcome == "ok" for event in prof.events()) == 100
+    """)
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity")
 def test_cores_follow_the_affinity():
     allowed = os.sched_getaffinity(0)
