@@ -30,6 +30,8 @@ class _Here(threading.local):
 
 
 _here = _Here()
+# Once filelock is imported, as by Hugging Face's libraries, a fork during another one raises.
+_one_at_a_time = threading.RLock()
 
 
 def fork_worker(start: Callable[[], None]) -> None:
@@ -41,7 +43,8 @@ def fork_worker(start: Callable[[], None]) -> None:
         time.sleep(0.002)
     _here.is_forking_a_worker = True
     try:
-        start()
+        with _one_at_a_time:
+            start()
     finally:
         _here.is_forking_a_worker = False
 
@@ -63,7 +66,9 @@ def _imports(own: bool) -> set[str]:
 
 def after_fork() -> None:
     """For any child, since a DataLoader's workers are forked beside our threads too."""
+    global _one_at_a_time
     is_worker, _here.is_forking_a_worker = _here.is_forking_a_worker, False
+    _one_at_a_time = threading.RLock()
     if is_worker:
         gc.freeze()  # the finalizers of the parent's garbage would act on the parent's files
         _renew_streams()

@@ -105,6 +105,25 @@ def test_a_worker_leaves_the_parents_garbage_alone(program):
     """)
 
 
+def test_two_pools_do_not_fork_at_once(program):
+    program("""
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        import datapipes.pools.processes
+        forking, counts = [], []
+
+        def before():
+            forking.append(1)
+            time.sleep(0.05)
+            counts.append(len(forking))
+
+        os.register_at_fork(before=before, after_in_parent=forking.pop)
+        with ThreadPoolExecutor(4) as threads:
+            assert list(threads.map(in_a_worker, [int] * 4)) == [0] * 4
+        assert counts == [1] * 4
+    """)
+
+
 def test_processes_are_refused_among_greenlets(python):
     source = """
         from gevent import monkey

@@ -9,7 +9,6 @@ import pytest
 from resumed import resumed
 
 from datapipes import IterableWrapper
-from datapipes.iter import ParallelMapper
 
 
 def draw(item):
@@ -30,14 +29,11 @@ def test_draws_are_the_same_however_the_work_is_spread():
     assert not set(pool(seed=None)) & set(pool(seed=None))
 
 
-def test_the_seed_is_asked_for_in_each_pass():
-    class Counting(ParallelMapper):
-        def _seed_of(self, at):
-            return seeds.pop()
-
-    seeds = [2, 1]
-    pipe = Counting(IterableWrapper(range(12)), draw, 2, "process")
-    assert [list(pipe), list(pipe)] == [list(pool(seed=1)), list(pool(seed=2))]
+def test_each_epoch_has_draws_of_its_own_in_every_run():
+    pipe, again = pool(), pool(3)
+    first, second = list(pipe), list(pipe)
+    assert not set(first) & set(second)
+    assert [list(again), list(again)] == [first, second]
 
 
 @pytest.mark.parametrize("ordered", [True, False])
