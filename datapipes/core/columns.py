@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from datapipes.core import arguments
@@ -76,10 +76,19 @@ def _put(fields: Any, result: Any, input_col: Any, output_col: Any) -> None:
         fields[output_col] = result
     elif isinstance(input_col, (list, tuple)):
         fields[input_col[0]] = result
-        for column in sorted(input_col[1:], reverse=True):
-            del fields[column]
+        if len(input_col) > 1:
+            for column in _others(fields, input_col):
+                del fields[column]
     else:
         fields[input_col] = result
+
+
+def _others(fields: Any, input_col: Any) -> Iterable[Any]:
+    """Each column but the first, once, in an order in which they can be deleted."""
+    if type(fields) is not list and not isinstance(fields, Sequence):
+        return set(input_col) - {input_col[0]}
+    size = len(fields)
+    return sorted({column % size for column in input_col} - {input_col[0] % size}, reverse=True)
 
 
 def _store_in_copy(row: Any, result: Any, input_col: Any, output_col: Any) -> Any:
