@@ -23,11 +23,17 @@ _QUERY = r"\?|#(?=[^\s/#?=]*=)"
 _WEB_QUERY = _QUERY + r"|#(?![a-z0-9_./-]{0,15}(?:[\s'\":,)\]>?]|$))"
 _PARAMETER = r"(?P<named>[&;?#] ?[\w.%*\[\]-]+=)|[?#]"
 
-_COMMAND = r"(?:^|(?<=['\"]))pipe:|(?<![\w.-])pipe:(?=\S)"
+# A command that begins the text is all of it. Another ends with its line, unless that is continued.
+_COMMAND = (
+    r"(?s)(?<=\Apipe:).+"
+    r"|(?:(?<=['\"\t\r\n]pipe:)|(?<=pipe:)(?<![\w.-]pipe:)(?=\S))(?:\\\r?\n|[^\r\n])+"
+)
 _WORD = r"""(?:"[^"]*"|'[^']*'|\S)+"""
 _OPERATORS = ("|", "||", "&&", ";")
 _OPTION = r"-|--[a-z-]*|-[A-Za-z]|-[fsSLkq]+"  # other letters may be followed by their value
 _VERB = r"s3|cp|cat|get|fs|dfs|storage"
+_URL = r"""['"]?[a-z][a-z0-9+]+:/"""
+_URL_AS_VALUE = r"""['"]?(?:https?|s?ftp|s3|gs|hdfs):/"""  # and not `-u me:/secret`
 _FILE = r"(?=.*(?:/|\.tar))[\w./{}*~@:-]+\.[a-z][a-z0-9]{1,6}:?"
 
 _archives: collections.deque[str] = collections.deque(maxlen=64)
@@ -60,16 +66,16 @@ def _cleaned(text: str, schemeless: bool) -> str:
             address = _cleaned_line(archive, False).partition("?")[0]
             text = text.replace(archive, f"{address}?...")
     if text.isprintable():
-        return _cleaned_line(text, schemeless)
-    return re.sub(r"[^\t\r\n]+", lambda line: _cleaned_line(line[0], schemeless), text)
+        text = _cleaned_line(text, schemeless)
+    else:
+        text = re.sub(r"[^\t\r\n]+", lambda line: _cleaned_line(line[0], schemeless), text)
+    return re.sub(_COMMAND, _without_arguments, text) if "pipe:" in text else text
 
 
 def _cleaned_line(line: str, schemeless: bool) -> str:
     line = _without_users(line)
     if "?" in line or "#" in line:
         line = _without_queries(line, re.compile("/" if schemeless else _SCHEME))
-    if "pipe:" in line and (command := re.search(_COMMAND, line)):
-        line = line[: command.end()] + _without_arguments(line[command.end() :])
     return line
 
 
@@ -121,14 +127,14 @@ def _end_of_query(line: str, start: int, ending: re.Pattern[str], scheme: re.Pat
     return end
 
 
-def _without_arguments(command: str) -> str:
+def _without_arguments(match: re.Match[str]) -> str:
     """Any argument may be a password, so only programs, options, URLs and files are kept."""
     kept: list[str] = []
-    done, is_program, is_value = 0, True, False
+    command, done, is_program, is_value = match[0], 0, True, False
     for found in re.finditer(_WORD, command):
         word = found[0]
         is_option = re.fullmatch(_OPTION, word) is not None
-        is_source = re.match(r"""['"]?[a-z][a-z0-9+]+:/""", word) or (
+        is_source = re.match(_URL_AS_VALUE if is_value else _URL, word) or (
             not is_value and re.fullmatch(_FILE, word)
         )
         is_name = not is_value and re.fullmatch(r"[\w./-]+" if is_program else _VERB, word)

@@ -86,6 +86,10 @@ def test_an_ordinary_url_is_shown_as_stored_states_have_it(scheme, user, address
             'pipe:sshpass -p "a {}" ssh host cat /data/a.tar',
             "pipe:ACCESS_KEY={} aws s3 cp s3://bucket/a.tar -",
             "pipe:wget --password={} -O - https://host/a.tar",
+            "pipe:curl -u me:/{} https://host/a.tar",
+            "pipe:curl\t-u me:{}\thttps://host/a.tar",
+            "pipe:curl -s\n  -u me:{} https://host/a.tar",
+            "cannot open pipe:curl \\\n  -u me:{} \\\n  https://host/a.tar",
             "pipe:mysql -p{} < /data/a.tar",
             "'pipe:echo {} | gpg -d /data/a.tar' is empty",
         ]
@@ -104,6 +108,7 @@ def test_a_command_keeps_its_file_and_no_password(command, password):
         ("pipe:curl -s -L https://host/a-{00..99}.tar || true", None),
         ("pipe:aws s3 cp s3://bucket/a.tar -", None),
         ("Broken pipe: nobody reads it", None),
+        ("in pipe:cat /data/a.tar\nit is cut off", None),
         ("s3://bucket/C#Notes/Track#1 Final.wav", None),
         ("https://host/a.parquet#12", None),
         ("Is https://host/a down? Ask me@corp.org", None),
