@@ -7,6 +7,7 @@ is known to belong to its item, whatever the stages buffer, and no lock is held 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextvars import ContextVar
@@ -17,7 +18,10 @@ from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
 from datapipes.core import arguments
 from datapipes.core.graph import sources_first
 from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.epoch.upstream import NOBODY
 from datapipes.iter.combining import Concater, Multiplexer, Zipper
+from datapipes.iter.numbering import Enumerator, IndexAdder
+from datapipes.iter.selecting import Header
 from datapipes.iter.sharding import ShardingFilter
 from datapipes.resuming.place import Place
 from datapipes.storage import contents, entries
@@ -150,11 +154,10 @@ class EndOnDiskCacheHolder(Resumable[str]):
         self.holder._ended = True
 
     def _open_pass(self, at: Place) -> Iterator[str]:
-        return at.run(self.holder.source_datapipe, self._paths)
+        return at.run(self.holder.source_datapipe, functools.partial(self._paths, at))
 
-    def _paths(self, items: Iterator[Any], marks: RestartPoints) -> Iterator[str]:
+    def _paths(self, at: Place, items: Iterator[Any], marks: RestartPoints) -> Iterator[str]:
         holder = self.holder
-        makers: dict[str, str] = {}  # the entry of each file that is not at its item's own path
         for item, target, entry in holder._entries(items):
             marks.note(held=1)
             paths = holder._cached(target, entry)
@@ -162,27 +165,26 @@ class EndOnDiskCacheHolder(Resumable[str]):
                 with locked(entry, self.timeout):
                     paths = holder._cached(target, entry)  # by whoever held the lock
                     if paths is None:
-                        paths = self._make(_Miss(holder, item, entry), makers)
+                        paths = self._make(_Miss(holder, item, entry), at)
             for path in paths:
-                if path != entry:
-                    makers[path] = entry
                 set_key(path)
                 yield target if path == entry else path
 
     def _stage_inputs(self) -> Iterator[Pipe]:
         yield self.datapipe
 
-    def _make(self, miss: _Miss, makers: dict[str, str]) -> list[str]:
-        token = _miss.set(miss)
+    def _make(self, miss: _Miss, at: Place) -> list[str]:
+        token, handed = _miss.set(miss), at.handed
+        # Which worker makes which item is a matter of chance, so they are not to be compared.
+        at.handed = handed._replace(alike=NOBODY)
         try:
-            with contextlib.closing(self._files(miss, makers)) as files:
-                return entries.write(miss.entry, files)
+            with contextlib.closing(self._files(miss)) as files:
+                return entries.write(miss.entry, files, self.timeout)
         finally:
+            at.handed = handed
             _miss.reset(token)
 
-    def _files(
-        self, miss: _Miss, makers: dict[str, str]
-    ) -> Generator[tuple[str, Iterable[bytes]], None, None]:
+    def _files(self, miss: _Miss) -> Generator[tuple[str, Iterable[bytes]], None, None]:
         hashes, written = self.holder.hashes, set()
         for item in self.datapipe:
             if not miss.taken:
@@ -194,30 +196,13 @@ class EndOnDiskCacheHolder(Resumable[str]):
             name, data = contents.pair(item, self)
             path = os.fspath(target_of(name, self.filepath_fn))
             if path in written:
-                raise _written_twice(path, f"twice for {miss.entry}")
+                raise ValueError(
+                    f"end_caching would write {path} twice for {miss.entry}, so one content would "
+                    "be lost. Give it a filepath_fn that returns another path for each file"
+                )
             written.add(path)
             chunks = contents.to_write(name, data, self.binary)
-            if makers.get(path, miss.entry) != miss.entry and os.path.exists(path):
-                chunks = _if_the_same(path, chunks, f"for both {makers[path]} and {miss.entry}")
             yield path, chunks if hashes is None else hashes.checked(path, chunks)
-
-
-def _if_the_same(path: str, chunks: Iterable[bytes], when: str) -> Iterator[bytes]:
-    """Two items may share a file, such as a licence, if they agree on its content."""
-    with open(path, "rb") as file:
-        for chunk in chunks:
-            if file.read(len(chunk)) != chunk:
-                raise _written_twice(path, when)
-            yield chunk
-        if file.read(1):
-            raise _written_twice(path, when)
-
-
-def _written_twice(path: str, when: str) -> ValueError:
-    return ValueError(
-        f"end_caching would write {path} {when}, so one content would be lost. "
-        "Give it a filepath_fn that returns another path for each file"
-    )
 
 
 def _holder_before(end: Any) -> OnDiskCacheHolder:
@@ -229,14 +214,18 @@ def _holder_before(end: Any) -> OnDiskCacheHolder:
     holder = next((each for each in reversed(holders) if not each._ended), None)
     if holder is None:
         raise RuntimeError("end_caching can be called only once for each on_disk_cache")
-    cached = {id(holder)}
+    cached, single = {id(holder)}, {id(holder)}  # `single` yield one item in a pass
     for pipe, inputs in pipes:
         inside = [id(each) in cached for each in inputs]
         if not any(inside):
             continue
         cached.add(id(pipe))
         joins_others = isinstance(pipe, Concater | Multiplexer | Zipper) and not all(inside)
-        if joins_others or isinstance(pipe, ShardingFilter | OnDiskCacheHolder):
+        has_one = all(id(each) in single for each in inputs)
+        if has_one and pipe._one_for_one:
+            single.add(id(pipe))
+        counts_in_vain = has_one and isinstance(pipe, Enumerator | IndexAdder | Header)
+        if joins_others or counts_in_vain or isinstance(pipe, ShardingFilter | OnDiskCacheHolder):
             raise ValueError(
                 f"{type(pipe).__name__} cannot stand between on_disk_cache and end_caching, where "
                 "each item passes alone. Put it before the one or after the other."

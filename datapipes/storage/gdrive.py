@@ -1,4 +1,8 @@
-"""Reading files that are shared on Google Drive."""
+"""Reading files that are shared on Google Drive.
+
+gdown writes a whole file and gives no stream, takes no headers or `auth`, and imports filelock,
+for which see `locks`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""A lock among threads and processes, which the kernel releases when its holder dies."""
+"""A lock among threads and processes, which the kernel releases when its holder dies.
+
+filelock leaves a file behind for each lock. And from Python 3.12, once it is imported, `os.fork`
+raises if another thread is forking, as a pool may be beside a DataLoader.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +51,8 @@ def locked(path: str, timeout: float) -> Iterator[None]:
                 _open_locks.remove(fd)
                 os.close(fd)
     name = companion(path, "owner")
-    _wait_until(functools.partial(owners.take, name), path, deadline, timeout)
+    advice = f" If the process that is named in {name} has died, delete that file."
+    _wait_until(functools.partial(owners.take, name), path, deadline, timeout, advice)
     try:
         yield
     finally:
@@ -75,13 +80,15 @@ def _flock(fd: int) -> bool:
     return True
 
 
-def _wait_until(locks: Callable[[], bool], path: str, deadline: float, timeout: float) -> None:
+def _wait_until(
+    locks: Callable[[], bool], path: str, deadline: float, timeout: float, advice: str = ""
+) -> None:
     pause = 0.001
     while not locks():
         if time.monotonic() >= deadline:
             raise TimeoutError(
                 f"another process or thread is still writing {path} after {timeout:g} s. "
-                "If it needs longer, pass a larger timeout to end_caching."
+                f"If it needs longer, pass a larger timeout to end_caching.{advice}"
             )
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_S)

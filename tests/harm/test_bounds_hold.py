@@ -105,6 +105,13 @@ def test_without_flock_a_cache_is_filled_once(no_flock, tmp_path):
     assert not list(cache.glob(".*.lock")) + list(cache.glob(".*.owner"))
 
 
+def test_without_flock_a_lock_of_another_host_is_named(no_flock, tmp_path):
+    (tmp_path / ".a.owner").write_text("1 another-host")
+    missing = IterableWrapper([str(tmp_path / "a")]).on_disk_cache()
+    with pytest.raises(TimeoutError, match=r"\.a\.owner has died, delete"):
+        list(missing.map(lambda path: (path, b"data")).end_caching(timeout=0))
+
+
 @pytest.mark.parametrize("name", ["instrument", "_native", "export", "datapipes"])
 @pytest.mark.parametrize("file", ["{}.py", "{}/__init__.py"])
 @pytest.mark.parametrize("folder", [".", "lib"])

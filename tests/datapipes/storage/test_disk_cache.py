@@ -141,9 +141,55 @@ def test_two_contents_for_one_path_are_refused_in_every_pass(maker):
     made = maker.missing("abc").map(maker.one)
     pipe = made.end_caching(filepath_fn=lambda name: maker.path("x" if name == "b" else "same"))
     for _ in range(2):
-        with pytest.raises(ValueError, match=r"same for both .*/a and .*/c.*filepath_fn"):
+        with pytest.raises(ValueError, match=r"same for .*/c, but it is there.*filepath_fn"):
             list(pipe)
     assert texts([maker.path("same")]) == ["a"]
+
+
+def test_nor_may_items_of_different_readers_have_one_path(maker):
+    together = threading.Barrier(2)
+
+    def made(name):
+        together.wait(100)
+        return "same", name.encode() * 100_000
+
+    def read(name):
+        try:
+            return texts(maker.missing(name).map(made).end_caching(filepath_fn=maker.path))[0][0]
+        except ValueError as error:
+            return "refused" if "other content" in str(error) else error
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(read, "ab")) in (["a", "refused"], ["refused", "b"])
+
+
+def test_an_item_replaces_what_it_has_written_itself(maker):
+    def run(text, fails=False):
+        def members(name):
+            yield "x", text
+            if fails:
+                raise OSError("cut off")
+            yield "y", text
+
+        return texts(maker.missing("a").flatmap(members).end_caching("wt", maker.path))
+
+    with pytest.raises(OSError, match="cut off"):
+        run("first", fails=True)
+    assert run("second") == ["second", "second"]
+    os.unlink(maker.path("y"))
+    assert run("third") == ["third", "third"]
+    assert sorted(os.listdir(maker.folder)) == [".a.files", "x", "y"]
+
+
+@pytest.mark.parametrize("method", ["enumerate", "add_index", "header"])
+def test_a_stage_that_could_only_count_to_one_is_refused(maker, method):
+    with pytest.raises(ValueError, match="cannot stand between"):
+        getattr(maker.missing("ab").map(maker.one), method)().end_caching()
+
+
+def test_an_items_own_files_may_be_counted(maker):
+    firsts = maker.missing("ab").flatmap(maker.many).header(1)
+    assert texts(firsts.end_caching(filepath_fn=maker.path)) == ["a/x", "b/x"]
 
 
 def test_one_item_may_not_write_a_path_twice(maker):
