@@ -6,7 +6,7 @@ delimiter. The rules here accept a layout only on evidence, and say so when two 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -79,46 +79,33 @@ def narrowed(sample: Callable[[str], list[Row]], delimiters: str, width: int) ->
 
 
 def _header_at(rows: list[Row], first: int) -> tuple[int, bool]:
-    """The header's index, and whether that is in doubt.
-
-    Rows are passed over as titles only if none of them could head the table, and the row below
-    them stands out from the data or is set off by a blank row.
-    """
+    """The header's index, and whether that is in doubt."""
     places = [at for at in range(first, len(rows)) if not is_blank(rows[at])]
     table, gaps = [rows[at] for at in places], [b - a > 1 for a, b in pairwise(places)]
-    if len(gaps) > 1 and all(gaps):  # such blank rows set nothing off
+    if all(gaps):  # such blank rows set nothing off
         gaps = [False] * len(gaps)
-    unnamed = bool(table) and not _could_be_names(table[0])
     for number, apart in enumerate(gaps, 1):
-        header, top = table[number], table[0]
-        if not (apart or _is_slighter(top, header) or (unnamed and number == 1)):
-            continue
-        above, below = table[:number], table[number + 1 :]
-        if not _could_head(header, below, apart):
-            continue
-        stands_out = _stands_out(header, below)
-        if _are_titles(above, header, apart):
-            is_plain = all(_filled(row) == 1 or _is_sentence(row) for row in above)
-            is_sure = (stands_out or (apart and is_plain)) and not _is_column_name(top)
-            return places[number], not is_sure or any(gaps[number : number + 1])
-        if not apart and not all(_is_slighter(row, header) for row in above[1:]):
-            continue
-        looks_like_title = _is_sentence(top) or (apart and (unnamed or _is_prose(top)))
-        if stands_out or _used(top) < _used(header) or (number == 1 and looks_like_title):
-            return places[number], True
+        above, header, below = table[:number], table[number], table[number + 1 :]
+        if _could_head(header, below) and all(_is_slighter(row, header) for row in above):
+            is_set_off = apart and all(_filled(row) == 1 or _is_sentence(row) for row in above)
+            is_clear = is_set_off or any(_standing_out(header, below))
+            if is_clear or _used(above[0]) < _used(header):
+                is_sure = is_clear and _are_titles(above, header, apart)
+                has_rival = any(gaps[number : number + 1]) or _has_header(below)
+                return places[number], has_rival or not is_sure
     return first, len(table) > 1 and _may_be_title(table[0], table[1:], gaps[0])
 
 
-def _could_head(header: Row, below: list[Row], apart: bool) -> bool:
-    if _filled(header) < 2 or not _could_be_names(header) or _fit(header, below, apart) <= 0.5:
+def _could_head(header: Row, below: list[Row]) -> bool:
+    if _filled(header) < 2 or not _could_be_names(header) or _fit(header, below, False) <= 0.5:
         return False
     if _is_prose(header) and not all(map(_is_prose, below)):
         return False
     return not any(_filled(row) > _filled(header) and _could_be_names(row) for row in below)
 
 
-def _stands_out(header: Row, below: list[Row]) -> bool:
-    """Whether some column has a word or a year above values that are mostly of another kind."""
+def _standing_out(header: Row, below: list[Row]) -> Iterator[bool]:
+    """For each name, whether it is a word or a year above values of mostly another kind."""
     for column, name in enumerate(map(str.strip, header)):
         cells = [cell for row in below for cell in row[column : column + 1] if cell.strip()]
         if _is_year(name):
@@ -127,31 +114,48 @@ def _stands_out(header: Row, below: list[Row]) -> bool:
             others = sum(not any(map(str.isalpha, cell)) for cell in cells)
         else:
             others = sum(any(map(str.isdigit, cell)) for cell in cells)
-        if name and 3 * others > 2 * len(cells):
-            return True
-    return False
+        if name:
+            yield 3 * others > 2 * len(cells)
 
 
 def _are_titles(above: list[Row], header: Row, apart: bool) -> bool:
     """Whether these rows can be neither the header of the table below them nor another table."""
     several = [row for row in above if _filled(row) > 1 and not _is_prose(row)]
-    if len(several) > _MOST_TITLES_OF_SEVERAL_CELLS:
+    if len(several) > _MOST_TITLES_OF_SEVERAL_CELLS or _is_column_name(above[0]):
         return False
     for row in several:
         lacks_names = not apart and len(row) == len(header) and _could_be_names(row)
         if lacks_names or not any(map(str.isalpha, row[0])):
             return False
-    return all(_is_slighter(row, header) and _used(row) != _used(header) for row in above)
+    return all(_used(row) != _used(header) for row in above)
 
 
 def _may_be_title(top: Row, below: list[Row], apart: bool) -> bool:
-    """For a first row with no likely header below it."""
-    width = _width(top, below)
+    """For a first row that no fuller header follows. This is only ever a reason to refuse."""
+    width, (second, *rest) = _width(top, below), below
     if width == 1:
-        return apart
-    lacks_names = _used(top) < width
-    is_odd = not _could_be_names(top) or _is_sentence(top) or _used(top) == 1 < width - 1
-    return lacks_names and (apart or is_odd)
+        is_set_off = apart or (second == [""] and not _is_column_name(top))
+        return is_set_off or top[0].startswith(("#", "```"))
+    is_odd = not _could_be_names(top) or _is_sentence(top)
+    if _used(top) < width and (apart or is_odd or _used(top) == 1 < width - 1):
+        return True
+    if _has_header(below):
+        return True
+    if not _could_be_names(second):
+        return False
+    if (apart or _used(top) < width) and any(_standing_out(second, rest)):
+        return True
+    if apart:
+        return _filled(top) <= 2 or is_odd or _is_prose(top)
+    return is_odd and not all(cell.isdigit() for cell in top[1:])  # as pandas names columns
+
+
+def _has_header(rows: list[Row]) -> bool:
+    """Whether one of the first rows has a name above numbers in each of its columns."""
+    return any(
+        _filled(row) > 1 and _could_be_names(row) and all(_standing_out(row, rows[at + 1 :]))
+        for at, row in enumerate(rows[:_MOST_TITLES_OF_SEVERAL_CELLS])
+    )
 
 
 def _is_slighter(row: Row, header: Row) -> bool:
@@ -175,8 +179,10 @@ def _is_year(cell: str) -> bool:
 
 
 def _could_be_names(row: Row) -> bool:
-    """Names hold letters or are a series of years, where data is often numbers and dates."""
+    """Names differ, and hold letters or are a series of years. Data is often numbers and dates."""
     names = [cell for cell in map(str.strip, row) if cell]
+    if len(set(names)) < len(names):
+        return False
     years = [name for name in names[1:] if _is_year(name)]
     return all(any(map(str.isalpha, name)) or (name in years and years[1:]) for name in names)
 
