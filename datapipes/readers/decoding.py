@@ -137,7 +137,8 @@ class ImageHandler:
             )
         image.load()
         as_floats, is_deep = container != "pil" and not as_bytes, image.mode.startswith("I")
-        if image.mode == "F" or (as_floats and _has_deep_colour(data)):
+        has_32_bits = image.mode == "F" or (image.mode, image.format) == ("I", "TIFF")
+        if has_32_bits or (as_floats and _has_deep_colour(data)):
             raise ValueError(
                 "Pillow would cut its values to 8 bits. Decode it with a handler of your own, or "
                 "accept that for a colour image with imagehandler('torchrgb8')"
@@ -251,7 +252,8 @@ class RoutedDecoder(Resumable[tuple[str, Any]]):
                 if not ours or isinstance(error, ImportError | MemoryError):
                     raise
                 raise FileFormatError.at(name, None, f"cannot be decoded: {error}") from error
-            if result is not None:
+            # JSON's null is an answer too.
+            if result is not None or (handler is basichandlers and key.lower() in ("json", "jsn")):
                 return result
         if basichandlers in self.handlers and str(key).lower() in ("pickle", "pyd"):
             raise FileFormatError.at(name, None, _IF_TRUSTED_PICKLE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import re
 import shutil
@@ -10,6 +11,7 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from datapipes.core import streams
@@ -166,10 +168,10 @@ class _LargeMember(binary.Positioned):
     def spill(self) -> None:
         """Keep the unread part in a temporary file, as the archive is about to move past it."""
         with self.lock:
-            start, copy = self.position, streams.StreamWrapper(tempfile.TemporaryFile())  # noqa: SIM115
+            start, kept = self.position, streams.StreamWrapper(tempfile.TemporaryFile())  # noqa: SIM115
             for at in range(start, self.size(), members.SMALL):
-                copy.write(self._read(at, min(members.SMALL, self.size() - at)))
-            self.spilled, self.spilled_from = copy, start
+                kept.write(self._read(at, min(members.SMALL, self.size() - at)))
+            self.spilled, self.spilled_from = kept, start
 
     def close(self) -> None:
         self.spilled = None
@@ -182,6 +184,22 @@ class _LargeMember(binary.Positioned):
             return _content(self.name, self.file, self.header, at, size)
         self.spilled.seek(at - self.spilled_from)
         return self.spilled.read(size)  # type: ignore[no-any-return]
+
+
+def _as_stored(header: Any) -> Any:
+    """The archive has a sparse file without its holes."""
+    if header.sparse is not None:
+        header = copy.copy(header)
+        header.size = sum(size for _, size in header.sparse)
+    return header
+
+
+def _reader(stored: _LargeMember, header: Any) -> io.BufferedReader:
+    if header.sparse is None:
+        return io.BufferedReader(stored, streams.BLOCK_SIZE)
+    header = copy.copy(header)
+    header.offset_data = 0
+    return _tarfile.ExFileObject(SimpleNamespace(fileobj=stored), header)  # type: ignore[no-any-return]
 
 
 def _content(name: str, file: Any, header: tarfile.TarInfo, at: int, size: int) -> bytes:
@@ -282,15 +300,13 @@ def files(
             if (target := links.targets[header.offset_data]) is None:
                 continue  # a folder's files come under their own names
             file, header = links.file, target
-        if header.sparse is not None:
-            yield path, archive.extractfile(header)
-        elif header.size <= small:
+        if header.sparse is None and header.size <= small:
             with lock:
                 content = _content(name, file, header, 0, header.size)
             if not members.is_macos_metadata(member, content):
                 yield path, io.BytesIO(content)
         else:
-            large = _LargeMember(name, file, header, lock)
-            yield path, io.BufferedReader(large, streams.BLOCK_SIZE)
+            large = _LargeMember(name, file, _as_stored(header), lock)
+            yield path, _reader(large, header)
             if sequential and file is archive.fileobj and not large.closed:
                 large.spill()

@@ -4,6 +4,7 @@ import io
 import lzma
 import pickle
 import random
+import tarfile
 import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -186,3 +187,22 @@ def test_webdataset_loses_nothing_silently():
     assert samples == [{"__key__": "a.tar/1", ".seg.png": 1}]
     with pytest.raises(FileFormatError, match=r"already has a \.jpg"):
         list(IterableWrapper([("1.jpg", 0), ("1.JPG", 1)]).webdataset())
+
+
+@pytest.mark.parametrize("wrap", [io.BytesIO, Unseekable])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_sparse_members_can_be_read_later_and_by_other_threads(compress, wrap):
+    texts = [b"%02d" % number for number in range(20)]
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as tar:
+        for text in texts:
+            header = tarfile.TarInfo(text.decode())
+            header.size = 4
+            header.pax_headers = {"GNU.sparse.map": "1,2,5000,2", "GNU.sparse.size": "5003"}
+            tar.addfile(header, io.BytesIO(text * 2))
+    expected = [b"\0" + text + bytes(4997) + text + b"\0" for text in texts]
+
+    def found():
+        return source("a.tar", compress(file.getvalue()), wrap).load_from_tar()
+
+    assert [stream.read() for _, stream in reversed(list(found()))] == expected[::-1]
+    assert list(found().parallel_map(lambda member: member[1].read(), 4)) == expected

@@ -93,3 +93,14 @@ def test_colour_of_16_bits_is_cut_to_8_only_on_request(encode):
 def test_an_empty_file_is_a_sample_too():
     files = IterableWrapper([("1.txt", io.BytesIO()), ("2.txt", io.BytesIO(b"b"))], deepcopy=False)
     assert [sample[".txt"] for sample in files.read_from_stream().webdataset()] == [b"", b"b"]
+
+
+def test_a_json_null_is_a_value():
+    assert decoded("a.JSON", b"null") is None
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_an_image_of_32_bits_needs_a_handler(dtype):
+    PIL.Image.fromarray(numpy.array([[70_000, -5]], dtype)).save(file := io.BytesIO(), "TIFF")
+    with pytest.raises(FileFormatError, match="handler of your own"):
+        decoded("a.png", file.getvalue())

@@ -68,7 +68,7 @@ def test_a_helpers_line_is_named_with_its_place_and_text(mode):
     assert sum(line.share for line in stage.lines) < 1.0001
     place = helper.__code__.co_filename, helper.__code__.co_firstlineno + 1
     texts = {(line.file, line.line): line.text for line in stage.lines}
-    assert texts[place] == "time.sleep(0.006)  # in the helper"
+    assert texts[place] == "time.sleep(0.006)"
     assert prof.diagnose().to_dict()["stages"][0]["lines"][0]["line"] == stage.lines[0].line
 
 
