@@ -37,6 +37,18 @@ def checked(
         yield line
 
 
+def unspaced(lines: Iterable[str]) -> Iterator[str]:
+    """The same lines. To `csv`, a quote after a space is text, and so protects no comma."""
+    cut = re.compile(r', ("[^",]+,[^"]*")\s*(?:,|$)')
+    for line in lines:
+        if ', "' in line and (found := cut.search(line)):
+            raise Ambiguous(
+                f"{found[1][:80]} would be cut at its comma, as a space comes before the quote. "
+                "Pass skipinitialspace=True, or False to keep the spaces"
+            )
+        yield line
+
+
 def _rest_of_row(
     first: str, lines: Iterator[str], delimiter: str, reader: Callable[..., Any]
 ) -> Iterator[str]:

@@ -170,15 +170,17 @@ class CSVParser(_CSVReader):
     def _with_commas(self, name: str, lines: Iterator[str]) -> Iterator[str]:
         """The same lines, unless they have another delimiter. With no header, that is not sure."""
         opening = list(islice(lines, 1))
+        is_spaced = ", " in "".join(opening) and not self.fmtparams
+        checked: Callable[[Any], Iterator[str]] = csv_quotes.unspaced if is_spaced else iter
         if [each for each in csv_layout.DELIMITERS if each in "".join(opening)] == [","]:
-            return chain(opening, lines)
+            return checked(chain(opening, lines))
         lines, start = tee(chain(opening, lines))
         with suppress(csv_layout.Ambiguous):
             sample = functools.partial(self._sample, start)
             if (found := csv_layout.find(sample, csv_layout.DELIMITERS, True).delimiter) != ",":
                 cause = f"{found!r} seems to separate the columns: pass delimiter={found!r}, or ','"
                 raise FileFormatError.at(name, f"line {self.skip_lines + 1}", cause)
-        return lines
+        return checked(lines)
 
 
 @functional_datapipe("parse_csv_as_dict")

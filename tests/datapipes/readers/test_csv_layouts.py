@@ -143,6 +143,14 @@ def test_parse_csv_does_not_cut_a_file_with_another_delimiter_at_commas(text):
     assert list(rows) == list(csv.reader(text.splitlines()))
 
 
+@pytest.mark.parametrize("header", [b"id, name", b"id, name|title"])
+def test_parse_csv_does_not_cut_a_quoted_field_after_a_space(header):
+    data = header + b'\n1, Ann\n2, "Bo, jr"\n'
+    with pytest.raises(FileFormatError, match=r"line 3: .*skipinitialspace=True"):
+        list(source("a", data).parse_csv())
+    assert list(source("a", data).parse_csv(skipinitialspace=True))[2] == ["2", "Bo, jr"]
+
+
 cells = st.text('ab1 ,;\t|"\n\r', max_size=5)
 
 
