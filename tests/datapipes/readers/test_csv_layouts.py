@@ -59,7 +59,10 @@ def test_a_title_may_hold_punctuation(title, delimiter):
         ('name\nAnn\n""\n"Bo, jr"', [{"name": "Ann"}, {"name": ""}, {"name": "Bo, jr"}]),
         ("x, y\na,dog\nb,2019\nc,cat", [{"x": x, "y": y} for x, y in CAPTIONS.items()]),
         ("X, Y\na,b", [{"X": "a", "Y": "b"}]),
-        ("a,b\n\nx,y\nz,w", [{"a": "x", "b": "y"}, {"a": "z", "b": "w"}]),
+        ("a,b\n\n1,2\n3,4", [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]),
+        ("a,b,c\n\nx,y,z\nu,v,w", [{"a": "x", "b": "y", "c": "z"}, {"a": "u", "b": "v", "c": "w"}]),
+        (",n,m\nA,NA,NA\nB,1,2", [{"": "A", "n": "NA", "m": "NA"}, {"": "B", "n": "1", "m": "2"}]),
+        ('name\n""\nAnn', [{"name": ""}, {"name": "Ann"}]),
         (",0,1\nx,a,b", [{"": "x", "0": "a", "1": "b"}]),
         ("Pets\n\nname,kind\nRex,dog", [{"name": "Rex", "kind": "dog"}]),
         (",,n\nA,x,1", [{"Unnamed: 0": "A", "Unnamed: 1": "x", "n": "1"}]),
@@ -140,6 +143,14 @@ def test_parse_csv_does_not_cut_a_file_with_another_delimiter_at_commas(text):
     assert list(rows) == list(csv.reader(text.splitlines()))
 
 
+@pytest.mark.parametrize("header", [b"id, name", b"id, name|title"])
+def test_parse_csv_does_not_cut_a_quoted_field_after_a_space(header):
+    data = header + b'\n1, Ann\n2, "Bo, jr"\n'
+    with pytest.raises(FileFormatError, match=r"line 3: .*skipinitialspace=True"):
+        list(source("a", data).parse_csv())
+    assert list(source("a", data).parse_csv(skipinitialspace=True))[2] == ["2", "Bo, jr"]
+
+
 cells = st.text('ab1 ,;\t|"\n\r', max_size=5)
 
 
@@ -174,6 +185,13 @@ def test_a_header_may_end_in_an_empty_name():
         "Left,,Right,\nx,y,z,w\n1,2,3,4",
         "Scores,,\nid,0,1\na,2,3",
         "Names\n\nname\nAnn",
+        'All names\n""\nname\nAnn',
+        "# Exported: 2024\nname\nAnn",
+        "```csv\nname\nAnn\n```",
+        "Source,Census\n\nname,kind\nRex,dog",
+        "Source,Census\nx,y\n1,2\n3,4",
+        "Report\nSource,Census\nx,y\n1,2\n3,4\n5,6",
+        "Exported,2024-05-01\nname,kind\nRex,dog",
         "Report\nSource,Census\n\nid,name\n1,Ann\n2,Bo\n3,Cy",
         f"a,b\n1,2\n\n{TABLE}",
     ],
