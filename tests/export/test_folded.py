@@ -58,6 +58,7 @@ def test_summary_mode_has_the_same_stacks_from_its_totals(folded):
 
 def test_no_name_adds_a_frame_or_a_line(folded):
     weights = folded(samples.hostile())
-    assert max(stack.count(";") for stack in weights) == len(samples.HOSTILE) + 1
+    stages = len(samples.HOSTILE) + 3  # with the source and the two that stall
+    assert max(stack.count(";") for stack in weights) == stages - 1
     assert r"\x23semi\x3bcolon\nnewline\ttab\r\x00\x1b[31m\u2028" in weights
     assert r"é😀 \ud800" in weights

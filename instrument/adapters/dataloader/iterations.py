@@ -74,9 +74,7 @@ def _tell(callbacks: list[Callable[..., None]], *args: Any) -> None:
 
 
 def _warn(error: Exception) -> None:
-    warn_once(
-        "iteration", f"profiles may lack a DataLoader's workers: {describe(error)}"
-    )
+    warn_once("iteration", f"profiles may lack a DataLoader's workers: {describe(error)}")
 
 
 def _stage_of(loader: Any) -> Stage:

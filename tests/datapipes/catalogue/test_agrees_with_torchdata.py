@@ -290,6 +290,7 @@ def test_conversions(data, indices):
 def test_combining(streams, weights, seed):
     agree(lambda wrap: wrap(streams[0]).mux_longest(*map(wrap, streams[1:])))
     agree(lambda wrap: wrap(streams[0]).zip_longest(*map(wrap, streams[1:]), fill_value="-"))
+    streams = [each or [0] for each in streams]  # here an empty source is an error
     agree(
         lambda wrap: wrap.iter.SampleMultiplexer(
             dict(zip(map(wrap, streams), weights, strict=False)), seed
@@ -346,6 +347,7 @@ def test_bucketbatch(data, size, drop_last, batch_num, bucket_num, sort_key, in_
 
 @given(st.lists(st.text("ab", max_size=9), max_size=40), st.integers(6, 20), small, small, flags)
 def test_max_token_bucketize(words, tokens, shortest, size, padding):
-    agree(lambda wrap: wrap(words).max_token_bucketize(tokens, include_padding=padding))
+    fitting = [word for word in words if len(word) <= tokens]  # here the others are an error
+    agree(lambda wrap: wrap(fitting).max_token_bucketize(tokens, include_padding=padding))
     options = (tokens, lambda word: len(word) / 2, shortest / 4, 3, size, padding)
     agree(lambda wrap: wrap(words).max_token_bucketize(*options))

@@ -229,9 +229,15 @@ def test_splits_can_be_read_side_by_side_and_share_a_new_seed():
 def test_random_split_refuses_what_would_lose_or_leak_samples():
     with pytest.raises(ValueError, match="past total_length, 4"):
         list(PIPE.random_split({"a": 1}, 0, total_length=4, target="a"))
-    with pytest.warns(UserWarning, match="overlap") as caught:
+    with pytest.raises(ValueError, match="overlap"):
         PIPE.shuffle().map(str).random_split({"a": 1}, 0)
-    assert caught[0].filename == __file__
+
+
+def test_an_item_that_fits_no_batch_is_dropped_only_on_request():
+    words = IterableWrapper(["a", "too long"])
+    with pytest.raises(ValueError, match="length 8 fits no batch of 5"):
+        list(words.max_token_bucketize(5))
+    assert list(words.max_token_bucketize(5, max_len=5)) == [["a"]]
 
 
 def test_bucketbatch_with_both_shuffles_sorts_each_batch_and_loses_nothing():

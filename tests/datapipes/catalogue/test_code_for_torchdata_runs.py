@@ -140,8 +140,11 @@ def test_a_loader_shards_seeds_and_shuffles_a_users_pipe(options, monkeypatch):
     for rank in "01":
         monkeypatch.setenv("RANK", rank)
         loader = DataLoader(TorchStyle().sharding_filter(), None, shuffle=True, **options)
-        for epoch in epochs:
+        for number, epoch in enumerate(epochs):
+            loader.dataset.set_epoch(number)
             epoch += loader
+        with pytest.raises(datapipes.ShardingError, match="set_epoch"):
+            list(loader)
     assert sorted(epochs[0]) == sorted(epochs[1]) == EVERY and epochs[0] != epochs[1]
 
 
