@@ -41,7 +41,9 @@ def opened(pipe: Pipe, place: Place) -> Place:
         if outer.tap is not None and (upstream.random or upstream.partly_divided):
             outer.tap.stays = True
         return place.within(epoch._replace(within=within, is_tangled=is_tangled), outer.whole)
-    epoch, whole = opening.open_epoch(pipe)._replace(within=within), opening.WholePass(pipe)
+    epoch, whole = opening.open_epoch(pipe), opening.WholePass(pipe)
+    if within:
+        epoch = epoch._replace(within=within)
     if epoch.job.has_old_state:
         from datapipes.resuming.migration import OldSeeds
 
@@ -82,7 +84,9 @@ def begin(pipe: Any, method: Callable[[Any], Any], place: Place, staged: bool) -
     else:
         place.tap = taps.for_pass(pipe, place, is_scope)
         iterator = _open(pipe, method, place, is_scope)
-    scope = place if is_scope or (place.is_root and upstream.divided_in(place.epoch.job)) else None
+    job = place.epoch.job  # a divided pass lets any filter within its functions find it
+    is_scope = is_scope or bool(place.is_root and job.is_shared and upstream.divided_in(job))
+    scope = place if is_scope else None
     if iterator is pipe and staged and not place.is_input:
         stage.place, stage.watched_calls = place, None
         return pipe

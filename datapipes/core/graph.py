@@ -11,6 +11,8 @@ from datapipes.core.pipe import Pipe, PipeStage, stage_of
 from instrument.base import locations
 from instrument.writing import lines
 
+_built_in: set[type] = set()  # asked for at every pass
+
 
 def sources_first(
     roots: Iterable[Pipe], enter: Callable[[Pipe], bool] = lambda pipe: True
@@ -60,13 +62,18 @@ def registered(pipe: Pipe) -> PipeStage:
 
 def own_methods(pipe: Pipe) -> list[Callable[..., Any]]:
     """The methods that do the pipe's work, where they are the user's."""
+    if (kind := type(pipe)) in _built_in:
+        return []
     methods = [
         vars(base)[name]
-        for base in type(pipe).__mro__
+        for base in kind.__mro__
         for name in ("__next__", "__iter__", "__getitem__")
         if name in vars(base) and not as_datasets.is_placeholder(vars(base)[name])
     ]
-    return [method for method in methods if locations.source_of(method)]
+    methods = [method for method in methods if locations.source_of(method)]
+    if not methods and kind.__module__.startswith("datapipes."):
+        _built_in.add(kind)
+    return methods
 
 
 def users_function(pipe: Pipe) -> Callable[..., Any] | None:

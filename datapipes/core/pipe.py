@@ -203,6 +203,8 @@ def stage_of(pipe: Pipe) -> PipeStage:
 
 def has_own(thing: object, *methods: str) -> bool:
     """Does the user's class define all of these?"""
+    if not hasattr(type(thing), methods[0]):
+        return False
     found = [getattr(type(thing), name, None) for name in methods]
     modules = [str(getattr(each, "__module__", "datapipes.")) for each in found]
     return all(map(callable, found)) and not any(m.startswith("datapipes.") for m in modules)

@@ -86,7 +86,8 @@ def set_data_parallel(
     if isinstance(group, str):
         arguments.choice("group", group, ["launcher"])
         # Under `srun torchrun` a task is a whole host, and torchrun's ranks are the ones that read.
-        rank, size = _ranks() or _launched() or WHOLE
+        ranks = topology.rank()
+        rank, size = ranks if ranks and ranks.total > 1 else _launched() or WHOLE
         members = list(range(size))
     elif group is not None:
         group = group.get_group() if hasattr(group, "get_group") else group
@@ -108,9 +109,10 @@ def current() -> Job:
     if worker is not None and turn is not None and _chosen is None:
         job = turn.job
     else:
-        ranks = _ranks()
+        found = topology.rank()
+        ranks = found if found is not None and found.total > 1 else None
         rank = _chosen or ranks or WHOLE
-        tasks = None if _chosen or topology.rank() else _launched()
+        tasks = None if _chosen or found else _launched()
         job = (turn.job if worker and turn else Job())._replace(
             rank=rank,
             has_ranks=ranks is not None or rank.total > 1,
@@ -118,7 +120,8 @@ def current() -> Job:
         )
     if worker is not None:
         job = job._replace(worker=worker, in_worker=True, in_loader=True)
-    job = job._replace(**_assumed.get() or {})
+    if assumed := _assumed.get():
+        job = job._replace(**assumed)
     return job._replace(rank=WHOLE) if job.is_prepared else job
 
 
@@ -167,14 +170,10 @@ def caller() -> str:
     return digest(*lines)
 
 
-def _ranks() -> Share | None:
-    found = topology.rank()
-    return found if found is not None and found.total > 1 else None
-
-
 def _launched() -> Share | None:
-    for names in _LAUNCHERS:
-        number, total = (os.environ.get(name, "") for name in names)
-        if number.isdecimal() and total.isdecimal() and int(number) < int(total) > 1:
-            return Share(int(number), int(total))
+    for number_name, total_name in _LAUNCHERS:
+        if (total := os.environ.get(total_name, "")).isdecimal():
+            number = os.environ.get(number_name, "")
+            if number.isdecimal() and int(number) < int(total) > 1:
+                return Share(int(number), int(total))
     return None
