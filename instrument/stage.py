@@ -106,7 +106,8 @@ class Stage(native.Stage):
     def register_part(self, kind: str, label: str, source: str | None = None) -> Stage:
         """Something that is done for this stage, and is no stage itself.
 
-        `kind` is "start", "stop", "sampler", "send", "receive", "wrapper" or "thread".
+        `kind` is "start", "stop", "sampler", "send", "receive", "thread", "wrapper", "preparing",
+        or for a device's checks "opening" or "around".
         """
         parts: dict[tuple[str, str, str | None], Stage] = vars(self).setdefault("parts", {})
         if (kind, label, source) not in parts:

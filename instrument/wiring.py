@@ -69,7 +69,7 @@ def connect() -> None:
         inheritance.after_fork,
         registry.after_fork,
         if_loaded("instrument.base.after_exit", "after_fork"),
-        if_loaded("instrument.adapters.loop.inspection", "stop_sampling"),
+        if_loaded("instrument.adapters.loop.inspection", "stop_tracing"),
         adapters.if_installed("process.state", "after_fork"),
         if_loaded("instrument.adapters.stages", "after_fork"),
         if_loaded("instrument.adapters.torch.events", "after_fork"),

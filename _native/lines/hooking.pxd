@@ -11,4 +11,5 @@ cdef extern from "platform.h":
 
 
 cdef void set_trace(Py_tracefunc function) noexcept
-cdef void set_profile(Py_tracefunc function, PyObject* argument) noexcept
+cdef object take_interrupt()
+cdef void raise_soon(error) noexcept

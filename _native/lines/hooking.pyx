@@ -1,4 +1,4 @@
-"""Sets a thread's trace and profile functions, and loses no signal's exception in doing so."""
+"""Sets a thread's trace function, and loses no signal's exception in doing so."""
 
 from cpython.ref cimport Py_INCREF
 
@@ -8,7 +8,6 @@ from _native.system.platform cimport owned
 
 cdef extern from "platform.h":
     int ps_set_trace(Py_tracefunc function, PyObject* argument) noexcept
-    int ps_set_profile(Py_tracefunc function, PyObject* argument) noexcept
     int Py_AddPendingCall(int (*function)(void*) noexcept, void* argument) noexcept
 
 
@@ -16,12 +15,6 @@ cdef void set_trace(Py_tracefunc function) noexcept:
     """With no object, so that `sys.gettrace()` stays None."""
     if ps_set_trace(function, NULL) < 0 and (interrupt := take_interrupt()) is not None:
         set_trace(function)
-        raise_soon(interrupt)
-
-
-cdef void set_profile(Py_tracefunc function, PyObject* argument) noexcept:
-    if ps_set_profile(function, argument) < 0 and (interrupt := take_interrupt()) is not None:
-        set_profile(function, argument)
         raise_soon(interrupt)
 
 

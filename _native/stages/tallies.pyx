@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from _native.system.changes cimport idle
 from _native.journal.writer cimport Journal, Site
-from _native.journal.tally_rows cimport find, length, store
+from _native.journal.tally_rows cimport create, find, length, store
 from _native.recording.recorder cimport Thread, this_thread
 from _native.stages.stage cimport Stage
 
@@ -33,3 +33,13 @@ def put(Stage stage not None, str name not None, numbers):
     cdef Journal journal = journal_for(stage)
     if journal is not None:
         store(journal, stage.site.totals.site, name, given, False)
+
+
+def add(Stage stage not None, str name not None, numbers, str note not None=""):
+    """The same, adding to what is there. The first call also fixes the `note`."""
+    cdef list given = list(numbers)
+    cdef Journal journal = journal_for(stage)
+    if journal is not None:
+        if find(journal, stage.site.totals.site, name) == NULL:
+            create(journal, stage.site.totals.site, name, note, len(given))
+        store(journal, stage.site.totals.site, name, given, True)

@@ -35,10 +35,8 @@
 /* These run audit hooks. The public functions drop their errors, and from 3.13 there are no others. */
 #if PY_VERSION_HEX < 0x030D0000
 #define ps_set_trace(function, argument) _PyEval_SetTrace(PyThreadState_Get(), function, argument)
-#define ps_set_profile(function, argument) _PyEval_SetProfile(PyThreadState_Get(), function, argument)
 #else
 #define ps_set_trace(function, argument) (PyEval_SetTrace(function, argument), 0)
-#define ps_set_profile(function, argument) (PyEval_SetProfile(function, argument), 0)
 #endif
 
 /* Cython's own call first asks what else the function might be, at a tenth of a stage's cost. */

@@ -33,7 +33,10 @@ from instrument import adapters, autostart
     "--max-bytes", type=click.IntRange(min=1), metavar="N", help="The journal's size, a process."
 )
 @click.option(
-    "--check-gpu", flag_value="1", default=None, help="Count only waits in which the GPU is idle."
+    "--check-gpu/--no-check-gpu",
+    default=None,
+    callback=lambda context, option, wanted: None if wanted is None else str(int(wanted)),
+    help="Count only waits in which the device is idle, as by default.",
 )
 @click.option(
     "--no-sample-lines", "sample_lines", flag_value="0", default=None, help="Time no lines."

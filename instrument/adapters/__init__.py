@@ -18,7 +18,8 @@ from instrument.base.warning import describe, left_out, warn_once
 from instrument.writing.options import Options
 from instrument.writing.session import Session
 
-# The library's module, the adapter's, and what it records.
+# The library's module, the adapter's (with its function, if that is not `install`), and what it
+# records.
 ADAPTERS = (
     ("torch.utils.data", "dataloader.consumer", "DataLoaders"),
     ("torch.utils.data", "dataloader.workers", "a DataLoader's dataset, transforms and collating"),
@@ -32,6 +33,9 @@ ADAPTERS = (
         "dataloader.stateful",
         "a StatefulDataLoader's end and pinning",
     ),
+    ("torch", "loop.signals:from_torch", "a loop that has no loader"),
+    ("torch._dynamo", "loop.signals:from_compiler", "a compiled loop that has no loader"),
+    ("jax._src.api", "loop.signals:from_jax", "a JAX loop that has no loader, and its device"),
     ("torchdata.nodes", "nodes", "torchdata's nodes"),
     ("webdataset", "webdataset", "the steps of webdataset"),
     # Not `datasets` itself: many projects have one of their own.
@@ -94,7 +98,10 @@ def _install(adapter: str, what: str, module: ModuleType) -> None:
         _applied.pop(adapter).undo()
     patches = Patches()
     try:
-        importlib.import_module(f"{__name__}.{adapter}").install(module, patches)
+        file, _, function = adapter.partition(":")
+        getattr(importlib.import_module(f"{__name__}.{file}"), function or "install")(
+            module, patches
+        )
     except Exception as error:
         patches.undo()
         left_out(f"{what} with this version of {module.__name__.partition('.')[0]}", error)

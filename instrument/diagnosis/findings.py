@@ -76,17 +76,12 @@ def _for_what(loop: Judged, start_ns: int, end_ns: int) -> str:
 def _wrapped(loop: Judged) -> Iterator[Finding]:
     for wrapper in loop.measured.wrappers:
         share = wrapper.ns / (loop.total_ns or 1)
-        if share > thresholds.NOTABLE:
-            reading = (
-                "That counts as waiting. To see it as a stage,"
-                if wrapper.is_loading
-                else "That may be loading or the loop's own work, and does not count as waiting. "
-                "If it is loading,"
-            )
+        if share > thresholds.NOTABLE and not wrapper.is_loading:
             yield Finding(
                 "wrapped",
                 f"{share:.0%} of the time is in {wording.placed(wrapper.site)}, around the loader. "
-                f"{reading} loop over {wording.iterate_line(wrapper.site)}.",
+                "That may be loading or the loop's own work, and does not count as waiting. If it "
+                f"is loading, loop over {wording.iterate_line(wrapper.site)}.",
             )
     thread = loop.root.part("thread")
     if loop.lacks == "consumer" and thread is not None:
@@ -109,17 +104,16 @@ def _busy_host(loop: Judged) -> Iterator[Finding]:
 
 
 def _gpu(loop: Judged) -> Iterator[Finding]:
-    sums = loop.measured.sums
-    if sums.gpu_checked_ns and loop.gpu_idle < 1 - thresholds.NOTABLE:
+    hidden = (1 - loop.gpu_idle) * (1 - loop.accounts.own_ns / (loop.total_ns or 1))
+    if hidden > thresholds.DOES_NOTHING and loop.gpu_idle < 1 - thresholds.NOTABLE:
         yield Finding(
             "gpu_ahead",
-            f"The GPU still had work during {1 - loop.gpu_idle:.0%} of the CPU's wait for data. "
-            "Only the rest counts as waiting.",
+            f"The device still had work during {1 - loop.gpu_idle:.0%} of the host's wait for "
+            "data. Only the rest counts as waiting.",
         )
-    elif sums.looks_with_cuda and not sums.gpu_checked_ns and loop.starved:
+    elif loop.device_is_unasked and loop.starved:
         yield Finding(
             "gpu_unchecked",
-            "CUDA is in use, and its work is asynchronous: unless each step waits for the GPU, as "
-            "loss.item() does, this wait may cost the GPU nothing. check_gpu=True, or "
-            "pipespan run --check-gpu, measures that.",
+            "The model's device works asynchronously, and was not asked whether it waits too. "
+            "Unless each step waits for it, as loss.item() does, this wait may cost nothing.",
         )

@@ -9,12 +9,16 @@ from instrument.diagnosis.accounts import Reason, Timings
 from instrument.diagnosis.model import Cost, Flow, Lane
 from instrument.reading.catalog import SiteSummary
 from instrument.reading.counters import Counters
+from instrument.reading.tallies import TRAINS
 from instrument.reading.totals import Process
+
+_AROUND = ("wrapper", "preparing")
+MOST_SLOWED = 3  # times the tracer's own estimate
 
 
 @dataclass(frozen=True)
 class Wrapper:
-    """Code of the user's between the loader and the loop."""
+    """Code between the loader and the loop."""
 
     site: SiteSummary
     ns: float
@@ -106,15 +110,25 @@ class Measured:
         return Cost(None, cpu, blocked, gil, no_core, items=1)
 
     def _wrappers(self) -> list[Wrapper]:
-        sites = [each for each in self.root.parts if each.definition.part == "wrapper"]
+        sites = [each for each in self.root.parts if each.definition.part in _AROUND]
         sites = [each for each in sites if not each.totals.sums.gaps_with_training]
-        gaps = max((each.totals.sums.gaps_ns for each in sites), default=0) or 1
-        shares = [max(0, each.totals.sums.wrapper_ns) / gaps for each in sites]
-        loop_works = sum(shares) < 1 - thresholds.DOES_NOTHING
+        sums = [each.totals.sums for each in sites]
+        traced = max([self.sums, *sums], key=lambda each: each.gaps_ns)
         between = max(0, self.sums.loop_ns - self.sums.loop_wait_ns)
+        # If the traced gaps were longer than the others, the lines that were timed are to blame.
+        slowed = sum(each.tracing_ns for each in sums)
+        excess = traced.gaps_ns - traced.gaps * between / max(1, self.sums.steps)
+        excess = min(max(0, excess), MOST_SLOWED * slowed)
+        times = [
+            max(0, each.wrapper_ns - excess * each.tracing_ns / (slowed or 1)) for each in sums
+        ]
+        shares = [ns / max(1, traced.gaps_ns - excess) for ns in times]
+        has_model = any(p.tallies.numbers(self.root.key, TRAINS) for p, _ in self.root.by_process)
+        has_model |= any(each.definition.part == "preparing" for each in sites)
+        loop_works = has_model or sum(shares) < 1 - thresholds.DOES_NOTHING
         return [
-            Wrapper(each, share * between, loop_works and not each.totals.sums.gaps_with_a_module)
-            for each, share in zip(sites, shares, strict=True)
+            Wrapper(site, share * between, loop_works and not each.gaps_with_a_module)
+            for site, each, share in zip(sites, sums, shares, strict=True)
         ]
 
     def _add_wrappers(self, loop: Cost, lane: Lane, per_step: float) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from instrument.analysis.averages import key_averages
 from instrument.analysis.lines import lines_of
 from instrument.base.text import duration, printable, table
-from instrument.diagnosis import lanes, thresholds, wording
+from instrument.diagnosis import lanes, step_parts, thresholds, wording
 from instrument.diagnosis.accounts import UNEXPLAINED
 from instrument.diagnosis.findings import is_first_pass_only
 from instrument.diagnosis.outliers import SlowProcess, Straggler
@@ -58,6 +58,8 @@ def headline(loop: Loop, dropped: int) -> str:
         rank = f" on rank {loop.rank}" if len(loop.ranks) > 1 else ""
         waited = f"{loop.wait_fraction:.0%} of {duration(loop.steady_ns)}{rank}"
         verdict = f"{loop.verdict.upper()}{when}: the loop waited for data {waited}"
+        if loop.starved and loop.judged.device_is_unasked:
+            verdict += ", by the host's clock: its device was not asked"
     return f"{verdict}   ({', '.join(details)})"
 
 
@@ -73,6 +75,7 @@ def advice(loop: Loop, brief: bool = False) -> list[str]:
         lines += _startup(judged)
         if not lines and not any(finding.kind == "wrapped" for finding in loop.findings):
             lines.append("The loop is not starved: faster loading would gain little.")
+        lines += [] if brief else step_parts.sentences(loop.step_parts, bool(loop.starved))
     findings = [] if brief else [finding.text for finding in loop.findings]
     return [printable(line) for line in lines + findings]
 
@@ -111,7 +114,7 @@ def _starved(loop: Loop, judged: Judged, brief: bool) -> list[str]:
     if (remedy := loop.remedy) is not None:
         following = f"; {remedy.next_bottleneck} is next" if remedy.next_bottleneck else ""
         lines.append(f"  {remedy.text}: about {remedy.speedup:.1f}× faster{following}.")
-    elif not loop.is_explained_by_a_finding:
+    elif not (loop.is_explained_by_a_finding or judged.device_is_unasked):
         halved = loop.predict({loop.culprit.name: 2}) if loop.culprit in loop.costs else 1
         worth = halved >= thresholds.WORTHWHILE and judged.cause.kind != "startup"
         gain = f": at half the cost, a step is about {halved:.1f}× faster" * worth

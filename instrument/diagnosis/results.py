@@ -26,6 +26,7 @@ from instrument.diagnosis.findings import Finding, findings_of, is_first_pass_on
 from instrument.diagnosis.model import Cost, Flow
 from instrument.diagnosis.overhead import overhead_ns
 from instrument.diagnosis.scope import ALWAYS, Scope
+from instrument.diagnosis.step_parts import StepPart, step_parts
 from instrument.diagnosis.verdict import Judged
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import SiteSummary
@@ -107,6 +108,11 @@ class Loop:
         return [
             Cause(kind, key and sites[key].name, ns / whole) for (kind, key), ns in waits.items()
         ]
+
+    @functools.cached_property
+    def step_parts(self) -> list[StepPart]:
+        """The loop's whole time, largest first. The shares sum to 1."""
+        return step_parts(self.judged) if self.judged else []
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -203,6 +209,8 @@ class Loop:
         judged = self.judged
         if judged is None or judged.cause is None or judged.hung or self.is_explained_by_a_finding:
             return None
+        if judged.device_is_unasked:  # no gain can be promised
+            return None
         run = judged.run()
 
         def gain(change: remedies.Change, lasting: bool) -> float:
@@ -273,10 +281,11 @@ class Loop:
         raise ValueError(f"faster names no stage of this profile: {name!r}. The stages: {known}")
 
     def to_dict(self) -> dict[str, Any]:
-        brief, stages = self._brief(), (site for site in self.costs if site.is_stage)
+        brief, stages = self._brief(), filter(_has_a_row, self.costs)
         for row, site in zip(brief["stages"], stages, strict=True):
             row["lines"] = [dataclasses.asdict(each) for each in lines_of(site)]
         return brief | {
+            "step_parts": [dataclasses.asdict(each) for each in self.step_parts],
             "passes": [each._brief() for each in self.passes],
             "ranks": {str(rank): each._brief() for rank, each in self.ranks.items()},
         }
@@ -297,9 +306,13 @@ class Loop:
                     "share_of_wait": self.blame.get(site, 0.0),
                 }
                 for site, cost in self.costs.items()
-                if site.is_stage
+                if _has_a_row(site)
             ],
         }
+
+
+def _has_a_row(site: SiteSummary) -> bool:
+    return site.is_stage or site.definition.part in ("wrapper", "preparing")
 
 
 def _severity(loop: Judged) -> tuple[bool, float]:

@@ -22,6 +22,7 @@ BUSY_HOST = 0.75  # of the cores that the process wanted and may use
 
 # Around the loader
 DOES_NOTHING = 0.05  # of a step: code that has less is no training loop
+TRACED_STEPS_SUFFICE = 0.8  # of the usual step; if they are shorter, the rest is not known
 
 # Over time
 SLOWER = 1.25  # a step

@@ -10,7 +10,15 @@ from instrument.diagnosis.accounts import UNEXPLAINED, Accounts, Reason, Waits
 from instrument.diagnosis.measuring import Measured, sums_of
 from instrument.diagnosis.model import Run
 from instrument.diagnosis.scope import ALWAYS, Scope
+from instrument.reading.counters import Counters
+from instrument.reading.tallies import AROUND, OPENING
 from instrument.reading.totals import OpenWait
+
+
+def _idle(sums: Counters, unchecked: float) -> float:
+    return (
+        min(1.0, sums.gpu_idle_ns / sums.gpu_checked_ns) if sums.gpu_checked_ns > 0 else unchecked
+    )
 
 
 class Judged:
@@ -25,7 +33,7 @@ class Judged:
         self.accounts = ended.plus(self._open)
         self.recurring = self._recurring() if scope.during == ALWAYS else recurring
         self.counted = accounts.combined(
-            accounts.scaled(ended.counted(self.recurring), self.gpu_idle),
+            self._while_idle(ended).counted(self.recurring),
             self._open.counted(self.recurring),
         )
         self.total_ns = self.accounts.own_ns + sum(self.accounts.counted(self.recurring).values())
@@ -49,11 +57,31 @@ class Judged:
         least = max(thresholds.HUNG_NS, sum(self.accounts.waits.values()) / 2)
         return longest if longest and longest.ns > least else None
 
+    def _while_idle(self, waits: Accounts) -> Accounts:
+        """Each kind of wait counts as far as the device was idle in those that were checked."""
+        usual = _idle(self.measured.sums, 1.0)
+        around = _idle(sums_of(self.root.part(AROUND)), usual)
+        wrappers = {each.site.key for each in self.measured.wrappers}
+
+        def counting(some: Waits) -> Waits:
+            return {
+                why: ns * (around if why.site in wrappers else usual) for why, ns in some.items()
+            }
+
+        opening = accounts.scaled(waits.opening, _idle(sums_of(self.root.part(OPENING)), 1.0))
+        return Accounts(waits.own_ns, counting(waits.steady), counting(waits.usual_edges), opening)
+
     @property
     def gpu_idle(self) -> float:
-        """The share of the wait in which the GPU had nothing to do; 1 unless that was checked."""
+        """The share of the host's wait in which the device had nothing to do."""
+        waited = self.total_ns - self.accounts.own_ns
+        return min(1.0, self.wait_ns / waited) if waited > 0 else 1.0
+
+    @property
+    def device_is_unasked(self) -> bool:
+        """The model runs on an asynchronous device, which may not have waited at all."""
         sums = self.measured.sums
-        return sums.gpu_idle_ns / sums.gpu_checked_ns if sums.gpu_checked_ns > 0 else 1.0
+        return bool(sums.looks_with_cuda) and not sums.gpu_checked_ns
 
     @property
     def lacks(self) -> str | None:
@@ -105,7 +133,8 @@ class Judged:
     @functools.cached_property
     def cause(self) -> Reason | None:
         """What a starved loop waits for most, of its own pipeline. None if that is not known."""
-        own = self.measured.accounts.plus(self._open).counted(self.recurring)
+        own = self._while_idle(self.measured.accounts).plus(self._open).counted(self.recurring)
+        own = accounts.combined(own)
         first = next(iter(own), UNEXPLAINED)
         return first if self.starved and first != UNEXPLAINED else None
 

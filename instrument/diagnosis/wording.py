@@ -55,8 +55,8 @@ def iterate_line(wrapper: SiteSummary) -> str:
 def why_no_verdict(loop: Judged | None) -> str | None:
     if loop is None:
         return (
-            "No loader was seen. Record a loop over a DataLoader or a pipe, or wrap any other "
-            "iterable in instrument.iterate(...)."
+            "No loop was seen. Record one that runs a torch or JAX model, or that reads a loader, "
+            "or wrap any other iterable in instrument.iterate(...)."
         )
     return {
         None: None,
@@ -90,7 +90,7 @@ def cause(reason: Reason, loop: Judged) -> str:
             return f"{placed(site)} spends its time handing items over, and not in making them."
         return f"Batches are slow to pass from the workers to the loop{_contents(loader)}."
     if not site.is_stage:
-        return f"{placed(site)} works between the loader and the loop."
+        return f"{placed(site)} works between the loader and the model."
     _, cost = changes.locate(loop.measured.flow, site.key)
     short = cost.no_core > thresholds.SHORT_OF_CORES * cost.measured
     return f"{placed(site)} {_DOING[cost.bound]}{', and waiting for a free core' * short}."

@@ -14,8 +14,12 @@ MEMORY, THREADS, SHARED_MEMORY, SAMPLES = "memory", "threads", "shared memory", 
 # These begin a name:
 RANDOM = "random:"  # and the generator: a digest of its state for each epoch, or 0
 LINE = "line:"  # number:transform:file: its time, and tracing's part of that; the note is its text
+STEP = "step:"  # kind:number:file: the loop's own time in the traced gaps; the note is its text
 # EVERY_LINE, and profile:number:first line:function:file: hits and time
 WHOLE_PROCESS = ""  # in place of a site's key
+TRAINS = "trains"  # the traced steps that trained, and those that only ran a model
+# The kinds of part that hold a device's checks: of first batches, and of the code around a loader.
+OPENING, AROUND = "opening", "around"
 
 MEMORY_POINTS, MOST_SAMPLES, RANDOM_EPOCHS = 32, 256, 4
 

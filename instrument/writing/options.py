@@ -16,7 +16,7 @@ class Options(NamedTuple):
     with_torch: bool = False
     use_cuda: bool = False
     show_in_torch: bool = False
-    check_gpu: bool = False
+    check_gpu: bool = True
     sample_lines: bool = True
 
     def checked(self) -> "Options":

@@ -1,1 +1,1 @@
-"""What is around a loader in the user's own code: wrappers, a prefetch thread, and the GPU."""
+"""The loop itself: finding it, timing its lines, and asking whether its device waits too."""

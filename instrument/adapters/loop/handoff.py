@@ -13,6 +13,7 @@ from typing import Any
 
 from _native.stages import running
 from _native.system.clock import now_ns
+from instrument.adapters.loop import devices
 from instrument.adapters.patches import Method, Patches
 from instrument.base import locations, machine
 from instrument.stage import Stage
@@ -73,6 +74,11 @@ def follow(stage: Stage, item: int, caller: FrameType) -> None:
     running.add(stage, looks_while_main_ran=before is None or feed.main_cpu_ns != before)
 
 
+def feeds_main() -> bool:
+    """Has the main thread taken items from a thread that reads a stage?"""
+    return any(feed.taken_at is not None for feed in list(_fed.values()))
+
+
 def _own_feed() -> _Feed | None:
     """What a stage does with conditions inside its call is its own affair."""
     return None if _reading.feed is None or running.running_stage() else _reading.feed
@@ -103,8 +109,11 @@ def _enter(original: Method) -> Method:
 
 def _wait(original: Method) -> Method:
     def wait(condition: Any, *args: Any, **kwargs: Any) -> Any:
-        start = now_ns()
+        start, feed = now_ns(), _feed_for_main(condition)
+        check = devices.begin_check(stage) if (stage := feed and feed.stage()) else None
         notified = original(condition, *args, **kwargs)
+        if check is not None:
+            check()
         if (feed := _own_feed()) is not None:
             feed.add(held_back_ns=now_ns() - start)
         elif (feed := _feed_for_main(condition)) is not None:

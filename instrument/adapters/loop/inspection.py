@@ -6,14 +6,17 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 from _native.stages import running
-from instrument.adapters.loop import gpu, handoff
-from instrument.adapters.loop.wrappers import Sampler
+from instrument.adapters.loop import calls, devices, gaps, handoff, signals
+from instrument.adapters.loop.calls import BACKWARD
+from instrument.adapters.loop.finding import Finder
+from instrument.adapters.loop.gaps import Sampler
 from instrument.adapters.patches import Patches
 from instrument.adapters.process import shared_memory
 from instrument.adapters.process.samples import Digests, has_other_ranks
+from instrument.base import topology
 from instrument.stage import Stage
 from instrument.writing import registry
 
@@ -26,39 +29,70 @@ class _OfThisThread(threading.local):
 
 
 _here = _OfThisThread()
+_finders: list[Finder] = []
 
 
 def install(module: ModuleType, patches: Patches) -> None:
     global _here
-    _here = _OfThisThread()
+    _here, _finders[:], signals.listeners[:] = _OfThisThread(), [Finder(patches)], [_on_model]
     handoff.install(patches)
-    patches.on_undo(stop_sampling)
+    for undo in (signals.listeners.clear, gaps.known_loops.clear, devices.forget, stop_tracing):
+        patches.on_undo(undo)
 
 
-def stop_sampling(by: Stage | None = None) -> None:
+def stop_tracing() -> None:
+    _end_gap(False)
+    for finder in _finders:
+        finder.stop()
+
+
+def _end_gap(counts: bool) -> None:
     sampling, _here.sampling = _here.sampling, None
     if sampling is not None:
-        sampling.end_gap(by)
+        sampling.end(counts)
+        if sampling.has_model and not _finders[0].ticks:
+            signals.stop_hearing_modules()
+
+
+def _on_model(kind: int, called: object) -> None:
+    [finder], sampling = _finders, _here.sampling
+    is_jax = type(called).__module__.startswith("jaxlib")
+    if kind != BACKWARD and not (
+        is_jax or type(called) is FunctionType or calls.is_a_model(called)
+    ):
+        return
+    tracer = finder.tracer if finder.is_searching else sampling.tracer if sampling else None
+    if is_jax and tracer is not None:
+        tracer.note_model()
+    if finder.is_searching or not running.is_recording() or topology.worker() is not None:
+        return
+    is_first_look = sampling is not None and not sampling.ended and sampling.tracer.is_running
+    if finder.is_new_loop(sys._getframe()) and not is_first_look and not handoff.feeds_main():
+        _end_gap(False)
+        finder.search(kind)
 
 
 def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None] | None:
     """A function that it returns is called after the call, with a tuple of the item if any."""
-    stop_sampling(stage)
+    _end_gap(counts=not stage.aside and item > 0)
     if stage.aside:
         return None
     if item == 0:
         registry.update_rank()
-    running.add(stage, looks=1, looks_with_cuda=gpu.is_in_use())
-    caller = sys._getframe(1)
-    if threading.get_ident() != threading.main_thread().ident:
+    caller, is_main = sys._getframe(1), threading.get_ident() == threading.main_thread().ident
+    running.add(stage, looks=1, looks_with_cuda=devices.in_use())
+    if not is_main:
         handoff.follow(stage, item, caller)
-    sampler = _here.samplers.get(stage) or _here.samplers.setdefault(stage, Sampler())
-    wrappers = sampler.wanted(caller)
-    check = gpu.begin_check(stage) if item else None
+    sampler = _here.samplers.get(stage) or _here.samplers.setdefault(stage, Sampler(stage))
+    traces = sampler.is_due() and not _finders[0].is_searching
+    if traces:
+        sampler.note_wrappers(caller)
+    is_for_main = not is_main and handoff.feeds_main()  # then its own waits are checked
+    check = None if is_for_main else devices.begin_check(stage, None if item else devices.OPENING)
     digests = _digests_of(stage, item)
     if stage.definition.get("processes"):
         shared_memory.note(stage)
-    if not wrappers and check is None and digests is None:
+    if not traces and check is None and digests is None:
         return None
 
     def afterwards(delivered: tuple[object, ...]) -> None:
@@ -66,9 +100,9 @@ def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None
             digests.add(stage, delivered)
         if check is not None:
             check()
-        if wrappers and delivered:
+        if traces and delivered:
             _here.sampling = sampler
-            sampler.begin_gap(stage, wrappers)
+            sampler.begin(stage, takes_over=is_main)
 
     return afterwards
 

@@ -1,9 +1,0 @@
-from types import CodeType
-
-class Stopwatch:
-    trained: bool
-    ran_a_module: bool
-    def __init__(self, codes: tuple[CodeType, ...], limit_ns: int) -> None: ...
-    def stop(self) -> tuple[int, list[int]] | None: ...
-
-def is_hook_free() -> bool: ...

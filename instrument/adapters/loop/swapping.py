@@ -1,0 +1,109 @@
+"""Takes over the calls of a function or a generator, whoever holds it and by whatever name."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import weakref
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, GeneratorType
+from typing import Any
+
+from _native.adapters import generators
+from _native.stages.proxies import call_next
+from instrument.adapters.loop.calls import GENERATOR
+from instrument.adapters.patches import reduce_to
+from instrument.stage import Stage
+
+_PLACEHOLDER = "the function that takes over"
+stand_ins: weakref.WeakSet[CodeType] = weakref.WeakSet()
+
+
+class _Around(functools.partial[Any]):
+    """A constant of the stand-in's code. A function that is pickled by value gets the original."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_to(self.args[0])
+
+
+def take_over(function: FunctionType, around: Callable[..., Any]) -> Callable[[], None]:
+    """Calls go to `around(original, *args, **kwargs)`, until the returned function is called."""
+    code = function.__code__
+    original = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    original.__kwdefaults__, original.__qualname__ = function.__kwdefaults__, function.__qualname__
+    original.__annotations__ = function.__annotations__
+    stand_in = function.__code__ = _stand_in(code, _Around(around, original))
+    stand_ins.add(stand_in)
+    vars(function).setdefault("__wrapped__", original)  # for `inspect`
+
+    def give_back() -> None:
+        if function.__code__ is stand_in:
+            function.__code__ = code
+        if vars(function).get("__wrapped__") is original:
+            del function.__wrapped__  # type: ignore[attr-defined]
+
+    return give_back
+
+
+def _stand_in(code: CodeType, around: _Around) -> CodeType:
+    """It has the original's name and place, and as many free variables."""
+    free = [f"free{number}" for number in range(len(code.co_freevars))]
+    result = "around(*args, **kwargs)"
+    result = f"(yield from {result})" if code.co_flags & GENERATOR else result
+    unused = f"nonlocal {', '.join(free)}; " if free else ""
+    source = (
+        f"def outer({', '.join(free)}):\n"
+        f" def inner(*args, **kwargs): {unused}around = {_PLACEHOLDER!r}; return {result}"
+    )
+    made = compile(source, code.co_filename, "exec", dont_inherit=True)
+    for _ in range(2):
+        made = next(each for each in made.co_consts if type(each) is CodeType)
+    names = {
+        name: getattr(code, name) for name in ("co_name", "co_qualname") if hasattr(code, name)
+    }
+    constants = tuple(around if each == _PLACEHOLDER else each for each in made.co_consts)
+    return made.replace(co_consts=constants, co_firstlineno=code.co_firstlineno, **names)
+
+
+def functions_of(code: CodeType, namespace: dict[str, Any]) -> list[FunctionType]:
+    """By name if possible, as a search of the heap is slow and misses what was frozen."""
+
+    def matching(values: Any) -> list[FunctionType]:
+        return [each for each in values if type(each) is FunctionType and each.__code__ is code]
+
+    return matching(_named(code.co_name, namespace)) or matching(gc.get_referrers(code))
+
+
+def _named(name: str, namespace: dict[str, Any]) -> Iterator[Any]:
+    classes = [each for each in list(namespace.values()) if issubclass(type(each), type)]
+    for value in (namespace.get(name), *(vars(each).get(name) for each in classes)):
+        if isinstance(value, staticmethod | classmethod):
+            value = value.__func__
+        for _ in range(8):
+            yield value
+            value = vars(value).get("__wrapped__") if type(value) is FunctionType else None
+
+
+def time_generator(generator: Any, stage: Stage) -> Callable[[], None]:
+    """Each item of a generator that has begun becomes a span."""
+
+    def send(running: Any, value: Any) -> Any:
+        return call_next(stage, functools.partial(_send, value), running)
+
+    def __next__(running: Any) -> Any:
+        return call_next(stage, GeneratorType.__next__, running)
+
+    generators.set_class(generator, generators.subclass({"__next__": __next__, "send": send}))
+    reference = weakref.ref(generator)
+
+    def give_back() -> None:
+        if (alive := reference()) is not None:
+            generators.set_class(alive, GeneratorType)
+
+    return give_back
+
+
+def _send(value: Any, generator: Any) -> Any:
+    return GeneratorType.send(generator, value)
