@@ -136,7 +136,7 @@ cdef class StepTracer:
             if call.kinds & ~LOADS and call.is_leaf:
                 self.skipped, self.muted = call, 1 + len(frames)
                 break
-            call.enters = True
+            call.enters = not call.is_leaf
             self.push(call, <PyFrameObject*>frame)
             self.lines[-1] = self.line(call, frame.f_lineno or 0)
         self.note(kinds)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from types import CodeType, FrameType
 from typing import Any
 
@@ -20,6 +21,12 @@ GENERATOR, _VARARGS = 0x20, 0x04  # flags of a code
 MOST_WRAPPERS = 8
 _CLOSED_PACKAGES = ("torch", "jax", "jaxlib", "numpy", "importlib", "logging")
 _OPEN_IN_TORCH = ("torch.amp", "torch.optim", "torch.utils._contextlib", "torch.utils.data")
+
+stand_ins: weakref.WeakSet[CodeType] = weakref.WeakSet()  # see `swapping`
+
+
+def is_ours(code: CodeType) -> bool:
+    return locations.is_ours(code.co_filename) or code in stand_ins
 
 
 def classify(frame: FrameType) -> int:
@@ -40,8 +47,9 @@ def classify(frame: FrameType) -> int:
         return Kind.COLLECTIVE | Kind.CLOSED
     if module.startswith("torch.optim"):  # open, as a closure may run the model
         return Kind.OPTIMIZER
-    is_closed = module.partition(".")[0] in _CLOSED_PACKAGES
-    return Kind.CLOSED if is_closed and not module.startswith(_OPEN_IN_TORCH) else 0
+    is_plumbing = module.partition(".")[0] in _CLOSED_PACKAGES
+    is_closed = code in stand_ins or (is_plumbing and not module.startswith(_OPEN_IN_TORCH))
+    return Kind.CLOSED if is_closed else 0
 
 
 def is_a_model(thing: Any) -> bool:
@@ -93,7 +101,7 @@ def wrappers_around(frame: FrameType | None) -> tuple[CodeType, ...]:
     found: list[CodeType] = []
     while frame is not None and len(found) < MOST_WRAPPERS:
         code = frame.f_code
-        if locations.is_ours(code.co_filename):
+        if is_ours(code):
             pass
         elif code.co_flags & GENERATOR or code.co_name in ("__next__", "next"):
             found.append(code)

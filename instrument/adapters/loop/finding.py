@@ -126,7 +126,7 @@ class Finder:
 
     def _time(self, source: Source) -> bool:
         code = source.call.code
-        if code in swapping.stand_ins:
+        if code in calls.stand_ins:
             return False
         stage = _stage(*locations.name_and_source(code), source.caller)
         running_now = self.generators.get(code, lambda: None)()

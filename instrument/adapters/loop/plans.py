@@ -85,7 +85,7 @@ class Plan:
             self.steps[timed] = role, where
 
     def _add_call(self, frame: Call, call: Call, role: str, of_line: str, where: Where) -> None:
-        is_ours = locations.is_ours(call.code.co_filename)
+        is_ours = calls.is_ours(call.code)
         if is_ours and not call.kinds & WORK:
             if not call.kinds & LOADS:
                 self.steps[call] = "other", where
@@ -95,7 +95,7 @@ class Plan:
                 self._walk(call)
         elif call.kinds & LOADS and not call.kinds & WORK and frame.kinds & MODEL:
             self._add_reader(call, _part("preparing", call), where)
-        elif call.kinds and call.enters and not call.is_leaf and not is_ours:
+        elif call.kinds and call.enters:
             self._walk(call)
         elif call.kinds & WORK:
             self.steps[call] = _kind(call.kinds), where
@@ -127,7 +127,7 @@ class Plan:
             for call in line.calls.values():
                 if not call.kinds & LOADS or (call.kinds & WORK and call.is_leaf):
                     self.parts[call], self.lines[call] = (part, where), (part, here)
-                elif not locations.is_ours(call.code.co_filename):
+                elif not calls.is_ours(call.code):
                     is_wrapper = call.code in self.wrappers
                     self._add_reader(call, _part("wrapper", call) if is_wrapper else part, where)
 

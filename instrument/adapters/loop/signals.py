@@ -79,7 +79,7 @@ def from_compiler(dynamo: ModuleType, patches: Patches) -> None:
             is_its_own = frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
             if is_its_own and frame.f_code.co_name in ("compile_wrapper", "_fn"):
                 outermost = frame if calls.classify(frame) & FORWARD else outermost
-        if outermost is not None and outermost.f_code not in swapping.stand_ins:
+        if outermost is not None and outermost.f_code not in calls.stand_ins:
             for function in swapping.functions_of(outermost.f_code, {}):
                 patches.on_undo(swapping.take_over(function, _compiled))
 

@@ -136,7 +136,9 @@ def roles(ran: Iterable[Statement], models: set[Statement]) -> dict[Statement, s
             if each in models:
                 wanted = wanted - each.sets | each.passes
             elif wanted & (each.sets | each.changes & local) and (each.loop or not is_next_step):
-                wanted = wanted - each.sets | each.reads
+                # What is set before the loop is set again within it.
+                is_within = all(each.first in (model.loop or [each.first]) for model in models)
+                wanted = (wanted - each.sets if is_within else wanted) | each.reads
                 if each not in derived or (is_next_step and each.calls & {"next", "send"}):
                     found.setdefault(each, "data")
                 elif not is_next_step:

@@ -11,19 +11,18 @@ from typing import Any
 
 from _native.adapters import generators
 from _native.stages.proxies import call_next
-from instrument.adapters.loop.calls import GENERATOR
+from instrument.adapters.loop.calls import GENERATOR, stand_ins
 from instrument.adapters.patches import reduce_to
 from instrument.stage import Stage
 
 _PLACEHOLDER = "the function that takes over"
-stand_ins: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
 class _Around(functools.partial[Any]):
     """A constant of the stand-in's code. A function that is pickled by value gets the original."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduce_to(self.args[0])
+        return reduce_to(self.args[-1])
 
 
 def take_over(function: FunctionType, around: Callable[..., Any]) -> Callable[[], None]:

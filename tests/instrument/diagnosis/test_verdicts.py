@@ -22,6 +22,8 @@ from made_up import (
 )
 from pytest import approx
 
+from instrument.reading.tallies import Tallies, Tally
+
 
 @pytest.mark.parametrize(("wait", "starved"), [(9, False), (11, True)])
 def test_a_loop_is_starved_above_a_tenth(wait, starved):
@@ -247,9 +249,8 @@ def wrapped(share, **counters):
 
 def test_a_wrapper_beside_a_loop_that_works_is_loading():
     found = diagnose(wrapped(0.75))
-    assert found.starved and shares(found)["stage", "mix"] == 0.97 and kinds(found) == ["wrapped"]
-    assert "mix (t.py:4) works between the loader and the loop" in report(wrapped(0.75))
-    assert "That counts as waiting" in found.findings[0].text
+    assert found.starved and shares(found)["stage", "mix"] == 0.97 and kinds(found) == []
+    assert "mix (t.py:4) works between the loader and the model" in report(wrapped(0.75))
 
 
 @pytest.mark.parametrize("sites", [wrapped(0.99), wrapped(0.75, gaps_with_a_module=1)])
@@ -324,6 +325,49 @@ def test_a_wait_counts_only_while_the_gpu_is_idle(own, counters, starved, found)
     sites = loader(own, cpu=20)
     plus(sites[0], **counters)
     assert (diagnose(sites).starved, kinds(diagnose(sites))) == (starved, found)
+
+
+def test_with_a_device_that_was_not_asked_no_gain_is_promised():
+    sites = loader(5, blocked=20)
+    assert diagnose(sites).remedy is not None
+    plus(sites[0], looks_with_cuda=1)
+    first, *rest = report(sites).splitlines()
+    assert "its device was not asked" in first and "faster" not in "".join(rest)
+    assert diagnose(sites).remedy is None
+
+
+def checked(kind, idle):
+    return site(kind, work_of="DataLoader", part=kind, gpu_checked_ns=100, gpu_idle_ns=idle)
+
+
+@pytest.mark.parametrize(("idle", "starved"), [(0, False), (90, True)])
+def test_first_batches_and_wrappers_count_by_their_own_checks(idle, starved):
+    starting = loader(10, blocked=1, steps=40, passes=4, boot=300)
+    for sites, kind in (starting, "opening"), (wrapped(0.75), "around"):
+        plus(sites[0], looks_with_cuda=1, gpu_checked_ns=100, gpu_idle_ns=0)
+        assert diagnose([*sites, checked(kind, idle)]).starved is starved
+
+
+def stepping(traced_ms):
+    """Of 95 ms of its own in each step, the traced steps show these."""
+    sites = loader(95, blocked=5)
+    plus(sites[0], gaps=10, gaps_ns=10 * MS * sum(traced_ms.values()))
+    named = {f"step:{name}": ("save()", [10 * MS * ms]) for name, ms in traced_ms.items()}
+    return process(sites, tallies=Tallies({"DataLoader": {n: Tally(*t) for n, t in named.items()}}))
+
+
+def test_a_fed_loop_is_told_where_its_step_goes():
+    run = stepping({"forward:0:": 30, "backward:7:/t.py": 45, "other:9:/t.py": 20})
+    parts = diagnose(run).step_parts
+    assert [part.kind for part in parts] == ["backward", "forward", "other", "data"]
+    assert [part.share for part in parts] == approx([0.45, 0.3, 0.2, 0.05], abs=0.005)
+    assert [(line.line, line.text) for line in parts[2].lines] == [(9, "save()")]
+    assert "other 20%, data 5%.\n   20%  t.py:9  save()" in report(run)
+
+
+def test_time_that_the_traced_steps_missed_is_not_the_models():
+    shares = {part.kind: part.share for part in diagnose(stepping({"forward:0:": 30})).step_parts}
+    assert shares == approx({"other": 0.65, "forward": 0.3, "data": 0.05}, abs=0.005)
 
 
 def windows(*waits):
