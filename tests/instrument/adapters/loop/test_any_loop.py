@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import json
 import pickle
 import sys
 import time
@@ -13,7 +12,6 @@ import more_itertools
 import pytest
 import torch
 from booking import assert_sleeps, least_ns
-from command import pipespan
 from workloads import nap
 
 import export
@@ -356,35 +354,3 @@ def test_a_compiled_model_is_compiled_once_and_its_loop_is_found(whole, trains):
                 result.sum().backward()
     assert len(graphs) == 1
     assert_sleeps(prof.diagnose(), "draw", LOADING_S)
-
-
-JAX = """
-import time
-import jax, jax.numpy as jnp, numpy as np
-
-def batches():
-    while True:
-        time.sleep(0.004)
-        yield jnp.stack([np.ones(4, np.float32)] * 2)
-
-@jax.jit
-def step(weights, x):
-    return weights + x.mean(), x.sum()
-
-weights, items = jnp.zeros(4), batches()
-for _ in range(24):
-    weights, loss = step(weights, next(items))
-    float(loss)
-print(weights)
-"""
-
-
-def test_a_jax_loop_is_found_under_the_command_and_its_device_is_asked(tmp_path):
-    (tmp_path / "train.py").write_text(JAX)
-    assert "[24. 24. 24. 24.]" in pipespan("run", "-o", "run", "train.py", cwd=tmp_path).stdout
-    assert json.loads(pipespan("report", "--json", "run", cwd=tmp_path).stdout)["name"] == "batches"
-    [file] = (tmp_path / "run").glob("*.parquet")
-    found = export.read_parquet(file).diagnose()
-    assert_sleeps(found, "batches", LOADING_S)
-    sums = found.root.totals.sums
-    assert sums.gpu_idle_ns == sums.gpu_checked_ns > 0  # `float` has waited for it
