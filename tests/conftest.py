@@ -34,9 +34,11 @@ if sysconfig.get_config_var("Py_GIL_DISABLED"):
     os.environ["PYTHON_GIL"] = "1"
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY"] = "false"
 
 PEERS = re.compile(
-    r"^(import|from) (torch|duckdb|moto|oracle|loopback_ray|webdataset|datasets|prometheus)", re.M
+    r"^(import|from) (torch|duckdb|moto|oracle|loopback_ray|webdataset|datasets|prometheus|grain)",
+    re.M,
 )
 
 

@@ -36,6 +36,7 @@ ADAPTERS = (
     ("webdataset", "webdataset", "the steps of webdataset"),
     # Not `datasets` itself: many projects have one of their own.
     ("datasets.iterable_dataset", "huggingface", "the steps of a Hugging Face IterableDataset"),
+    ("grain", "grain.iterators", "grain's datasets and workers"),
     ("torch.distributed.rpc.api", "torch.rpc", "torch's RPCs"),
     ("ray", "ray.calls", "Ray's tasks"),
     ("ray.data", "ray.data", "Ray Data's functions"),

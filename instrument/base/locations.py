@@ -21,7 +21,7 @@ ROOT = os.path.dirname(os.path.abspath(_native.__path__[0]))  # the folder that 
 _PACKAGES = tuple(os.path.join(ROOT, name, "") for name in ("instrument", "datapipes", "export"))
 _NATIVE_STAND_IN = "_native.adapters.interception", "TimedMethod"  # by name, as it is loaded late
 LONGEST_LINE = 160
-_LIBRARIES = ("datasets", "torch", "torchdata", "typing", "webdataset")
+_LIBRARIES = ("datasets", "grain", "torch", "torchdata", "typing", "webdataset")
 
 
 class StandIn:

@@ -88,6 +88,32 @@ def parallelise(flow: Flow, site: str, workers: int, processes: bool) -> None:
     lane.feeders.append(Lane(site, workers, processes, 2 * workers, cost.items, costs=[cost]))
 
 
+def set_library_workers(
+    flow: Flow, queue: str, behind: frozenset[str], workers: int, processes: bool, epochs: int
+) -> None:
+    """Resize the pool `queue`, or if it has none of that kind, make one for the sites `behind`.
+
+    Processes are spawned anew in each epoch.
+    """
+    boot_ns = processes * SPAWN_NS * max(1, workers / flow.cores)
+    for lane in _lanes_of(flow, queue):
+        if lane.processes == processes:
+            lane.starts = epochs * processes
+            lane.boot_ns = boot_ns - processes * SPAWN_NS * max(1, lane.workers / flow.cores)
+            resize(lane, workers)
+            return
+    lane, own = (flow.lane, Cost(items=1)) if processes else locate(flow, queue)
+    moved = Lane(queue, workers, processes, 2 * workers * max(1, own.items), own.items)
+    moved.starts, moved.boot_ns = epochs * processes, boot_ns
+    moved.costs = [cost for cost in lane.costs if cost.site in behind]
+    moved.feeders = [each for each in lane.feeders if each.queue in behind]
+    lane.costs = [cost for cost in lane.costs if cost.site not in behind]
+    lane.costs.append(Cost(cpu=own.items * (PROCESS_ITEM_NS if processes else THREAD_ITEM_NS)))
+    lane.feeders = [each for each in lane.feeders if each.queue not in behind] + [moved]
+    for cost in moved.costs:  # until seen otherwise, threads that compute share the GIL
+        cost.holds_gil = True
+
+
 def prefetch(flow: Flow, items: int) -> None:
     behind = replace(flow.lane, buffer=items, unseen_cpu=0)
     flow.lane = Lane(costs=[Cost(cpu=THREAD_ITEM_NS)], unseen_cpu=flow.lane.unseen_cpu)

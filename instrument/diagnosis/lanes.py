@@ -53,6 +53,23 @@ def take_out_garbage(cost: Cost, site: SiteSummary, scale: float) -> list[Cost]:
     return [garbage] * (share > 0)
 
 
+def blame_the_gils_holders(costs: list[Cost]) -> None:
+    """Threads that run several stages queue for the GIL in whichever lets go of it, however brief.
+
+    They wait for those that compute, and then for a core as they wake.
+    """
+    computing = sum(cost.cpu for cost in costs)
+    if not computing:
+        return
+    gil, no_core = sum(cost.gil for cost in costs), 0.0
+    for cost in costs:
+        waking = cost.no_core * cost.gil / (cost.gil + cost.blocked or 1)
+        cost.no_core, no_core = cost.no_core - waking, no_core + waking
+    for cost in costs:
+        cost.gil = gil * cost.cpu / computing
+        cost.no_core += no_core * cost.cpu / computing
+
+
 class Builder:
     """The totals are for the time `during`. With `firsts`, first steps count as any other."""
 
@@ -143,6 +160,8 @@ class Builder:
             computing = sum(each.cpu for each in feeder.costs) or 1
             for each in feeder.costs:
                 each.gil += held_up * each.cpu / computing
+        if definition.threads_setting:
+            blame_the_gils_holders(feeder.costs)
         if (send := site.part("send")) is not None:
             sending = self.cost(send, own.items / max(1, self.items(send)), site, "transfer")
             full = thresholds.SATURATED * self.step_ns * definition.workers

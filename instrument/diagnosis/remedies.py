@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -132,6 +133,7 @@ def _trials(measured: Measured, site: SiteSummary, cause: Reason) -> Iterator[_T
         yield from _for_tiny_samples(measured.flow, loader, plain)
         yield from _for_a_loader(measured, loader, plain)
     if cause.kind == "stage" and site.is_stage:
+        yield from _in_its_librarys_terms(measured, site, loader)
         yield from _for_a_stage(measured, site, loader)
 
 
@@ -206,6 +208,44 @@ def _for_a_loader(
         yield _Trial("pack", loader, changes.PACKED_TENSORS, lambda f: changes.pack(f, plain), text)
 
 
+def _in_its_librarys_terms(
+    measured: Measured, site: SiteSummary, loader: SiteSummary | None
+) -> Iterator[_Trial]:
+    """More threads or processes, where a stage says how its library is asked for them."""
+    flow, root = measured.flow, measured.root
+    sites = sorted(lanes.upstream(root) | {root}, key=lambda each: each.index)
+    waits = changes.locate(flow, site.key)[1].bound == "blocked"
+
+    def trials(queue: SiteSummary, setting: str, processes: bool) -> Iterator[_Trial]:
+        behind = frozenset(each.key for each in (sites if processes else lanes.upstream(queue)))
+        is_pool = queue.definition.queue == "pool" and queue.definition.processes == processes
+        now = queue.definition.workers if is_pool else 1
+        for workers in _sizes(flow, waits, MOST_LOADER_WORKERS if processes else MOST_THREADS):
+            change = functools.partial(
+                changes.set_library_workers,
+                queue=queue.key,
+                behind=behind,
+                workers=workers,
+                processes=processes,
+                epochs=max(1, measured.timings.passes),
+            )
+            text = f"Try {setting.replace('{}', str(workers))}"
+            if workers > now:
+                yield _Trial("processes" if processes else "threads", queue, workers, change, text)
+
+    after = [each for each in sites if site is each or site in lanes.upstream(each)]
+    for each in after:
+        if each.definition.threads_setting and waits:
+            yield from trials(each, each.definition.threads_setting, False)
+    # Workers may not have processes of their own.
+    has_processes = loader is not None or any(lane.processes for lane in flow.lanes())
+    candidates = [each for each in after if each.definition.processes] if has_processes else sites
+    for each in candidates:
+        if each.definition.processes_setting:
+            yield from trials(each, each.definition.processes_setting, True)
+            break
+
+
 def _for_a_stage(
     measured: Measured, site: SiteSummary, loader: SiteSummary | None
 ) -> Iterator[_Trial]:
@@ -230,12 +270,17 @@ def _for_a_stage(
 
     # A DataLoader's workers may not have processes of their own.
     has_tried = site.definition.auto and keeps_kind  # it has found its own size
-    if not has_tried and (keeps_kind if function is None else waits or loader is None):
+    if (
+        not has_tried
+        and not site.definition.processes_setting
+        and (keeps_kind if function is None else waits or loader is None)
+    ):
         fewest = lane.workers + 1 if keeps_kind else 1 + waits
         yield from (in_a_pool(n) for n in _sizes(flow, waits, MOST_THREADS) if n >= fewest)
     queues = [
         each for each in lanes.upstream(measured.root) | {measured.root} if each.key == lane.queue
     ]
+    queues = [each for each in queues if not each.definition.processes_setting]  # in other units
     if queues and lane.buffer < lane.demand and not queues[0].definition.auto:
         queue, items = queues[0], math.ceil(lane.demand) * 2
         text = f"Try a buffer of {items} in {queue.name}, which holds less than one step"

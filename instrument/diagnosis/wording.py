@@ -107,7 +107,10 @@ def no_remedy(reason: Reason, loop: Judged) -> str:
     if reason.kind == "sampler":
         return f"{_NOTHING}. Work out the order ahead, or move the work into the dataset"
     if reason.kind == "transfer":
-        loader = remedies.loader_of(loop.root, loop.scope.catalog.sites[reason.site or ""])
+        site = loop.scope.catalog.sites[reason.site or ""]
+        if site.definition.threads_setting:  # between threads an item's size costs nothing
+            return f"{_NOTHING}. Hand over fewer items, such as whole batches"
+        loader = remedies.loader_of(loop.root, site)
         batch = lanes.batch_of(loader) if loader else changes.Batch()
         if batch != changes.Batch() and max(batch.transfer_ns()) < thresholds.LIGHT_BATCH_NS:
             return f"{_NOTHING}. The batches are small already, so send fewer and larger ones"

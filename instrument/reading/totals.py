@@ -13,7 +13,16 @@ from instrument.reading.history import History
 from instrument.reading.stored_json import clean, expect, optional, optional_text
 from instrument.reading.tallies import Tallies
 
-_TEXTS = ("source", "part", "dataset", "start_method", "line", "role")
+_TEXTS = (
+    "source",
+    "part",
+    "dataset",
+    "start_method",
+    "line",
+    "role",
+    "threads_setting",
+    "processes_setting",
+)
 _FLAGS = (
     "flattens",
     "chained",
@@ -75,6 +84,9 @@ class Definition:
     buffer: int = 0
     auto: bool = False  # it sizes itself, and a catalog has the size at which it ended
     part: str | None = None  # of the stage `work_of`: see `Stage.register_part`
+    # How its library is told a number, which takes the place of `{}`:
+    threads_setting: str | None = None  # of threads for the stages before it
+    processes_setting: str | None = None  # of processes for the pipeline
     # A DataLoader:
     dataset: str | None = None  # its class
     iterable: bool = False

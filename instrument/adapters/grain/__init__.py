@@ -1,0 +1,1 @@
+"""grain: its datasets and iterators, its threads and its worker processes."""

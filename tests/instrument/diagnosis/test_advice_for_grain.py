@@ -1,0 +1,47 @@
+import pytest
+from made_up import diagnose, process, queue, read, report, work
+
+THREADS, PROCESSES = "ReadOptions(num_threads={})", "mp_prefetch({})"
+SETTINGS = {"threads_setting": THREADS, "processes_setting": PROCESSES}
+LONG = {"steps": 10_000}  # so that spawning workers pays
+
+
+def pool(wait, *stages, workers, size=LONG, **fields):
+    """A loop of 1 ms a step, over a pool whose workers run these stages."""
+    fields = {"queue": "pool", "workers": workers, "buffer": 500} | (fields or SETTINGS)
+    worker = work("worker", work_of="pool", inputs=[each.key for each in stages], **size)
+    return [read(queue("pool", wait, **size, **fields), wait, 1, **size), worker, *stages]
+
+
+def test_blocked_readers_get_more_threads():
+    remedy = diagnose(pool(7, work("source", blocked=16, **LONG), workers=2)).remedy
+    assert (remedy.action, remedy.text) == ("threads", "Try ReadOptions(num_threads=16)")
+    assert remedy.speedup == pytest.approx(8, rel=0.05)
+
+
+def test_blocked_reading_with_no_threads_gets_some():
+    root = read(work("reader", inputs=["source"], **SETTINGS), 4, 1)
+    assert diagnose([root, work("source", blocked=4)]).remedy.text == f"Try {THREADS.format(4)}"
+
+
+def contended(size):
+    stages = work("shuffle", 0.01, gil=140, **size), work("decode", 10, gil=10, **size)
+    return process(pool(9, *stages, workers=16, size=size), cores=4)
+
+
+def test_the_wait_for_the_gil_goes_to_the_stage_that_holds_it():
+    found = diagnose(contended(LONG))
+    assert found.bottleneck.name == "decode"
+    assert (found.remedy.action, found.remedy.text) == ("processes", "Try mp_prefetch(4)")
+    assert 3 < found.remedy.speedup < 4
+
+
+def test_a_short_run_would_not_earn_the_start_of_processes():
+    assert diagnose(contended({"steps": 100})).remedy is None
+
+
+@pytest.mark.parametrize(("cores", "advice"), [(8, "Try mp_prefetch(8)"), (2, "No setting")])
+def test_busy_workers_get_more_processes_while_there_are_cores(cores, advice):
+    fields = {"processes": True, "processes_setting": PROCESSES}
+    sites = pool(9, work("decode", 20, **LONG), workers=2, **fields)
+    assert advice in report(process(sites, cores=cores))
