@@ -34,7 +34,7 @@ install() {
 
 run() {
   "build/versions/$1/bin/python" -m pytest "${@:2}" tests/instrument/adapters \
-    --ignore tests/instrument/adapters/ray
+    --ignore tests/instrument/adapters/ray --ignore tests/instrument/adapters/test_grain_adapter.py
 }
 
 # The same Python as the checkout's, so that the core is compiled once.

@@ -53,21 +53,28 @@ def take_out_garbage(cost: Cost, site: SiteSummary, scale: float) -> list[Cost]:
     return [garbage] * (share > 0)
 
 
-def blame_the_gils_holders(costs: list[Cost]) -> None:
-    """Threads that run several stages queue for the GIL in whichever lets go of it, however brief.
+def blame_the_gils_holders(consumer: list[Cost], pool: Lane) -> None:
+    """Threads queue for the GIL in whichever stage lets go of it, however brief that is.
 
-    They wait for those that compute, and then for a core as they wake.
+    They wait for the stages that compute, and so does the pool's consumer.
     """
-    computing = sum(cost.cpu for cost in costs)
+    computing = sum(cost.cpu for cost in pool.costs)
     if not computing:
         return
-    gil, no_core = sum(cost.gil for cost in costs), 0.0
-    for cost in costs:
-        waking = cost.no_core * cost.gil / (cost.gil + cost.blocked or 1)
-        cost.no_core, no_core = cost.no_core - waking, no_core + waking
-    for cost in costs:
-        cost.gil = gil * cost.cpu / computing
+    share = computing / (computing + sum(cost.cpu for cost in consumer))
+    pool.waited += sum(sum(_take_gil_wait(cost, share)) for cost in consumer)
+    gil, no_core = map(sum, zip(*(_take_gil_wait(cost, 1) for cost in pool.costs), strict=True))
+    for cost in pool.costs:
+        cost.gil += gil * cost.cpu / computing
         cost.no_core += no_core * cost.cpu / computing
+
+
+def _take_gil_wait(cost: Cost, share: float) -> tuple[float, float]:
+    """Take that share of it from `cost`, with the wait for a core that comes with each waking."""
+    gil = share * cost.gil
+    waking = cost.no_core * gil / (cost.gil + cost.blocked or 1)
+    cost.gil, cost.no_core = cost.gil - gil, cost.no_core - waking
+    return gil, waking
 
 
 class Builder:
@@ -90,6 +97,8 @@ class Builder:
         # A wait on a queue was counted as time off the CPU too, but is not the stage's own.
         off = min(own, max(0, sum(parts) - sums.queue_wait_ns))
         blocked, gil, no_core = (part * off / (sum(parts) or 1) * scale for part in parts)
+        if owner.definition.never_blocks:  # a brief wait for the GIL looks like any other
+            blocked, gil = 0, blocked + gil
         cpu, items = (own - off) * scale, self.items(site) * scale
         cost = Cost(owner.key, cpu, blocked, gil, no_core, items, kind)
         if not sums.queue_wait_ns:
@@ -161,7 +170,7 @@ class Builder:
             for each in feeder.costs:
                 each.gil += held_up * each.cpu / computing
         if definition.threads_setting:
-            blame_the_gils_holders(feeder.costs)
+            blame_the_gils_holders(lane.costs, feeder)
         if (send := site.part("send")) is not None:
             sending = self.cost(send, own.items / max(1, self.items(send)), site, "transfer")
             full = thresholds.SATURATED * self.step_ns * definition.workers

@@ -56,6 +56,8 @@ def _working(catalog: Catalog) -> Iterator[tuple[SiteSummary, SiteSummary]]:
 
 def stragglers(catalog: Catalog, loops: Sequence[Judged | None]) -> list[Straggler]:
     found: list[tuple[SiteSummary, Process, Slow]] = []
+    pools = [each for each in catalog.stages if each.definition.threads_setting and each.work]
+    crowded = {each for pool in pools for each in (pool, *lanes.upstream(pool))}
     for stage, site in _working(catalog):
         if site.totals.sums.queue_wait_ns:  # a fork's branch that waited for another
             continue
@@ -64,6 +66,7 @@ def stragglers(catalog: Catalog, loops: Sequence[Judged | None]) -> list[Straggl
             for process, totals in site.by_process
             for slow in totals.slowest
             if _is_exception(slow, totals, site.totals)
+            and not (stage in crowded and _queued_for_the_gil(stage, slow, totals))
         ]
     found.sort(key=lambda each: -each[2].duration_ns)
     return [
@@ -74,6 +77,15 @@ def stragglers(catalog: Catalog, loops: Sequence[Judged | None]) -> list[Straggl
         )
         for stage, process, s in found[:MOST_STRAGGLERS]
     ]
+
+
+def _queued_for_the_gil(stage: SiteSummary, slow: Slow, totals: Totals) -> bool:
+    """Where many threads take turns, a call is slow by bad luck and not for its sample."""
+    if stage.definition.never_blocks:
+        return True
+    sums = totals.sums
+    waiting = sums.gil_ns + sums.no_core_ns
+    return 2 * waiting > sums.self_ns and 2 * sums.blocked_ns < slow.duration_ns
 
 
 def _is_looked_up(stage: SiteSummary, catalog: Catalog) -> bool:

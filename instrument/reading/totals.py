@@ -27,6 +27,7 @@ _FLAGS = (
     "flattens",
     "chained",
     "shards",
+    "never_blocks",
     "relay",
     "processes",
     "iterable",
@@ -76,6 +77,7 @@ class Definition:
     intercepted: bool = False  # a method of a plain Dataset, or a transform
     role: str | None = None  # "lookup" if its keys are indices, or a dataset's "transform"
     shards: bool = False  # it gives each of a DataLoader's workers its own samples
+    never_blocks: bool = False  # a library's bookkeeping, with no I/O
     relay: bool = False  # the stored name of `pins`
     work_of: str | None = None
     queue: str | None = None  # "prefetch", "pool" or "loader"

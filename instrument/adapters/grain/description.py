@@ -24,6 +24,7 @@ _ONE_TO_ONE = {
     *("map", "random_map", "map_with_index", "filter", "shuffle", "slice", "reindex", "repeat"),
     *("mix", "concatenate", "limit", "source", "sampler", "to_iter_dataset", "grain.DataLoader"),
 }
+_BOOKKEEPING = {"shuffle", "slice", "repeat", "concatenate", "range", "limit"}
 _MOST_INPUTS = 8  # of more, those that are alike share their rows
 _AMPLE_BUFFER = 32  # for as many threads as advice ever asks for
 
@@ -126,6 +127,7 @@ def _part(target: Any, method: str, inputs: list[Any]) -> stages.Part:
         _located(getattr(kind, method) if function is None else function),
         inputs,
         keeps_keys=name in _ONE_TO_ONE,
+        traits={"never_blocks": name in _BOOKKEEPING},
         pools_inputs=len(inputs) > _MOST_INPUTS,
     )
 
@@ -154,9 +156,9 @@ def _users_function(name: str, function: Any) -> tuple[str, Any, str | None]:
 def _located(function: Any) -> Any:
     """A script's function reaches a worker without its file's name, which its lines need."""
     found = locations.python_function(function)
-    if found is not None and found.__code__.co_filename == _NAMELESS:
-        if type(file := found.__globals__.get("__file__")) is str:
-            found.__code__ = _in_file(found.__code__, file)
+    file = None if found is None else found.__globals__.get("__file__")
+    if found is not None and found.__code__.co_filename == _NAMELESS and type(file) is str:
+        found.__code__ = _in_file(found.__code__, file)
     return function
 
 
@@ -179,6 +181,7 @@ def _reading(iterator: Any) -> stages.Part:
     threads, buffer = int(iterator._target_num_threads), int(iterator._target_prefetch_buffer_size)
     traits = _pool(min(threads, buffer), buffer, False) if threads and buffer else {}
     with_buffer = ", prefetch_buffer_size={}" * (buffer < _AMPLE_BUFFER)
+    traits["never_blocks"] = True
     traits["threads_setting"] = f"grain.ReadOptions(num_threads={{}}{with_buffer})"
     traits["processes_setting"] = _processes(iterator)  # grain can divide the pipeline here
     return stages.Part("to_iter_dataset", None, keeps_keys="queue" not in traits, traits=traits)

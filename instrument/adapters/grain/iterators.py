@@ -303,7 +303,7 @@ class _Watcher:
             element = original(iterator)
         finally:
             running.waited(running.own_ns())
-        running.delivered(node.fed_by and node.fed_by.origin_of(element), 0, ready)
+        running.delivered(node.fed_by.origin_of(element) if node.fed_by else None, 0, ready)
         return element
 
     def _ready(self, iterator: Any, node: _Node) -> int:

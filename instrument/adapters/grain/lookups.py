@@ -71,9 +71,9 @@ def keyed(original: Method) -> Method:
 
     def _index_mod_len(source: Any, index: Any) -> Any:
         index, table = original(source, index), _current.table
-        if table and table.get(id(source)) is running.running_stage():
-            if type(index) is int or type(index).__module__ == "numpy":
-                running.set_key(index if type(index) is int else str(index))
+        is_plain = type(index) is int or type(index).__module__ == "numpy"
+        if is_plain and table and table.get(id(source)) is running.running_stage():
+            running.set_key(index)
         return index
 
     return _index_mod_len
@@ -83,7 +83,7 @@ class Readers:
     """Stands in for an iterator's thread pool."""
 
     def __init__(self, executor: Any, stage: Stage, table: Table, allows_none: bool) -> None:
-        self.executor = executor.executor if type(executor) is Readers else executor
+        self.executor: Any = executor.executor if type(executor) is Readers else executor
         self.stage, self.table, self.allows_none = stage, table, allows_none
         self.work, self.handover = stage.register_work(stage.label), Handover()
         self.backlog = running.Backlog(self.work, stage.definition["workers"])

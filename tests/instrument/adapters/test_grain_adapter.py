@@ -177,7 +177,10 @@ def test_a_loaders_operations_go_by_their_classes():
     prof, _ = profiled(loader(Even(), Blur(), Twice(), grain.transforms.Batch(4, batch_fn=list)))
     assert counts(prof) == {
         **dict.fromkeys(["source(Numbers)", "IndexSampler", "to_iter_dataset"], 24),
-        **{"filter(Even)": 12, "random_map(Blur)": 12, "flat_map(Twice)": 24, "batch(list)": 6},
+        "filter(Even)": 12,
+        "random_map(Blur)": 12,
+        "flat_map(Twice)": 24,
+        "batch(list)": 6,
     }
     assert_booked(prof, "random_map(Blur)", Blur.random_map, None, 1)
 

@@ -1,5 +1,5 @@
 import pytest
-from made_up import diagnose, process, queue, read, report, work
+from made_up import diagnose, process, queue, read, report, shares, slow_call, work
 
 THREADS, PROCESSES = "ReadOptions(num_threads={})", "mp_prefetch({})"
 SETTINGS = {"threads_setting": THREADS, "processes_setting": PROCESSES}
@@ -34,6 +34,20 @@ def test_the_wait_for_the_gil_goes_to_the_stage_that_holds_it():
     assert found.bottleneck.name == "decode"
     assert (found.remedy.action, found.remedy.text) == ("processes", "Try mp_prefetch(4)")
     assert 3 < found.remedy.speedup < 4
+
+
+def test_so_does_the_consumers_and_what_looks_like_blocking_in_bookkeeping():
+    shuffle = work("shuffle", 0.01, blocked=40, never_blocks=True)
+    sites = pool(1, shuffle, work("decode", 10, gil=10), workers=16, size={})
+    sites[0] = queue("pool", 1, queue="pool", workers=16, buffer=500, **SETTINGS)
+    found = diagnose([read(work("batch", 0.1, gil=8, inputs=["pool"]), 9.1, 1), *sites])
+    assert shares(found)["stage", "decode"] > 0.9
+
+
+@pytest.mark.parametrize(("blocked", "named"), [(0, []), (1, ["7"])])
+def test_a_long_turn_in_the_queue_for_the_gil_is_no_straggler(blocked, named):
+    stage = slow_call(work("shuffle", 0.01, blocked, gil=20, **LONG), 900, key="7")
+    assert [each.key for each in diagnose(pool(9, stage, workers=16)).stragglers] == named
 
 
 def test_a_short_run_would_not_earn_the_start_of_processes():
