@@ -170,7 +170,7 @@ class Builder:
             for each in feeder.costs:
                 each.gil += held_up * each.cpu / computing
         if definition.threads_setting:
-            blame_the_gils_holders(lane.costs, feeder)
+            self._share_the_gil(lane, feeder)
         if (send := site.part("send")) is not None:
             sending = self.cost(send, own.items / max(1, self.items(send)), site, "transfer")
             full = thresholds.SATURATED * self.step_ns * definition.workers
@@ -185,6 +185,15 @@ class Builder:
         if definition.queue == "loader":
             self._add_transfer(lane, feeder, site, own, scale)
         return staying
+
+    def _share_the_gil(self, lane: Lane, pool: Lane) -> None:
+        # grain's own batching lets go of the GIL at each system call. It may also read mapped
+        # files, so it is taken to block unless some thread is always in the queue for the GIL.
+        if sum(cost.gil for cost in pool.costs) > self.step_ns * lane.workers:
+            batching = {each.key for each in self.seen if each.definition.label == "batch"}
+            for cost in (each for each in lane.costs if each.site in batching):
+                cost.blocked, cost.gil = 0, cost.blocked + cost.gil
+        blame_the_gils_holders(lane.costs, pool)
 
     def _add_transfer(
         self, lane: Lane, workers: Lane, loader: SiteSummary, own: Cost, scale: float

@@ -84,8 +84,8 @@ def _queued_for_the_gil(stage: SiteSummary, slow: Slow, totals: Totals) -> bool:
     if stage.definition.never_blocks:
         return True
     sums = totals.sums
-    waiting = sums.gil_ns + sums.no_core_ns
-    return 2 * waiting > sums.self_ns and 2 * sums.blocked_ns < slow.duration_ns
+    waiting, mean = sums.gil_ns + sums.no_core_ns, sums.self_ns / max(1, totals.spans)
+    return 2 * waiting > sums.self_ns and slow.duration_ns < thresholds.UNLUCKY_TURN * mean
 
 
 def _is_looked_up(stage: SiteSummary, catalog: Catalog) -> bool:

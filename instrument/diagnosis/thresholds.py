@@ -30,6 +30,7 @@ FEWEST_STEPS_TO_COMPARE = 8
 ONSET = 0.25  # of the whole rise
 
 # Outliers
+UNLUCKY_TURN = 20  # times the mean call, which a thread may spend in the queue for the GIL
 STRAGGLER_FACTOR = 3
 STRAGGLER_EXCESS_NS = 1_000_000
 SLOW_FACTOR = 1.5

@@ -76,17 +76,19 @@ class Interception:
     def _replace(self, target: object, method: str) -> bool:
         """False if it is no plain Python function."""
         owner = next((base for base in type(target).__mro__ if method in vars(base)), object)
-        original = vars(owner).get(method)
+        original = found = vars(owner).get(method)
         if locations.is_stand_in(original):  # another thread's, or another adapter's
             original = vars(owner)[method].original
         if type(original) is not FunctionType:
             return False
-        swap = _swaps.get(key := (id(owner), method, id(original)))
+        # grain's adapter times a lookup only within grain's own iterators, so it gives way.
+        replaced = found if type(found) is Replacement and method == "__getitem__" else original
+        swap = _swaps.get(key := (id(owner), method, id(replaced)))
         if swap is None:
             stand_in = (
                 _timed_iter(original) if method == "__iter__" else TimedMethod(original, method)
             )
-            swap = _swaps.setdefault(key, Swap(owner, method, original, stand_in))
+            swap = _swaps.setdefault(key, Swap(owner, method, replaced, stand_in))
         swap.check()
         self._swaps[swap] = method
         return True

@@ -7,6 +7,7 @@ import weakref
 import cloudpickle
 import grain
 import pytest
+import torch
 from booking import assert_counted_once, assert_sleeps, places_of, site_of
 from grain.experimental import InterleaveIterDataset, ThreadPrefetchIterDataset
 
@@ -214,6 +215,15 @@ def test_a_profile_of_this_thread_follows_grains_threads():
     with instrument.profile(threads="current") as prof:
         list(PIPELINES["thread"]())
     assert counts(prof)["source(Numbers)"] == 24
+
+
+@quiet
+def test_a_dataset_is_timed_both_by_grain_and_under_torchs_loader():
+    dataset = numbers(8).map(abs)
+    with instrument.profile() as prof:
+        for each in (dataset, torch.utils.data.DataLoader(dataset), dataset):
+            assert len(list(each)) == 8
+    assert (counts(prof)["map(abs)"], counts(prof)["MapMapDataset"]) == (16, 8)
 
 
 @quiet

@@ -40,13 +40,13 @@ def test_so_does_the_consumers_and_what_looks_like_blocking_in_bookkeeping():
     shuffle = work("shuffle", 0.01, blocked=40, never_blocks=True)
     sites = pool(1, shuffle, work("decode", 10, gil=10), workers=16, size={})
     sites[0] = queue("pool", 1, queue="pool", workers=16, buffer=500, **SETTINGS)
-    found = diagnose([read(work("batch", 0.1, gil=8, inputs=["pool"]), 9.1, 1), *sites])
+    found = diagnose([read(work("batch", 0.1, blocked=4, gil=4, inputs=["pool"]), 9.1, 1), *sites])
     assert shares(found)["stage", "decode"] > 0.9
 
 
-@pytest.mark.parametrize(("blocked", "named"), [(0, []), (1, ["7"])])
-def test_a_long_turn_in_the_queue_for_the_gil_is_no_straggler(blocked, named):
-    stage = slow_call(work("shuffle", 0.01, blocked, gil=20, **LONG), 900, key="7")
+@pytest.mark.parametrize(("ms", "named"), [(300, []), (900, ["7"])])
+def test_a_long_turn_in_the_queue_for_the_gil_is_no_straggler(ms, named):
+    stage = slow_call(work("decode", 1, gil=20, **LONG), ms, key="7")
     assert [each.key for each in diagnose(pool(9, stage, workers=16)).stragglers] == named
 
 
