@@ -99,13 +99,17 @@ class _ByIdentity(dict[int, Any]):
         self[id(target)] = value
 
 
+# What tells a dataset's loop from others that look alike. It outlasts a profile, as do the tasks
+# that were ordered in one and are recorded in the next.
+_tokens = _ByIdentity()
+
+
 class _Watcher:
     def __init__(self, library: Library, patches: Patches) -> None:
         self.library, self.patches = library, patches
         self.nodes = _ByIdentity()
         self.inner = _ByIdentity()  # the iterators that another one reads
         self.datasets = _ByIdentity()  # what each outermost iterator was made of
-        self.tokens = _ByIdentity()  # what tells a dataset's loop from others that look alike
         self.timed: weakref.WeakKeyDictionary[Method, weakref.ref[Method]]
         self.timed = weakref.WeakKeyDictionary()
 
@@ -180,10 +184,10 @@ class _Watcher:
         # A loop of its own. All passes over one dataset have the same stages.
         known = self.datasets.get(id(iterator))
         owner = iterator if known is None or known() is None else known()
-        if id(owner) not in self.tokens:
-            self.tokens.put(owner, Stage().register("grain"))
-        token = self.tokens[id(owner)]
-        self.tokens.put(iterator, token)
+        if id(owner) not in _tokens:
+            _tokens.put(owner, Stage().register("grain"))
+        token = _tokens[id(owner)]
+        _tokens.put(iterator, token)
         self._register(iterator, token.key, os.path.basename(token.origin))
 
     def _register(self, iterator: Any, where: object, line: str | None = None) -> _Node:

@@ -207,7 +207,8 @@ def test_an_iterator_is_seen_from_mid_epoch_by_one_profile_after_another():
         prof, items = profiled(next(iterator) for _ in range(29))
         assert items == list(range(start + 1, start + 30))
         assert loops(prof) == ["thread_prefetch"]
-        assert counts(prof)["map(slow)"] >= 20
+        assert len(counts(prof)) == 4
+        assert counts(prof)["map(slow)"] >= 20  # the others were ordered before the profile
 
 
 @quiet
