@@ -13,11 +13,21 @@ from instrument.reading.history import History
 from instrument.reading.stored_json import clean, expect, optional, optional_text
 from instrument.reading.tallies import Tallies
 
-_TEXTS = ("source", "part", "dataset", "start_method", "line", "role")
+_TEXTS = (
+    "source",
+    "part",
+    "dataset",
+    "start_method",
+    "line",
+    "role",
+    "threads_setting",
+    "processes_setting",
+)
 _FLAGS = (
     "flattens",
     "chained",
     "shards",
+    "never_blocks",
     "relay",
     "processes",
     "iterable",
@@ -67,6 +77,7 @@ class Definition:
     intercepted: bool = False  # a method of a plain Dataset, or a transform
     role: str | None = None  # "lookup" if its keys are indices, or a dataset's "transform"
     shards: bool = False  # it gives each of a DataLoader's workers its own samples
+    never_blocks: bool = False  # a library's bookkeeping, with no I/O
     relay: bool = False  # the stored name of `pins`
     work_of: str | None = None
     queue: str | None = None  # "prefetch", "pool" or "loader"
@@ -75,6 +86,9 @@ class Definition:
     buffer: int = 0
     auto: bool = False  # it sizes itself, and a catalog has the size at which it ended
     part: str | None = None  # of the stage `work_of`: see `Stage.register_part`
+    # How its library is told a number, which takes the place of `{}`:
+    threads_setting: str | None = None  # of threads for the stages before it
+    processes_setting: str | None = None  # of processes for the pipeline
     # A DataLoader:
     dataset: str | None = None  # its class
     iterable: bool = False
