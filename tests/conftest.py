@@ -37,7 +37,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY"] = "false"
 
 PEERS = re.compile(
-    r"^(import|from) (torch|duckdb|moto|oracle|loopback_ray|webdataset|datasets|prometheus|grain|jax)",
+    r"^(import|from) "
+    r"(torch|duckdb|moto|oracle|loopback_ray|webdataset|datasets|prometheus|grain|jax)",
     re.M,
 )
 

@@ -48,6 +48,7 @@ def opened(pipe: Pipe, place: Place) -> Place:
         from datapipes.resuming.migration import OldSeeds
 
         epoch = epoch._replace(old=OldSeeds.at_the_start(pipe, epoch, whole))
+    whole.is_wrapped = epoch.job.is_shared and shares.is_opened_by_a_dataset()
     whole.prepare(pipe, epoch)
     place.is_root = True
     return place.within(epoch, whole)
@@ -107,7 +108,7 @@ def begin(pipe: Any, method: Callable[[Any], Any], place: Place, staged: bool) -
 def _split(pipe: Any, place: Place, split: shares.Split) -> Any:
     epoch, (number, total) = place.epoch, split.deal.share
     place.handed = epoch._replace(
-        alike=epoch.alike | split.deal.levels, comparison=split.comparison
+        alike=epoch.alike | split.deal.levels, comparison=split.comparison, is_split=True
     )
     items = place.every_nth(pipe, number, total, staged=False)
     place.inputs[0].is_undivided = True

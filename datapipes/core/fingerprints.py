@@ -17,6 +17,7 @@ from instrument.stage import digest
 
 _MOST_NUMBERS, _MOST_CHARACTERS = 1024, 1 << 16  # of one item
 _FOLDER, _FLOAT = r'"[^"]*/', r"(?<=[\[ ])-?\d+[.e][\de+-]*"
+_UNKNOWN = "<unknown>"
 _STRING = r'"((?:[^"\\]|\\.)*)"'
 
 
@@ -24,12 +25,13 @@ class Fingerprint(NamedTuple):
     value: int
     is_whole: bool  # nothing in the item was left out
     size: int  # the characters that it took
+    has_unknown: bool = False  # a part of which nothing was seen
 
 
 def of_values(item: Any) -> Fingerprint:
     """Of all that is in an item."""
     text, is_whole = _as_text(item, _MOST_NUMBERS, lambda array: True)
-    return Fingerprint(zlib.crc32(text.encode()), is_whole, len(text))
+    return Fingerprint(zlib.crc32(text.encode()), is_whole, len(text), _UNKNOWN in text)
 
 
 def of_identity(item: Any) -> Fingerprint:
@@ -78,7 +80,7 @@ def _as_text(
             is_whole &= step == 1
             return [list(value.shape), numbers]
         is_whole = False
-        return other and other(value)
+        return other(value) if other else _UNKNOWN
 
     try:
         return json.dumps([item], default=plain, skipkeys=True), is_whole

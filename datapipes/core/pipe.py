@@ -120,6 +120,14 @@ class Pipe:
         """Among whom it divides its items: see `datapipes.epoch.shares`."""
         return frozenset()
 
+    def _comes_divided(self) -> frozenset[Any]:
+        """Of a source: among whom its object divides the items by itself."""
+        return frozenset()
+
+    def _changes_items(self) -> bool:
+        """May code of the user's, other than a mapped function, change its items at random?"""
+        return self._is_indexed
+
     def _count(self, limit: int) -> int | None:
         """How many items a pass has, where lists say so. It may stop counting at `limit`."""
         listed = self._listed()

@@ -11,6 +11,7 @@ import sys
 import threading
 import zlib
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from _native.stages.proxies import as_pass
 from _native.stages.stage import watch
 from _native.system.errors import pass_on_interrupt
 from datapipes.core import fingerprints
+from datapipes.core.generators import Draws
 from datapipes.epoch import jobs
 from datapipes.epoch.value import ShardingError
 
@@ -28,8 +30,15 @@ NEVER = sys.maxsize
 _SLOTS = 4096
 _ADVICE = (
     "so dividing them would lose some and repeat others. Put sharding_filter() before it, give it "
-    "the same data and seed everywhere, or drop the filter if it divides its items by itself."
+    "the same data and seed everywhere, or drop the filter if it divides its items by itself. If "
+    "it does so only among workers, use sharding_filter(SHARDING_PRIORITIES.DISTRIBUTED)."
 )
+
+ADVICE_FOR_A_SPLIT = (
+    "so those that read the same file cannot divide its samples. Give the mix as many files as there "
+    "are workers and ranks, or move what is random into a later .map() or .shuffle()."
+)
+_passes: Counter[str] = Counter()  # of this process, by channel
 
 
 def number_for(value: object) -> int:
@@ -48,6 +57,8 @@ class Tap:
     def __init__(self, is_mapped: bool, reader: Tap | None) -> None:
         self.is_mapped, self.reader = is_mapped, reader
         self.sinks: list[Sink] = []
+        self.exact: Sink | None = None  # for all of the values, unless the stage has `draws`
+        self.draws: Draws | None = None
         self.twins: Twins | None = None
         self.exchange: Exchange | None = None
         self.first, self.goes_on, self.stays = ALL_OF_THE_FIRST, False, False
@@ -81,6 +92,10 @@ class Tap:
             self._inputs = None
         if self.sinks and (is_early or self.goes_on):
             self._state_facts(count, *item)
+        if self.exact is not None:
+            self.exact, self.draws = None if self.draws or count > FEW else self.exact, None
+        if self.exact is not None:
+            self.exact((count, "values"), fingerprints.of_values(*item).value)
         if self.twins and is_early:
             self._characters += self.twins.see(count, *item)
         elif self.twins:
@@ -171,10 +186,10 @@ class Board:
         others = [words[row + slot] for row in rows - {self.mine} if words[row] == words[self.mine]]
         return [other == word for other in others if other >> 32 == tag]
 
-    def sink(self, prefix: object, stage: int, name: str) -> Sink:
+    def sink(self, prefix: object, stage: int, name: str, advice: str = _ADVICE) -> Sink:
         def compare(key: object, value: object) -> None:
             if not all(self.say((prefix, key), value, stage)):
-                raise ShardingError(f"{name} yields other items in another worker, {_ADVICE}")
+                raise ShardingError(f"{name} yields other items in another worker, {advice}")
 
         return compare
 
@@ -189,12 +204,13 @@ class Twins:
     def __init__(self, board: Board, prefix: object, name: str) -> None:
         self.board, self.prefix, self.name = board, prefix, name
         self.seen: list[int] = []
-        self.is_whole = True
+        self.is_whole, self.has_unknown = True, False
 
     def see(self, count: int, item: Any) -> int:
         found = fingerprints.of_values(item)
         self.seen.append(found.value)
         self.is_whole &= found.is_whole
+        self.has_unknown |= found.has_unknown
         # A few labels may be the same by chance.
         if count.bit_count() == 1 and len(set(self.seen)) >= 4:
             self._compare(count, self.seen)
@@ -208,7 +224,8 @@ class Twins:
 
     def _compare(self, key: object, value: object) -> None:
         # The value is a part of the key, so that other ranks find nothing to compare.
-        if self.board.say((self.prefix, key, number_for(value)), 0, 0):
+        is_same = self.board.say((self.prefix, key, number_for(value)), 0, 0)
+        if is_same and not (jobs.was_asked or self.has_unknown):
             raise same_in_every_worker(self.name)
 
 
@@ -222,12 +239,11 @@ def same_in_every_worker(name: str) -> ShardingError:
 class Exchange:
     """Compares a rank's facts with its neighbours' after 1, 2, 4, ... steps. It never waits."""
 
-    def __init__(
-        self, channel: str, board: Board, turn: int, passes: int, names: Callable[[int], str]
-    ) -> None:
+    def __init__(self, channel: str, board: Board, turn: int, names: Callable[[int], str]) -> None:
         self.channel, self.board, self.turn, self.names = channel, board, turn, names
-        self.passes = passes  # since the last `set_epoch`
-        self._heard: dict[tuple[int, int], set[int]] = {}
+        _passes[channel] += 1
+        self.passes = _passes[channel]
+        self._heard: dict[tuple[int, int], dict[int, int]] = {}  # their steps at each of ours
 
     def __call__(self, count: int) -> int:
         """Returns the count of steps at which to compare again."""
@@ -254,8 +270,13 @@ class Exchange:
         for rank in ranks:
             if store.check([key := f"pipespan/{self.channel}/{rank}"]):
                 passes, steps, *row = array("Q", store.get(key))
-                # A rank that is in another pass is only behind, unless it is seen to move on in it.
-                (heard := self._heard.setdefault((rank, passes), set())).add(steps)
-                if passes == self.passes or len(heard) > 2:
+                (heard := self._heard.setdefault((rank, passes), {}))[count] = steps
+                if self._is_in_this_epoch(passes, heard):
                     rows.append(array("Q", row))
         return rows
+
+    def _is_in_this_epoch(self, passes: int, heard: dict[int, int]) -> bool:
+        """A row may be left from an earlier epoch, and a rank may have made more passes."""
+        if passes == self.passes:
+            return len(set(heard.values())) > 1 or (passes == 1 and max(heard.values()) > 2)
+        return sum(mine <= 16 and mine / 2 <= theirs <= mine for mine, theirs in heard.items()) > 2

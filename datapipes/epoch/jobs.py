@@ -24,6 +24,7 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_LOADERS = ("datapipes.", "instrument.", "torch.utils.data._utils", "torchdata.stateful_dataloader")
 
 
 class Job(NamedTuple):
@@ -60,6 +61,7 @@ class Turn:
 
 
 turn: Turn | None = None
+was_asked = False  # in a worker: the program has asked how many there are, as if to divide its data
 _chosen: Share | None = None
 _members: list[int] | None = None  # of a chosen group, by their ranks in the whole job
 _assumed: ContextVar[Mapping[str, Any] | None] = ContextVar("assumed", default=None)
@@ -139,6 +141,20 @@ def begin_turn(new: Turn) -> None:
     global turn
     turn = new
     _assumed.set(None)  # a forked worker has its parent's
+
+
+def notice_questions(info: Any) -> None:
+    """Sets `was_asked` when other code than ours or torch's reads `info.num_workers`."""
+
+    def read(info: Any, name: str) -> Any:
+        global was_asked
+        if name == "num_workers" and not was_asked:
+            asking = str(sys._getframe(1).f_globals.get("__name__"))
+            was_asked = not asking.startswith(_LOADERS)
+        return object.__getattribute__(info, name)
+
+    kind: Any = type(info)
+    kind.__getattribute__ = read  # in this worker only, which has no other
 
 
 def base_seed() -> int:

@@ -21,6 +21,7 @@ class WholePass:
     seed: int | None = None  # for the pipes that are built within it, drawn when one needs it
     board: Any = None  # see `datapipes.epoch.comparing`
     has_ended = is_resumed = False
+    is_wrapped = False  # code of the user's stands between it and the loop
 
     def __init__(self, root: Pipe) -> None:
         self._root, self.upstream = weakref.ref(root), upstream_of(root)
@@ -42,7 +43,7 @@ class WholePass:
         divided = self.upstream.divided_in(job, partly=True)
         self.plan = (
             shares.plan_for_few_files(root, job)
-            if job.is_shared and divided and not epoch.old
+            if job.is_shared and divided and not (epoch.old or self.is_wrapped)
             else {}
         )
         if job.in_worker and turn is not None and turn.board is not None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from _native.stages.stage import enclosing
@@ -13,6 +15,7 @@ from datapipes.epoch import jobs
 from instrument.stage import digest
 
 next_stamp = itertools.count().__next__
+repeatable: ContextVar[Callable[[], int] | None] = ContextVar("repeatable", default=None)
 
 
 class Seeds:
@@ -69,6 +72,11 @@ def mix(*words: object) -> int:
 
 
 def draw() -> int:
+    """For a stage with no seed. A loader that resumes by replay must get the same again."""
+    return (repeatable.get() or draw_anew)()
+
+
+def draw_anew() -> int:
     """From the generator that `torch.manual_seed` sets, or without torch from Python's."""
     if (torch := sys.modules.get("torch")) is not None:
         return int(torch.empty((), dtype=torch.int64, device="cpu").random_())

@@ -6,6 +6,7 @@ there are fewer files than readers, a part moves behind the stage that makes sam
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -16,7 +17,10 @@ from datapipes.core.pipe import Pipe
 from datapipes.epoch.jobs import WHOLE, Job
 from datapipes.epoch.upstream import NOBODY, RANKS, WORKERS, Levels, upstream_of
 from datapipes.epoch.value import Deal, ShardingError
+from instrument.base import locations
 from instrument.base.topology import Share
+
+_GENERATOR = 0x20  # a flag of a code
 
 
 class SHARDING_PRIORITIES(IntEnum):
@@ -40,6 +44,16 @@ class Division(NamedTuple):
     @property
     def levels(self) -> Levels:
         return self.outer_levels | self.inner_levels
+
+
+def is_opened_by_a_dataset() -> bool:
+    """Such code may need items together, as a pipe of the user's may."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and locations.is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame is not None and (
+        frame.f_code.co_name == "__iter__" or frame.f_code.co_flags & _GENERATOR > 0
+    )
 
 
 class Split(NamedTuple):
@@ -144,6 +158,9 @@ def _chain_to_samples(start: Pipe, root: Pipe) -> list[Pipe]:
         is_alone = len(streams_of(pipe)) == 1 and not (pipe._is_branch or own_methods(pipe))
         if not is_alone or upstream_of(pipe).unordered or (pipe._is_random() and not has_one_item):
             return []
+        is_users = pipe._opens_other_pipes or (pipe._holds_items and users_function(pipe))
+        if is_users and not any(each._merges and each._is_random() for each in later):
+            return []  # the function may draw, so only a mix, which needs it, is worth the risk
         if pipe._yields and not pipe._is_random() and _may_divide(pipe, later[at + 1 :]):
             return later[: at + 1]
         has_one_item &= passes_shares(pipe) and not pipe._opens_inputs_itself
@@ -182,7 +199,7 @@ def undivided(root: Pipe) -> Iterator[tuple[Pipe, bool]]:
         elif own_methods(pipe) or (users_function(pipe) and not pipe._one_for_one):
             yield pipe, False
         elif not streams:
-            yield pipe, pipe._is_random() or pipe._listed() is not None
+            yield pipe, pipe._is_random() or bool(pipe._count(1))
         elif pipe._merges or len(streams) == 1:
             pending += streams
         else:  # pairs differ if any of their parts do

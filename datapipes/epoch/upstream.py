@@ -138,6 +138,7 @@ def _of_pipe(pipe: Pipe, before: Upstream) -> Upstream:
     if found.junctions and (is_users or found.tangled or pipe._opens_inputs_itself):
         found = found._replace(owners=dict.fromkeys(found.owners))
     levels = WORKERS | RANKS_IN_A_LOADER if divides_itself(pipe) else pipe._levels()
+    levels |= pipe._comes_divided()
     for inner in pipe._pipes_within():
         if upstream_of(inner).divided - WORKERS:
             levels |= RANKS
@@ -149,7 +150,7 @@ def _of_pipe(pipe: Pipe, before: Upstream) -> Upstream:
     flags = {
         "unordered": not pipe._has_one_order(),
         "keeps_state": has_state(pipe) or has_state(vars(pipe).get("iterable")),
-        "mapped": pipe._is_indexed
+        "mapped": pipe._changes_items()
         or (has_function and (pipe._one_for_one or pipe._opens_other_pipes)),
         "endless": pipe._is_endless(),
         "opens_other_pipes": pipe._opens_other_pipes,

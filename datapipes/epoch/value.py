@@ -65,6 +65,7 @@ class Epoch(NamedTuple):
     deal: Deal | None = None
     alike: Levels = NOBODY  # whose streams must be the same here, to be divided later
     comparison: object = None  # what those streams are compared under
+    is_split: bool = False  # they are readers of one file
     is_cached: bool = False  # a cache follows, which keeps this epoch's share for good
     refill: Refill | None = None
     within: Levels = NOBODY  # divided by the pipeline whose code has built this one

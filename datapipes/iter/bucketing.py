@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from _native.pipes import combinators
@@ -16,7 +17,7 @@ from datapipes.epoch.seeds import Seeds
 from datapipes.iter.batching import batch_count
 from datapipes.iter.mapping import identity
 from datapipes.iter.shuffling import Shuffling
-from datapipes.resuming import random_draws
+from datapipes.resuming import random_draws, repeatable
 from datapipes.resuming.place import Place
 
 if TYPE_CHECKING:
@@ -114,18 +115,41 @@ class BucketBatcher(Shuffling[DataChunk[T]]):
 
         def batches(items: Iterator[T], marks: RestartPoints) -> Iterator[DataChunk[T]]:
             slides = random and not self.use_in_batch_shuffle
-            return self._batches(
-                items if slides else chain.from_iterable(runs(items, marks)), random
-            )
+            items = items if slides else chain.from_iterable(runs(items, marks))
+            is_checked = self.sort_key is not None and at.upstream and at.upstream.mapped
+            return self._batches(items, random, self._checked(at, marks) if is_checked else None)
 
         return at.run(self.datapipe, batches)
 
-    def _batches(self, items: Iterable[T], random: Random | None) -> Iterator[DataChunk[T]]:
+    def _checked(self, at: Place, marks: RestartPoints) -> Callable[[Any], Any]:
+        """`sort_key`, which on a replay must give the latest buckets the orders that they had."""
+        orders = at.facts = dict(at.get("facts", {}))
+        sort_key: Any = self.sort_key
+        runs: Counter[int] = Counter()
+
+        def sort(bucket: Any) -> list[Any]:
+            places = {id(item): place for place, item in enumerate(bucket)}
+            ordered = list(sort_key(bucket))
+            order = hash(tuple(map(places.get, map(id, ordered), repeat(-1)))) & 0xFFFF
+            if (taken := marks.taken) not in runs:
+                runs.clear()
+            runs[taken] += 1
+            if orders.setdefault(f"{taken} {runs[taken]}", order) != order:
+                raise repeatable.changed_at_random(at.name)
+            if len(orders) > 4 * self.bucket_num:
+                del orders[min(orders, key=lambda key: int(key.split()[0]))]
+            return ordered
+
+        return sort
+
+    def _batches(
+        self, items: Iterable[T], random: Random | None, sort: Callable[[Any], Any] | None
+    ) -> Iterator[DataChunk[T]]:
         bucket_size = self.batch_size * self.batch_num
         if random and (self.sort_key is None or self.bucket_num > 1):
             items = self._shuffled(items, bucket_size * self.bucket_num, random)
         if self.sort_key is not None:
-            items = _by_runs(items, bucket_size, self.sort_key)
+            items = _by_runs(items, bucket_size, sort or self.sort_key)
         batches = combinators.Batch(items, self.batch_size, self.drop_last, DataChunk)
         if random and self.sort_key is not None:
             size = self.bucket_num if self.use_in_batch_shuffle else bucket_size

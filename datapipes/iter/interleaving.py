@@ -213,7 +213,7 @@ class ShuffledFlatMapper(Shuffling[T]):
         if not self._enabled:
             return expanding(at, self.datapipe, expand)
         random = at.random(self)
-        if at.demand.start:
+        if at.demand.start and at.epoch.old is None:
             expand = repeatable.expanding(expand, at.name)
         return at.run(
             self.datapipe, lambda rows, marks: self._mix(rows, marks, at, expand, random), ring=4

@@ -101,7 +101,7 @@ class Filter(Resumable[T]):
     def _open_pass(self, at: Place) -> Iterator[T]:
         predicate = columns.reading(self.filter_fn, self.input_col)
         items, marks = at.follow(self.datapipe)
-        if (again := at.demand.start - marks.given) > 0:
+        if (again := at.demand.start - marks.given) > 0 and at.epoch.old is None:
             from datapipes.resuming import repeatable
 
             predicate = repeatable.deciding(predicate, at.name, again)

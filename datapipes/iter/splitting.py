@@ -13,7 +13,8 @@ from datapipes.core import arguments, fingerprints
 from datapipes.core.graph import sources_first
 from datapipes.core.pipe import is_pipe
 from datapipes.epoch.comparing import first_items
-from datapipes.epoch.upstream import NOTHING
+from datapipes.epoch.upstream import NOTHING, WORKERS
+from datapipes.epoch.value import ShardingError
 from datapipes.iter.branching import Junction, Route, _ChildDataPipe
 from datapipes.resuming import random_draws
 from datapipes.resuming.place import Place
@@ -140,6 +141,11 @@ class SplitterIterator(Resumable[T]):
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         _require_one_order(self.source_datapipe)  # a shuffle may have been switched on since
+        if at.epoch.job.worker.total > 1 and (at.upstream or NOTHING).partly_divided & WORKERS:
+            raise ShardingError(
+                "random_split picks by position, and each worker has a share of its source, so "
+                "loaders with other workers would have overlapping splits. Shard after the split."
+            )
         left = list(at.get("extra", self._lottery.quotas))
 
         def mine(items: Iterator[T], marks: RestartPoints) -> Iterator[T]:

@@ -13,6 +13,8 @@ from datapipes.core.graph import readers_of, streams_of
 from datapipes.core.pipe import Pipe, has_state, is_pipe, pipes_of
 from datapipes.core.sets import has_one_order, in_one_order, is_set
 from datapipes.epoch.shares import count_of
+from datapipes.epoch.upstream import NOBODY, Levels
+from datapipes.iter import huggingface
 from datapipes.resuming import own
 from datapipes.resuming.place import Place
 
@@ -65,7 +67,21 @@ class IterableWrapper(Resumable[T]):
         if not self._iterates_users_code():
             return combinators.Wrap(lambda: at.pick(in_one_order(self._open())))
         iterate = functools.partial(self._iterate, at.whole)
-        return combinators.Wrap(lambda: own.begin(self._open(), iterate, at, of_a_pipe=False))
+
+        def begin() -> Any:
+            if huggingface.is_stream(data := self._open()):
+                data = huggingface.for_a_pass(data, at.get("own") is not None)
+            return own.begin(data, iterate, at, of_a_pipe=False)
+
+        return combinators.Wrap(begin)
+
+    def _comes_divided(self) -> Levels:
+        data = self.iterable
+        return huggingface.levels_of(data) if huggingface.is_stream(data) else NOBODY
+
+    def _changes_items(self) -> bool:
+        """A Dataset is read by index, whatever its transforms make of the samples."""
+        return not hasattr(type(self.iterable), "__iter__")
 
     def _iterate(self, whole: Any, data: Any) -> Iterator[T]:
         iterator, root = iter(data), whole.root_or(self)

@@ -6,7 +6,7 @@ from typing import Any
 
 from datapipes.core import peers
 from datapipes.core.pipe import is_pipe
-from datapipes.epoch import opening
+from datapipes.epoch import jobs, opening
 from datapipes.loaders import turns
 from datapipes.loaders.torch import Method
 
@@ -26,6 +26,13 @@ def begin_epoch(on_advance_start: Method, loop: Any) -> None:
         each.number != epoch and (is_over or not each.is_loaded) for each in begun
     ):
         iter(loop._data_fetcher)
+
+
+def begin_evaluation(reset: Method, loop: Any) -> None:
+    """All ranks evaluate together, at a step that they agree on."""
+    if jobs.current().has_ranks:
+        _tell(loop, loop.trainer.global_step)
+    reset(loop)
 
 
 def _tell(loop: Any, epoch: int) -> None:

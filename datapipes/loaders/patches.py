@@ -10,7 +10,8 @@ from typing import Any
 from instrument.base.signatures import passing_for
 
 _LIGHTNING = {
-    "_FitLoop.on_advance_start": "lightning.begin_epoch",
+    "fit_loop": {"_FitLoop.on_advance_start": "lightning.begin_epoch"},
+    "evaluation_loop": {"_EvaluationLoop.reset": "lightning.begin_evaluation"},
 }
 # For each module, its methods and our functions, which get the original and then its arguments.
 PATCHES = {
@@ -26,6 +27,7 @@ PATCHES = {
         "StatefulDataLoader.__iter__": "torchdata.heed_set_epoch",
         "StatefulDataLoader.state_dict": "torchdata.refuse_if_read_ahead",
         "_StatefulSingleProcessDataLoaderIter.__init__": "torchdata.begin",
+        "_StatefulSingleProcessDataLoaderIter._next_data": "torchdata.fetch",
         "_StatefulSingleProcessDataLoaderIter.state_dict": "torchdata.add_to_state",
         "_StatefulMultiProcessingDataLoaderIter.__init__": "torchdata.begin",
         "_StatefulMultiProcessingDataLoaderIter._reset": "torch.resume_workers",
@@ -42,8 +44,11 @@ PATCHES = {
         "IterableDatasetShard.__iter__": "accelerate.iterate_shard",
         "IterableDatasetShard.__len__": "accelerate.length",
     },
-    "lightning.pytorch.loops.fit_loop": _LIGHTNING,
-    "pytorch_lightning.loops.fit_loop": _LIGHTNING,
+    **{
+        f"{package}.loops.{module}": methods
+        for package in ("lightning.pytorch", "pytorch_lightning")
+        for module, methods in _LIGHTNING.items()
+    },
 }
 _applied: set[tuple[type, str]] = set()
 

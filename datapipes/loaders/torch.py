@@ -87,7 +87,8 @@ def start_workers(initialise: Method, iterator: Any, loader: Any, *args: Any) ->
         initialise(iterator, loader, *args)
         return
     iterator._shutdown = True  # until it has workers: its `__del__` asks, also after a refusal
-    if loader.num_workers > 1 and (root := turns.root_of(loader.dataset)) is not None:
+    is_plain = loader.num_workers > 1 and loader.worker_init_fn is None  # that may divide the data
+    if is_plain and (root := turns.root_of(loader.dataset)) is not None:
         for pipe, is_sure in shares.undivided(root):
             if is_sure:
                 registered(root)
@@ -116,8 +117,7 @@ def resume_workers(
 def _begun(iterator: Any, loader: Any, this: turns.Pass) -> None:
     turns.count_on(this)
     if this.board is not None and this.job.has_ranks and jobs.neighbours():
-        roots, passes = pipes_of(loader.dataset), this.number - this.told
-        exchange = taps.exchange_for(roots, this.board, this.serial, passes)
+        exchange = taps.exchange_for(pipes_of(loader.dataset), this.board, this.serial)
         iterator._next_data = _Comparing(iterator, exchange)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from datapipes.core.pipe import pipes_of
 from datapipes.epoch import jobs
+from datapipes.epoch.seeds import repeatable
 from datapipes.loaders import turns
 from datapipes.loaders.torch import Method, begin_in_process, start_workers
 from datapipes.resuming import migration, own
@@ -51,6 +52,17 @@ def _restore(loader: Any, state: dict[str, Any]) -> bool:
         seeds.load(each)
         seeds.keeps_drawn = True  # for a dataset that has no state, and is replayed
     return bool(is_old)
+
+
+def fetch(next_data: Method, iterator: Any) -> Any:
+    """torchdata replays a dataset that has no state, so the pipes that it builds must repeat."""
+    if (this := turns.passes.get(iterator)) is None or not this.builds_pipes:
+        return next_data(iterator)
+    token = repeatable.set(this.draw)
+    try:
+        return next_data(iterator)
+    finally:
+        repeatable.reset(token)
 
 
 def add_to_state(state_dict: Method, iterator: Any) -> Any:

@@ -19,7 +19,7 @@ from datapipes.core.pipe import is_pipe, pipes_of
 from datapipes.epoch import jobs
 from datapipes.epoch.comparing import Board
 from datapipes.epoch.jobs import Job
-from datapipes.epoch.seeds import Seeds
+from datapipes.epoch.seeds import Seeds, draw_anew, mix
 from datapipes.epoch.upstream import upstream_of
 from instrument.base import topology
 
@@ -37,6 +37,16 @@ class Pass:
         self.job, self.seeds = job, seeds_in(loader)
         self.began = [each.to_state() for each in self.seeds]
         self.number, self.told = max((each.number, each.told) for each in _leading(loader))
+        self.draws, self.builds_pipes = 0, not pipes_of(loader.dataset)
+        if self.builds_pipes and not self.seeds[0].keeps_drawn:
+            self.seeds[0].drawn = None
+
+    def draw(self) -> int:
+        """For the pipes that a dataset builds. The first seed is a part of the loader's state."""
+        [seeds], self.draws = self.seeds, self.draws + 1
+        if seeds.drawn is None:
+            seeds.drawn = draw_anew()
+        return mix(seeds.drawn, self.number, self.draws)
 
 
 passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()  # by iterator
@@ -98,6 +108,8 @@ def _begin(
     jobs.begin_turn(turn)
     turn.board.begin(info.id, serial)
     turn.root = root_of(info.dataset)
+    if turn.root is not None:
+        jobs.notice_questions(info)
     turn.seeds = [each.seed for each in parents]
     for at, (mine, parent) in enumerate(zip(_seeds_of_pipes(info.dataset), parents, strict=False)):
         if last is None or last.seeds[at] != parent.seed:  # or else a seed that was set here stays

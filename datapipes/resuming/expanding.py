@@ -26,7 +26,7 @@ def expanding(at: Place, source: Iterable[Any], fn: Callable[[Any], Any]) -> Ite
     if saved is not None:
         done = min(at.demand.first - given, saved["passes"]["0"].get("length", at.demand.first))
     marks.given += done
-    if at.demand.start > given:
+    if at.demand.start > given and at.epoch.old is None:
         from datapipes.resuming import repeatable
 
         fn = repeatable.expanding(fn, at.name)

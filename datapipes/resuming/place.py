@@ -63,6 +63,7 @@ class Place:
     loaded: dict[str, Any] | None = None  # the state, until the first item is asked for
     description: Any = None
     name = "the source"
+    _marks: RestartPoints | None = None
 
     def __init__(self, saved: dict[str, Any] | None = None) -> None:
         self.saved = saved
@@ -225,9 +226,11 @@ class Place:
         def mark(position: int) -> Restart:
             given, taken, extra = marks.before(position)
             own = {"given": given, "taken": taken, "extra": extra}
+            if self.upstream and self.upstream.mapped and given < (last := _last(marks))[0]:
+                own["reached"] = last
             return own, [(before, min(_held(extra), default=taken * scale))]
 
-        self.mark = mark
+        self.mark, self._marks = mark, marks
         return items, marks
 
     def run(
@@ -246,6 +249,13 @@ class Place:
     ) -> Iterator[Any]:
         """The demanded ones among `items`, which begin at the position `first`."""
         wanted, start = demand or self.demand
+        if (marks := self._marks) is not None and (then := self.get("reached")) is not None:
+            from datapipes.resuming import repeatable
+
+            def is_there() -> bool:  # restart points may be noted at other positions now
+                return bool((now := _last(marks, then[0]))[0] != then[0] or now == then)
+
+            items = repeatable.reaching(items, then[0] - first + 1, is_there, self.name)
         if start == first:
             return items
         return Select(items, first, wanted, start, StreamWrapper.close_streams, self._changed)
@@ -260,6 +270,11 @@ class Place:
         if len(data) < start:
             self._changed(len(data))
         return map(data.__getitem__, chain(wanted, range(start, len(data))))
+
+
+def _last(marks: RestartPoints, position: int | None = None) -> list[int]:
+    given, taken, extra = marks.before(marks.given if position is None else position)
+    return [given, taken, sum(_held(extra))]
 
 
 def _held(extra: Any) -> Sequence[int]:

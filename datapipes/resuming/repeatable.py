@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import random
-import sys
-from collections.abc import Callable
-from itertools import islice, tee
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, tee
 from typing import Any
 
 from datapipes.core import fingerprints
+from datapipes.core.generators import Draws
 from datapipes.core.pipe import is_pipe
 from datapipes.core.streams import holds_stream
-from datapipes.epoch.comparing import FEW
 from datapipes.resuming.demand import ResumeError
 
-_CHECKED = 64  # calls
+_CHECKED, _COMPARED = 64, 2000  # calls, and items of one
 
 
 def deciding(function: Callable[[Any], Any], name: str, again: int) -> Callable[[Any], Any]:
@@ -35,7 +33,7 @@ def deciding(function: Callable[[Any], Any], name: str, again: int) -> Callable[
 
 
 def expanding(function: Callable[[Any], Any], name: str) -> Callable[[Any], Any]:
-    """For its first call. It may draw, as for crops, if its items are known as the same."""
+    """For its first call. It may draw, as for crops, if its items keep their count and places."""
     is_checked = False
 
     def begun(item: Any) -> tuple[Any, Any]:
@@ -57,7 +55,9 @@ def expanding(function: Callable[[Any], Any], name: str) -> Callable[[Any], Any]
         if has_drawn:
             if first is None or holds_stream(item):
                 raise _refusal(name)
-            if _identities(first) != _identities(begun(item)[1]):
+            once, again = _identities(first), _identities(begun(item)[1])
+            moved = {*once} & {*again} - {a for a, b in zip(once, again, strict=False) if a == b}
+            if moved or len(once) != len(again):
                 raise _refusal(name)
         return result
 
@@ -65,22 +65,32 @@ def expanding(function: Callable[[Any], Any], name: str) -> Callable[[Any], Any]
 
 
 def _identities(items: Any) -> list[int]:
-    return [fingerprints.of_identity(item).value for item in islice(items, FEW)]
+    return [fingerprints.of_values(item).value for item in islice(items, _COMPARED)]
 
 
 def _watched(function: Callable[[Any], Any], item: Any) -> tuple[Any, bool]:
-    before = _global_states()
-    result, after = function(item), _global_states()
-    return result, any(after[name] != state for name, state in before.items())
+    draws = Draws()
+    return function(item), bool(draws)
 
 
-def _global_states() -> dict[str, Any]:
-    states: dict[str, Any] = {"random": random.getstate()}
-    if (numpy := sys.modules.get("numpy.random")) is not None:
-        states["numpy"] = repr(numpy.get_state(legacy=False))
-    if (torch := sys.modules.get("torch")) is not None:
-        states["torch"] = torch.default_generator.get_state().tolist()
-    return states
+def reaching(items: Iterator[Any], count: int, is_there: Callable[[], bool], name: str) -> Any:
+    """The same items. After `count` of them, the stage must stand where it stood before."""
+
+    def first() -> Iterator[Any]:
+        for number, item in enumerate(islice(items, count), 1):
+            if number == count and not is_there():
+                raise changed_at_random(name)
+            yield item
+
+    return chain(first(), items)
+
+
+def changed_at_random(name: str) -> ResumeError:
+    return ResumeError(
+        f"{name} decides otherwise than before the state was taken, as a function before it "
+        "changes items at random. The rest of this epoch would lose some and repeat others. Seed "
+        "that function from its item, or move it after this stage"
+    )
 
 
 def _refusal(name: str) -> ResumeError:

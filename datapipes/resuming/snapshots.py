@@ -61,7 +61,7 @@ def _mark(place: Place, position: int, counts: dict[Any, Any], latest: dict[Any,
     own, inputs = (
         place.mark(position) if place.mark else ({}, [(p, position) for p in place.inputs])
     )
-    own = own | {"facts": (position and place.facts) or None}
+    own = own | {"facts": dict(place.facts) if position and place.facts else None}
     own = {key: value for key, value in own.items() if value is not None}
     return own if length is None else own | {"length": length}, inputs
 

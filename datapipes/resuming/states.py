@@ -94,6 +94,7 @@ def _load(pipe: Pipe, earlier: Place, state: Any) -> tuple[Place, Any]:
     position, progress = _checked(state, pipe, described, job)
     place, shared = snapshots.places(progress, upstream)
     whole = opening.WholePass(pipe) if earlier.is_root else earlier.whole
+    whole.is_wrapped = earlier.whole.is_wrapped
     epoch = earlier.epoch.as_in(progress["epoch"], upstream.random)
     epoch = epoch._replace(old=progress["old"] and migration.OldSeeds(progress["old"], pipe, whole))
     place.is_root, place.opener = earlier.is_root, earlier.opener

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+from datapipes.core.generators import Draws
 from datapipes.core.graph import registered, sources_first, streams_of
 from datapipes.core.pipe import Pipe
 from datapipes.epoch import jobs
-from datapipes.epoch.comparing import FEW, Board, Exchange, Sink, Tap, Twins, number_for
+from datapipes.epoch.comparing import (
+    ADVICE_FOR_A_SPLIT,
+    FEW,
+    Board,
+    Exchange,
+    Sink,
+    Tap,
+    Twins,
+    number_for,
+)
 from datapipes.epoch.upstream import RANKS, WORKERS, upstream_of
 from datapipes.resuming.demand import ResumeError
 from datapipes.resuming.place import Place
@@ -32,7 +42,14 @@ def for_pass(pipe: Pipe, place: Place, is_scope: bool) -> Tap | None:
         )
         shape = number, registered(pipe).shape
         prefix = epoch.comparison, epoch.told, epoch.laps, epoch.side, rank, worker, shape
-        tap.sinks.append(whole.board.sink(prefix, number, place.name))
+        advice = (ADVICE_FOR_A_SPLIT,) * epoch.is_split
+        tap.sinks.append(whole.board.sink(prefix, number, place.name, *advice))
+        if epoch.is_split and pipe._opens_other_pipes:
+            tap.exact = tap.sinks[0]
+        elif epoch.alike & WORKERS and is_replayed and not upstream.mapped:
+            # Other hosts may have other folders or round otherwise, unlike this rank's workers.
+            tap.exact = whole.board.sink((prefix, job.rank), number, place.name)
+            tap.draws = Draws()
         tap.goes_on = True
     if is_compared and id(pipe) in whole.undivided:
         tap.twins = Twins(whole.board, (whole.number_of(pipe), epoch.laps), place.name)
@@ -48,16 +65,16 @@ def of_root(pipe: Pipe, place: Place, tap: Tap | None) -> Tap | None:
     board, epoch = place.whole.board, place.epoch
     if place.is_root and board is not None and not epoch.job.in_worker:
         tap = tap or Tap(False, None)
-        tap.exchange = exchange_for([pipe], board, 0, epoch.number - epoch.told)
+        tap.exchange = exchange_for([pipe], board, 0)
     return tap
 
 
-def exchange_for(roots: list[Pipe], board: Board, turn: int, passes: int) -> Exchange:
+def exchange_for(roots: list[Pipe], board: Board, turn: int) -> Exchange:
     pipes = [each for each, _ in sources_first(roots)]
     names = dict(enumerate(registered(each).name for each in pipes)) if len(roots) == 1 else {}
     filters = [each._identity[0] for each in pipes if each._levels() and hasattr(each, "_identity")]
     channel = filters[0] if filters else jobs.caller()
-    return Exchange(channel, board, turn, passes, lambda number: names.get(number, "A stage"))
+    return Exchange(channel, board, turn, lambda number: names.get(number, "A stage"))
 
 
 def _replay_check(place: Place) -> Sink:

@@ -37,6 +37,8 @@ def classify(frame: FrameType) -> int:
     calls_a_module = module == "torch.nn.modules.module" and name.endswith("_call_impl")
     if (calls_a_module or name == "forward") and is_a_model(_first_argument(frame)):
         return Kind.FORWARD | Kind.CLOSED
+    if calls_a_module:  # it may hold a model in some other way
+        return 0
     if module == "torch._dynamo.eval_frame" and _runs_compiled_code(code):
         return Kind.FORWARD | Kind.COMPILED | Kind.CLOSED
     if module in ("torch._tensor", "torch.autograd") and name in ("backward", "grad"):

@@ -126,6 +126,12 @@ class Finder:
 
     def _time(self, source: Source) -> bool:
         code = source.call.code
+        inner = [each for line in source.call.lines.values() for each in line.calls.values()]
+        if code.co_name == "<genexpr>" and inner:  # its function is made anew, and has no name
+            costliest = max(inner, key=lambda each: each.ns)
+            is_once = costliest.count == 1 and not calls.is_plumbing(costliest)
+            if is_once and self._time(source._replace(call=costliest, caller=code)):
+                return True
         if code in calls.stand_ins:
             return False
         stage = _stage(*locations.name_and_source(code), source.caller)

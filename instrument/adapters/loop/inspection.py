@@ -6,11 +6,10 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import ModuleType
 
 from _native.stages import running
-from instrument.adapters.loop import calls, devices, gaps, handoff, signals
-from instrument.adapters.loop.calls import BACKWARD
+from instrument.adapters.loop import devices, gaps, handoff, signals
 from instrument.adapters.loop.finding import Finder
 from instrument.adapters.loop.gaps import Sampler
 from instrument.adapters.patches import Patches
@@ -57,10 +56,6 @@ def _end_gap(counts: bool) -> None:
 def _on_model(kind: int, called: object) -> None:
     [finder], sampling = _finders, _here.sampling
     is_jax = type(called).__module__.startswith("jaxlib")
-    if kind != BACKWARD and not (
-        is_jax or type(called) is FunctionType or calls.is_a_model(called)
-    ):
-        return
     tracer = finder.tracer if finder.is_searching else sampling.tracer if sampling else None
     if is_jax and tracer is not None:
         tracer.note_model()

@@ -56,7 +56,7 @@ def _backward(original: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _module(original: FunctionType, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if _here.is_in_a_module:
+    if _here.is_in_a_module or not calls.is_a_model(module):
         return original(module, *args, **kwargs)
     _tell(FORWARD, module)
     _here.is_in_a_module = True
@@ -99,18 +99,32 @@ def _compiled(original: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
 
 def from_jax(api: ModuleType, patches: Patches) -> None:
     """A compiled function has no Python frame, but JAX calls a hook after it."""
-    require(api, "_post_hook_state")
+    resets = "_update_debug_special_global", "_update_debug_special_thread_local"
+    require(api, "_post_hook_state", *resets)
     state = api._post_hook_state
-    earlier = state.get_global()
-    state.set_global(hook := functools.partial(_after_jit, earlier))
-    patches.on_undo(lambda: state.get_global() is hook and state.set_global(earlier))
+
+    def put(hook: Any, in_place_of: Any) -> None:
+        """JAX's own hook, which checks for NaNs, stays."""
+        if state.get_global() is in_place_of:
+            state.set_global(hook)
+        if state.get_local() is in_place_of:
+            state.set_local(hook)
+
+    def reset(original: FunctionType, /, *args: Any) -> None:
+        original(*args)
+        put(_after_jit, None)
+
+    put(_after_jit, None)
+    patches.on_undo(functools.partial(put, None, _after_jit))
+    for name in resets:
+        patches.on_undo(swapping.take_over(getattr(api, name), reset))
 
 
-def _after_jit(earlier: Any, function: Any, args: Any, kwargs: Any, result: Any) -> None:
-    if earlier is not None:
-        earlier(function, args, kwargs, result)
+def _after_jit(function: Any, args: Any, kwargs: Any, result: Any) -> None:
     # `jnp.stack` and its like are compiled too.
     if str(getattr(function, "__module__", "")).startswith("jax.") or running.is_in_a_stage():
+        return
+    if not listeners:  # another thread has kept the hook
         return
     jax = sys.modules["jax"]
     leaves = jax.tree_util.tree_leaves(result)
