@@ -14,7 +14,7 @@ PARALLEL = --numprocesses $(JOBS) --dist loadfile
 PYTEST = $(BIN)/python -m pytest $(PARALLEL)
 
 .PHONY: demo test test-quick lint bench package test-python test-versions sanitize fuzz mutate
-.PHONY: compile build dev browser versions clean
+.PHONY: compile build dev browser versions clean exam
 
 demo: build
 	$(BIN)/python examples/text_loader.py $(if $(FOLDER),"$(FOLDER)")
@@ -47,6 +47,11 @@ BENCHMARKS := overhead parallel tracing diagnosis reading views catalogue reader
 	tuning headline
 bench: dev $(VENV)/installed-field
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do $(BIN)/python benchmarks/$$name.py; done
+
+# The published programs need another torch, so they have their own environment.
+PUBLISHED := build/published
+exam: $(PUBLISHED)/installed
+	$(PUBLISHED)/bin/python benchmarks/published.py $(ARGS)
 
 package: dev
 	tests/check_package.sh $(BIN)/python $(or $(FROM),wheel)
@@ -121,6 +126,13 @@ $(VENV)/installed-dev: requirements-dev.txt $(VENV)/installed-test
 
 $(VENV)/installed-field: benchmarks/field/requirements.txt | dev
 	$(PIP) --requirement $<
+	touch $@
+
+$(PUBLISHED)/installed: benchmarks/field/published/requirements.txt pyproject.toml | compile
+	test -x $(PUBLISHED)/bin/python || $(PYTHON) -m venv $(PUBLISHED)
+	$(PUBLISHED)/bin/python -m pip install --quiet --no-compile --requirement $<
+	$(PUBLISHED)/bin/python -m pip install --quiet --no-compile --no-build-isolation --editable . \
+		--config-settings editable_mode=compat
 	touch $@
 
 clean:
