@@ -170,15 +170,19 @@ def store_truths(names: list[str], environment: Path, scratch: Path) -> None:
         sys.exit(f"No new truth for {', '.join(failed)}")
 
 
+def folded(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
 def is_right(line: dict[str, Any], cause: dict[str, Any]) -> bool:
     if f"{stacks.short(line['file'])}:{line['line']}" not in cause["lines"]:
         return False
     # The members of a chain of transforms share one line, so the member has to be large too.
-    member = (line.get("transform") or "").partition("#")[0]
+    member = folded((line.get("transform") or "").partition("#")[0])
     held = [
         share
         for function, share in cause["functions"].items()
-        if member in function.partition(":")[2].split(".")
+        if member in folded(function.partition(":")[2]).split(".")
     ]
     return not member or max(held, default=0) >= stacks.LARGE
 

@@ -20,7 +20,9 @@ LARGE = 0.15  # of the loading samples, the least that a right line holds
 TIE = 0.75  # of its hottest rival's samples, the least that a right line holds
 
 ASKS_FOR_AN_ITEM = re.compile(r"^for |^yield from |\bnext\(|\.__next__\(")
-PLUMBING = re.compile(r"torch/utils/data/(dataloader|dataset|_utils/fetch|_utils/worker)\.py$")
+PLUMBING = re.compile(
+    r"/torch/(utils/data/(dataloader|dataset|_utils/fetch)|nn/modules/module)\.py$"
+)
 
 
 class Frame(NamedTuple):
@@ -125,7 +127,11 @@ def first_cause(stacks: list[Stack]) -> dict[str, Any]:
 
 def truth(threads: list[list[Stack]], labels: dict[str, Any]) -> dict[str, Any]:
     def steps(thread: list[Stack]) -> list[int]:
-        return [at for at, stack in enumerate(thread) if below(in_loop(stack), labels["step"])]
+        return [
+            at
+            for at, stack in enumerate(map(in_loop, thread))
+            if below(stack, labels["step"]) and not below(stack, labels["loading"])
+        ]
 
     def in_loop(stack: Stack) -> Stack:
         return () if below(stack, labels.get("apart", ())) else below(stack, labels["loop"])
@@ -139,7 +145,6 @@ def truth(threads: list[list[Stack]], labels: dict[str, Any]) -> dict[str, Any]:
         "loop": labels["title"],
         "seconds": len(loop) / RATE,
         "wait": round(len(loading) / len(loop), 3),
-        "step": round(len(stepping) / len(loop), 3),
     }
     if found["wait"] > STARVED:
         if "workers" in labels:

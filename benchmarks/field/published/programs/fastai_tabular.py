@@ -26,5 +26,5 @@ loaders = TabularDataLoaders.from_df(
     bs=256,
 )
 learner = tabular_learner(loaders)
-learner.fit_one_cycle(6)
+learner.fit_one_cycle(9)
 exam.result(learner.model.parameters())

@@ -14,7 +14,7 @@ FRAMES = {  # model-labelled
 }
 
 exam.seed()
-chain = transforms.Compose([transforms.RandomResizedCrop(48), transforms.ToTensor()])
+chain = transforms.Compose([transforms.RandomResizedCrop(64), transforms.ToTensor()])
 photos = datasets.ImageFolder(exam.photos(), chain)
 loader = torch.utils.data.DataLoader(photos, batch_size=8, shuffle=True, num_workers=1)
 model = models.resnet18(num_classes=4)

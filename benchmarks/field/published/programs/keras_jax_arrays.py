@@ -17,8 +17,8 @@ FRAMES = {  # model-labelled
 
 keras.utils.set_random_seed(0)
 features, labels = np.random.rand(16384, 128).astype("float32"), np.random.randint(0, 4, 16384)
-layers = [keras.layers.Dense(768, activation="relu") for _ in range(3)]
+layers = [keras.layers.Dense(1024, activation="relu") for _ in range(3)]
 model = keras.Sequential([keras.Input((128,)), *layers, keras.layers.Dense(4, "softmax")])
 model.compile("adam", "sparse_categorical_crossentropy")
-model.fit(features, labels, batch_size=256, epochs=4, verbose=2)
+model.fit(features, labels, batch_size=512, epochs=5, verbose=2)
 exam.result(model.get_weights())

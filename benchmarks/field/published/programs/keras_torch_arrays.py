@@ -21,5 +21,5 @@ layers = [keras.layers.Conv2D(width, 3, activation="relu") for width in (16, 32)
 head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(4, activation="softmax")]
 model = keras.Sequential([keras.Input((32, 32, 3)), *layers, *head])
 model.compile("adam", "sparse_categorical_crossentropy")
-model.fit(images, labels, batch_size=32, epochs=3, verbose=2)
+model.fit(images, labels, batch_size=32, epochs=6, verbose=2)
 exam.result(weight.value for weight in model.weights)

@@ -30,7 +30,7 @@ def augment(sample):
 
 
 def train(model, loader, optimizer):
-    for _ in range(3):
+    for _ in range(4):
         for images, labels in loader:
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(model(images), labels)

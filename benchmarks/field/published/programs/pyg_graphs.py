@@ -13,7 +13,7 @@ FRAMES = {  # model-labelled
 
 
 def train(model, batches, optimizer):
-    for _ in range(8):
+    for _ in range(12):
         for batch in batches:
             optimizer.zero_grad()
             scores = nn.global_mean_pool(model(batch.x, batch.edge_index), batch.batch)
@@ -24,7 +24,7 @@ def train(model, batches, optimizer):
 
 exam.seed()
 encode = transforms.AddRandomWalkPE(walk_length=16, attr_name=None)
-graphs = datasets.FakeDataset(512, avg_num_nodes=80, avg_degree=4, num_channels=16, transform=encode)
+graphs = datasets.FakeDataset(512, avg_num_nodes=80, num_channels=16, transform=encode)
 model = nn.GIN(32, 64, num_layers=3, out_channels=10)
 batches = loader.DataLoader(graphs, batch_size=32, shuffle=True)
 train(model, batches, torch.optim.Adam(model.parameters()))

@@ -13,4 +13,4 @@ FRAMES = {  # model-labelled
 folder = exam.tiny_bert()
 exam.seed()
 model = SentenceTransformer(str(folder), device="cpu")
-exam.result([model.encode(exam.texts(12000, 60), batch_size=32)])
+exam.result([model.encode(exam.texts(15000, 60), batch_size=32)])

@@ -15,7 +15,7 @@ FRAMES = {  # model-labelled
 folder = exam.tiny_bert()
 exam.seed()
 model = st.SentenceTransformer(str(folder), device="cpu")
-pairs = {"query": exam.texts(2000, 12, seed=1), "passage": exam.texts(2000, 400, seed=2)}
+pairs = {"query": exam.texts(3000, 12, seed=1), "passage": exam.texts(3000, 400, seed=2)}
 st.SentenceTransformerTrainer(
     model=model,
     args=st.SentenceTransformerTrainingArguments(

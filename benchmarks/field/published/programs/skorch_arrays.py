@@ -17,7 +17,7 @@ features, labels = np.random.randn(40000, 40).astype(np.float32), np.random.rand
 net = skorch.NeuralNetClassifier(
     nn.Sequential(nn.Linear(40, 128), nn.ReLU(), nn.Linear(128, 4)),
     criterion=nn.CrossEntropyLoss,
-    max_epochs=8,
+    max_epochs=24,
     batch_size=256,
     iterator_train__shuffle=True,
 )

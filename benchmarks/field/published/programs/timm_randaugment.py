@@ -28,7 +28,7 @@ dataset = timm.data.create_dataset("", root=str(exam.photos()))
 exam.seed()
 loader = timm.data.create_loader(
     dataset,
-    input_size=(3, 64, 64),
+    input_size=(3, 32, 32),
     batch_size=16,
     is_training=True,
     auto_augment="rand-m9-mstd0.5",

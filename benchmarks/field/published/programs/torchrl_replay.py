@@ -14,7 +14,7 @@ FRAMES = {  # model-labelled
 
 
 def train(objective, buffer, optimizer):
-    for _ in range(200):
+    for _ in range(500):
         batch = buffer.sample()
         optimizer.zero_grad()
         objective(batch)["loss"].backward()

@@ -18,7 +18,7 @@ config = transformers.GPT2Config(vocab_size=2000, n_positions=64, n_embd=128, n_
 model = transformers.GPT2LMHeadModel(config)
 arguments = transformers.TrainingArguments(
     "output",
-    max_steps=64,
+    max_steps=80,
     per_device_train_batch_size=4,
     gradient_accumulation_steps=2,
     logging_steps=10,

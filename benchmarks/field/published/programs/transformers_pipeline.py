@@ -19,4 +19,4 @@ def classify(documents):
 
 
 pipeline = transformers.pipeline("text-classification", str(exam.tiny_bert()), device="cpu")
-exam.result([classify(exam.texts(4000, 300))])
+exam.result([classify(exam.texts(6000, 300))])

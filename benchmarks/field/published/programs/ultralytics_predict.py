@@ -10,8 +10,14 @@ FRAMES = {  # model-labelled
     "loading": ["data/loaders.py:__next__", "engine/predictor.py:preprocess"],
 }
 
+
+def write(folder):
+    for number, path in enumerate(2 * sorted(exam.photos().glob("*/*.jpg"))):
+        (folder / f"{number}.jpg").write_bytes(path.read_bytes())
+
+
+source = exam.data("ultralytics_predict", write)
 exam.seed()
 model = YOLO("yolo11n.yaml")
-source = str(exam.photos() / "*/*.jpg")
 results = model.predict(source, stream=True, imgsz=96, batch=4, conf=1e-6, max_det=5, verbose=False)
 exam.result([result.boxes.data for result in results])

@@ -1,4 +1,4 @@
-"""YOLO's own trainer, with mosaics, and its validation after the last epoch."""
+"""YOLO's own trainer, with mosaics, and validation after each epoch."""
 
 import exam
 from ultralytics import YOLO, utils
@@ -40,6 +40,6 @@ folder = exam.data("ultralytics", write)
 exam.seed()
 model = YOLO(folder / "tiny.yaml", task="detect")
 model.train(
-    data=folder / "data.yaml", epochs=1, imgsz=128, batch=8, device="cpu", plots=False, amp=False
+    data=folder / "data.yaml", epochs=3, imgsz=128, batch=8, device="cpu", plots=False, amp=False
 )
 exam.result(model.model.parameters())
