@@ -11,7 +11,7 @@ import keras
 FRAMES = {  # model-labelled
     "title": "training",
     "loop": ["jax/trainer.py:fit"],
-    "step": ["jax/trainer.py:fit:self.train_function(", "jax/trainer.py:fit:on_train_batch_end"],
+    "step": ["jax/trainer.py:fit:self.train_function(", "jax/trainer.py:fit:on_epoch_end"],
     "loading": ["jax/trainer.py:fit:in epoch_iterator", "jax/trainer.py:_distributed_iterator"],
 }
 
