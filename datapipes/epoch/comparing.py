@@ -35,8 +35,8 @@ _ADVICE = (
 )
 
 ADVICE_FOR_A_SPLIT = (
-    "so those that read the same file cannot divide its samples. Give the mix as many files as there "
-    "are workers and ranks, or move what is random into a later .map() or .shuffle()."
+    "so those that read the same file cannot divide its samples. Give the mix as many files as "
+    "there are workers and ranks, or move what is random into a later .map() or .shuffle()."
 )
 _passes: Counter[str] = Counter()  # of this process, by channel
 

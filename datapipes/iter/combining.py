@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Any, TypeVar
 
 from _native.pipes import combinators
@@ -98,7 +99,23 @@ class Zipper(Resumable[tuple[Any, ...]]):
         self.datapipes = arguments.pipes("datapipes", datapipes, IterDataPipe, least=0)
 
     def _open_pass(self, at: Place) -> Iterator[tuple[Any, ...]]:
+        if at.epoch.job.is_shared and at.upstream and at.upstream.partly_divided:
+            self._check_shares(at.epoch.job)
         return combinators.Zip([at.input(pipe) for pipe in self.datapipes])
+
+    def _check_shares(self, job: Job) -> None:
+        """A share may be paired with something endless, but not with the whole of its partner."""
+        lengths: dict[bool, list[int]] = {True: [], False: []}
+        for pipe in self.datapipes:
+            if (length := arguments.length_if_any(pipe)) is not None:
+                lengths[bool(upstream_of(pipe).partly_divided)].append(length)
+        total = job.rank.total * job.worker.total
+        pairs = product(lengths[True], lengths[False])
+        if any(share < whole and abs(share * total - whole) < total for share, whole in pairs):
+            raise ShardingError(
+                "zip would pair a share of one input with the start of another that is not "
+                "sharded. Put sharding_filter() after the zip, or on each input."
+            )
 
     def _counts_items(self) -> bool:
         return True

@@ -141,6 +141,10 @@ def own_part():
     return EVERY[worker.id :: worker.num_workers]
 
 
+def own_floats():
+    return [[n / 2] for n in own_part()]
+
+
 def own_order():
     return random.Random().sample(EVERY, len(EVERY))
 
@@ -154,6 +158,12 @@ def own_order():
         (Making(EVERY.copy).map(identity), "Making has no sharding stage after it"),
         (Making(own_order), "Making has no sharding stage after it"),
         (Making(own_order).sharding_filter(), "Making yields other items in another worker"),
+        (Making(own_floats).sharding_filter(), "Making yields other items in another worker"),
+        (build().zip(IterableWrapper(EVERY)), "zip would pair a share"),
+        (
+            IterableWrapper(EVERY).sharding_filter().random_split({"a": 1}, 0, target="a"),
+            "Shard after",
+        ),
         (Making(own_part).sharding_filter(), "drop the filter if it divides its items by itself"),
         (
             IterableWrapper(EVERY).filter(lambda n: random.random() < 0.5).sharding_filter(),
@@ -178,6 +188,33 @@ def test_workers_that_would_lose_or_repeat_samples_raise(pipe, cause):
 def test_their_look_alikes_run(pipe):
     items = iter(DataLoader(pipe, None, num_workers=2))
     assert sorted(int(float(os.path.basename(str(item)))) for item in items) == EVERY
+
+
+def test_workers_that_divide_their_data_may_yield_the_same():
+    halves = Making(lambda: [n // 2 for n in own_part()])
+    assert sorted(DataLoader(halves, None, num_workers=2)) == [n // 2 for n in EVERY]
+
+
+def test_a_dataset_may_augment_before_the_filter():
+    class Dropping(torch.utils.data.Dataset):
+        def __getitem__(self, index):
+            return EVERY[index], random.randrange(99)
+
+    rows = DataLoader(IterableWrapper(Dropping()).sharding_filter(), None, num_workers=2)
+    assert sorted(number for number, _ in rows) == EVERY
+
+
+def test_what_the_users_code_makes_of_one_file_is_not_divided(tmp_path):
+    class Pairs(IterableDataset):
+        def __iter__(self):
+            texts = (int(text) for _, text in files.open_files().readlines())
+            return zip(texts, texts, strict=True)
+
+    (tmp_path / "only").write_text("".join(f"{n}\n" for n in EVERY))
+    files = IterableWrapper([tmp_path / "only"]).sharding_filter()
+    assert list(DataLoader(Pairs(), None, num_workers=2)) == [[n, n + 1] for n in EVERY[::2]]
+    rows = files.flatmap(lambda path: [float(n) for n in own_order()])
+    assert sorted(DataLoader(rows, None, num_workers=2)) == EVERY
 
 
 @pytest.mark.parametrize("batch_size", [None, 3])

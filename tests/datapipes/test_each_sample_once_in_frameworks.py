@@ -6,13 +6,14 @@ import datasets
 import pytest
 from hypothesis import given, settings
 from launching import on_two_ranks
+from resumed import assert_resumes
 from the_law import as_rank, assert_the_law_holds, trials
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.datapipes import iter as torchs
 from torchdata.stateful_dataloader import StatefulDataLoader
 from workloads import with_pid
 
-from datapipes import FileLister, IterableWrapper, ShardingError
+from datapipes import FileLister, IterableWrapper
 
 EVERY = list(range(48))
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
@@ -80,8 +81,21 @@ def test_a_wrapped_stream_of_hugging_face_divides_itself():
     stream = datasets.Dataset.from_dict({"n": EVERY}).to_iterable_dataset(4)
     rows = DataLoader(IterableWrapper(stream), None, num_workers=2)
     assert sorted(row["n"] for row in rows) == EVERY
-    with pytest.raises(ShardingError, match="drop the filter"):
-        list(DataLoader(IterableWrapper(stream).sharding_filter(), None, num_workers=2))
+    shares = []
+    for rank in range(2):
+        with as_rank(rank, 2):
+            shares += DataLoader(IterableWrapper(stream).sharding_filter(), None, num_workers=2)
+    assert sorted(row["n"] for row in shares) == EVERY
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_such_a_stream_resumes_and_has_whole_epochs_after_that(shuffled):
+    def make():
+        stream = datasets.Dataset.from_dict({"n": EVERY}).to_iterable_dataset(4)
+        stream = stream.shuffle(seed=0, buffer_size=9) if shuffled else stream
+        return IterableWrapper(stream, deepcopy=False).map(lambda row: row["n"])
+
+    assert sorted(assert_resumes(make, {20})) == EVERY
 
 
 @pytest.mark.parametrize("group", [None, 10, 11])
@@ -151,7 +165,16 @@ TRAINERS = """
         accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, logger=False,
         enable_checkpointing=False, enable_progress_bar=False,
     )
-    trainer.fit(Model("lightning"), DataLoader(build(), 4, num_workers=2))
+    Model.validation_step = lambda self, batch: None
+    checked = IterableWrapper(range(48)).shuffle().header(16).sharding_filter()
+    trainer.fit(Model("lightning"), DataLoader(build(), 4, num_workers=2), DataLoader(checked, 4))
+
+    reseeded = IterableWrapper(range(48)).shuffle()
+    pipe = reseeded.header(48).sharding_filter()
+    for epoch in range(3):
+        reseeded.set_seed(epoch)
+        for _ in pipe:
+            torch.distributed.barrier()
 
     told = []
     for workers in 0, 2:

@@ -33,7 +33,7 @@ def classify(frame: FrameType) -> int:
     code, module = frame.f_code, str(frame.f_globals.get("__name__"))
     name = code.co_name
     if locations.is_ours(code.co_filename):
-        return Kind.CLOSED
+        return 0 if name == "_module" else Kind.CLOSED  # that one passes a call on: see `signals`
     calls_a_module = module == "torch.nn.modules.module" and name.endswith("_call_impl")
     if (calls_a_module or name == "forward") and is_a_model(_first_argument(frame)):
         return Kind.FORWARD | Kind.CLOSED

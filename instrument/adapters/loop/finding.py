@@ -159,12 +159,10 @@ def _stage(label: str, source: str, caller: CodeType | None = None) -> Stage:
 def _timed(
     stages: dict[CodeType, Stage], original: FunctionType, /, *args: Any, **kwargs: Any
 ) -> Any:
-    caller = sys._getframe(1).f_back
-    stage = caller and stages.get(caller.f_code)
-    if stage is None or running.is_in_a_stage():
-        return original(*args, **kwargs)
     if original.__code__.co_flags & GENERATOR:
-        return as_stage(original(*args, **kwargs), stage)
+        return _Items(original(*args, **kwargs), stages)
+    if (stage := _stage_for_caller(stages)) is None:
+        return original(*args, **kwargs)
     if original.__name__ != "__next__":
         return call(stage, original, args, kwargs)
     try:
@@ -172,6 +170,29 @@ def _timed(
     except StopIteration:
         stage.calls = 0  # the next item begins a pass
         raise
+
+
+def _stage_for_caller(stages: dict[CodeType, Stage]) -> Stage | None:
+    caller = sys._getframe(2).f_back  # of the stand-in
+    return None if caller is None or running.is_in_a_stage() else stages.get(caller.f_code)
+
+
+class _Items:
+    """A generator is timed from the first item that a known loop asks it for."""
+
+    def __init__(self, generator: Any, stages: dict[CodeType, Stage]) -> None:
+        self._items, self._stages = generator, stages
+
+    def __iter__(self) -> _Items:
+        return self
+
+    def __next__(self) -> Any:
+        if self._stages and (stage := _stage_for_caller(self._stages)) is not None:
+            self._items, self._stages = as_stage(self._items, stage), {}
+        return next(self._items)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._items, name)
 
 
 def _path_to(line: Line, frame: Call) -> list[tuple[Call, Line]]:

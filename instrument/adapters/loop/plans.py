@@ -89,7 +89,7 @@ class Plan:
         if is_ours and not call.kinds & WORK:
             if not call.kinds & LOADS:
                 self.steps[call] = "other", where
-        elif call.code in self.wrappers and call.kinds & LOADS:
+        elif call.code in self.wrappers and call.kinds & LOADS and not _is_a_librarys_loop(call):
             self._add_reader(call, _part("wrapper", call), where)
             if call.kinds & (WORK | Kind.GAVE_A_NUMBER):  # it may be the loop itself
                 self._walk(call)
@@ -130,6 +130,10 @@ class Plan:
                 elif not calls.is_ours(call.code):
                     is_wrapper = call.code in self.wrappers
                     self._add_reader(call, _part("wrapper", call) if is_wrapper else part, where)
+
+
+def _is_a_librarys_loop(call: Call) -> bool:
+    return bool(call.kinds & WORK) and not locations.is_the_programs(call.code.co_filename)
 
 
 def _calls_in(frame: Call) -> list[Call]:

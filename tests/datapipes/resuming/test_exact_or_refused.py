@@ -156,6 +156,25 @@ def test_draws_that_only_augment_are_not(build):
     assert sorted(number for number, _ in given + rest) == list(range(400))
 
 
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda rows: rows.filter(lambda row: len(row) < 5).shuffle(buffer_size=100),
+        lambda rows: rows.bucketbatch(2, sort_key=functools.partial(sorted, key=len)),
+        lambda rows: rows.pack(16).shuffle(buffer_size=50),
+    ],
+)
+def test_a_random_map_that_changes_what_a_later_stage_decides_is_refused(after):
+    def build(longest):
+        return after(numbers(2000).map(lambda n: [n] * random.randint(4, longest)))
+
+    random.seed(0)
+    with pytest.raises(ResumeError, match="changes items at random"):
+        next(resumed(build(9), state_after(build(9), 30)))
+    list(islice(items := iter(build(4)), 30))
+    assert list(resumed(build(4), items.state_dict())) == list(items)
+
+
 def test_the_splits_of_a_source_that_shuffles_itself_never_overlap():
     train, test = MixedUp().random_split({"train": 3, "test": 1}, seed=0, total_length=400)
     list(train)

@@ -83,6 +83,17 @@ def test_another_number_of_workers_is_refused(then, now):
         iter(other)
 
 
+def test_a_dataset_that_builds_an_unseeded_pipe_is_replayed_alike():
+    class Building(IterableDataset):
+        def __iter__(self):
+            yield from IterableWrapper(range(60)).shuffle()
+
+    first = list(loader := StatefulDataLoader(Building(), None))
+    given = list(islice(batches := iter(loader), 23))
+    (again := StatefulDataLoader(Building(), None)).load_state_dict(saved(loader.state_dict()))
+    assert list(again) == list(batches) and given != first[:23]
+
+
 def test_a_loaders_state_from_before_pipes_had_one_is_replayed():
     batches = iter(loader := StatefulDataLoader(build(), 4, collate_fn=list))
     list(islice(batches, 3))
