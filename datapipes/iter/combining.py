@@ -10,7 +10,10 @@ from typing import Any, TypeVar
 from _native.pipes import combinators
 from datapipes.bases.classes import IterDataPipe, Resumable, functional_datapipe
 from datapipes.core import arguments, former_names
+from datapipes.epoch.jobs import Job
 from datapipes.epoch.shares import count_of
+from datapipes.epoch.upstream import upstream_of
+from datapipes.epoch.value import ShardingError
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.place import Input, Place, Restart
 

@@ -226,8 +226,9 @@ class Place:
         def mark(position: int) -> Restart:
             given, taken, extra = marks.before(position)
             own = {"given": given, "taken": taken, "extra": extra}
-            if self.upstream and self.upstream.mapped and given < (last := _last(marks))[0]:
-                own["reached"] = last
+            if self.upstream and self.upstream.mapped and given < (last := _point(marks))[0]:
+                earlier = (_point(marks, at) for at in range(max(given, last[0] - 12), last[0]))
+                own["reached"] = [last, *earlier]
             return own, [(before, min(_held(extra), default=taken * scale))]
 
         self.mark, self._marks = mark, marks
@@ -253,9 +254,10 @@ class Place:
             from datapipes.resuming import repeatable
 
             def is_there() -> bool:  # restart points may be noted at other positions now
-                return bool((now := _last(marks, then[0]))[0] != then[0] or now == then)
+                pairs = ((_point(marks, each[0]), each) for each in then)
+                return all(now == each for now, each in pairs if now[0] == each[0] > first)
 
-            items = repeatable.reaching(items, then[0] - first + 1, is_there, self.name)
+            items = repeatable.reaching(items, then[0][0] - first + 1, is_there, self.name)
         if start == first:
             return items
         return Select(items, first, wanted, start, StreamWrapper.close_streams, self._changed)
@@ -272,7 +274,7 @@ class Place:
         return map(data.__getitem__, chain(wanted, range(start, len(data))))
 
 
-def _last(marks: RestartPoints, position: int | None = None) -> list[int]:
+def _point(marks: RestartPoints, position: int | None = None) -> list[int]:
     given, taken, extra = marks.before(marks.given if position is None else position)
     return [given, taken, sum(_held(extra))]
 

@@ -109,11 +109,14 @@ class Sampler:
         self.unstored["overhead_ns"] += cost
         self.spent_ns += cost if self.ended > WARM_UP_GAPS else 0  # the source is read only once
 
-    def store(self, stage: Stage, lines_only: bool = False) -> None:
+    def make_plan(self) -> None:
         if self.planned_at != self.tracer.changes:
             self.plan, self.planned_at = Plan(self.tracer.root, self.wrappers), self.tracer.changes
             for code, lines in self.plan.loops:
                 known_loops.setdefault(code, set()).add(lines)
+
+    def store(self, stage: Stage, lines_only: bool = False) -> None:
+        self.make_plan()
         sums, self.unstored, self.stored_at = self.unstored, Counter(), now_ns()
         if any(seen := [sums.pop("trains", 0), sums.pop("infers", 0)]):
             tallies.add(stage, TRAINS, seen)

@@ -61,8 +61,9 @@ def _on_model(kind: int, called: object) -> None:
         tracer.note_model()
     if finder.is_searching or not running.is_recording() or topology.worker() is not None:
         return
-    is_first_look = sampling is not None and not sampling.ended and sampling.tracer.is_running
-    if finder.is_new_loop(sys._getframe()) and not is_first_look and not handoff.feeds_main():
+    if sampling is not None and not sampling.has_model:
+        sampling.make_plan()  # its first step has not ended, but shows already which loop it is
+    if finder.is_new_loop(sys._getframe()) and not handoff.feeds_main():
         _end_gap(False)
         finder.search(kind)
 

@@ -59,7 +59,9 @@ class Plan:
             role = _kind(kinds) or self._role(frame, kinds, statement, roles)
             role = "optimizer" if in_optimizer else role
             if kinds & LOADS and frame.kinds & MODEL and not kinds & WORK:
-                self.loops.append((code, statement.loop if statement else None))
+                loop = statement.loop if statement else None
+                if loop or not any(each.loop for each in models):  # or it only came before a loop
+                    self.loops.append((code, loop))
             self._spend(line, role, where)
             before_model = _before_model(frame, together) if kinds & FORWARD else ()
             for call in line.calls.values():
