@@ -129,6 +129,7 @@ class Stage(native.Stage):
     def describe(self) -> Site:
         if self.key is None:
             raise ValueError("a stage was used before it was registered")
+        locations.foreign_beginnings()  # before the stage's lines are traced
         return Site(self.key, json.dumps(self.definition).encode(), True)
 
     def unregistered(self) -> Self:

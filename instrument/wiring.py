@@ -15,7 +15,7 @@ from _native.recording import recorder
 from instrument import adapters
 from instrument.adapters.dataloader import iterations
 from instrument.api import spans
-from instrument.base import hooks, locations, teardown, topology, urls
+from instrument.base import hooks, locations, teardown, topology, transform_names, urls
 from instrument.base.import_hooks import if_loaded, when_imported
 from instrument.writing import inheritance, lines, listener, observers, probes, registry
 
@@ -32,6 +32,7 @@ def connect() -> None:
         inspect_loop=adapters.if_installed("loop.inspection", "inspect_loop"),
         inspect_worker=adapters.if_installed("process.state", "inspect_worker"),
         source_line=locations.source_line,
+        transform_name=transform_names.in_a_tally,
         without_secrets=urls.without_secrets,
     )
 

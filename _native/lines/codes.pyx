@@ -17,7 +17,11 @@ cdef tuple foreign = ()
 def set_foreign(tuple beginnings not None):
     """How the names of the files begin that are not the program's."""
     global foreign
-    foreign = beginnings
+    if beginnings != foreign:
+        foreign = beginnings
+        for index in range(<int>PLACES):
+            if cache[index].code != NULL:
+                cache[index].kind = kind_of(<object>cache[index].code, <object>cache[index].file)
 
 
 cdef Code* known(PyObject* code) except NULL:

@@ -28,8 +28,11 @@ cdef struct Row:  # a line of one stage; with no file, the stage's time outside 
 cdef struct Position:  # where the thread is, as far as the tracer cares
     Row* row
     PyObject* file  # NULL in code whose lines are not timed
-    PyObject* member  # the class of the transform that a chain is running
+    PyObject* member  # the transform that a chain is running
     bint in_chain
+    bint in_library  # the row is a library's line, so the functions under it are timed too
+    PyObject* function  # the code of such a function
+    int64_t began  # the row's time when that was called
 
 
 cdef struct Level:  # a stage's call
@@ -46,6 +49,8 @@ cdef class Tracer:
     cdef Thread thread
     cdef Journal journal
     cdef list kept  # what the rows and levels borrow
+    cdef dict functions  # by row, module and code: the time and the depth
+    cdef bint dives  # into what a library's lines call
     cdef Row rows[ROWS]
     cdef int row_count
     cdef Position here
@@ -71,6 +76,7 @@ cdef class Tracer:
     cdef void settle(self) noexcept
     cdef Row* row(self, PyObject* file, int line) noexcept
     cdef int called(self, frame) except -1
+    cdef int function_returns(self, frame) except -1
     cdef int begins_line(self, frame) except -1
 
 

@@ -1,7 +1,8 @@
 """Times the lines of one call of a stage, and of the stages that it calls, with a trace function.
 
 A line's time includes the library code under it. Code runs slower while traced, so that is
-estimated too, and `instrument.analysis.lines` takes it off again.
+estimated too, and `instrument.analysis.lines` takes it off again. A library's own line says
+little to the user, so the functions under it are timed as well.
 """
 
 cimport cython
@@ -31,6 +32,8 @@ cdef enum:
     # How far a call may overdraw its credit: in its own code, and in the stages that it calls.
     OWN_OVERDRAFT_NS = 250_000_000
     INNER_OVERDRAFT_NS = 1_000_000
+    DIVING_OVERDRAFT_NS = 500_000  # after that, what a library's line calls runs untraced again
+    BRIEF_CALL_NS = 20_000  # its time is only its caller's
 
 # Before 3.12, tracing slows every instruction, and is cheap to switch. From then on, the reverse.
 cdef bint SKIPS_CALLS = PY_VERSION_HEX < 0x030C0000
@@ -61,7 +64,7 @@ cdef class Tracer:
         """The stage's frame is on the stack. The lines of `file` are timed, whoever's it is."""
         cdef int64_t began = clock.now()
         self.thread, self.journal, self.kept = thread, thread.journal, []
-        self.credit_ns = credit_ns
+        self.credit_ns, self.functions = credit_ns, {}
         thread.tracer, thread.fast_at = self, 0
         set_trace(on_event)
         self.switching_ns = clock.now() - began
@@ -79,7 +82,7 @@ cdef class Tracer:
             thread.frames[thread.stage_depth].totals, <PyObject*>file, self.here, self.depth, 0
         )
         self.kept.append(file)
-        self.here = Position(NULL, NULL, NULL, False)
+        self.here = Position(NULL, NULL, NULL, False, False, NULL, 0)
         self.here.row = self.row(NULL, 0)
         self.here.row.calls += 1
 
@@ -166,7 +169,9 @@ cdef class Tracer:
             self.give_up()
             return 0
         cdef bint timed = found.kind & PROGRAMS or <object>found.file == <object>own_file
-        if SKIPS_CALLS and self.here.row.file != NULL and not found.kind & PASSES_ON:
+        cdef bint dives = self.dives and self.here.in_library and not timed
+        dives &= self.slowed_ns - self.credit_ns < DIVING_OVERDRAFT_NS
+        if SKIPS_CALLS and self.here.row.file != NULL and not found.kind & PASSES_ON and not dives:
             if is_all_one_line(frame, code) if found.kind & COMPREHENSION else not timed:
                 frame.f_trace, self.untraced = Resumer.of(self), code
                 set_trace(NULL)
@@ -180,17 +185,37 @@ cdef class Tracer:
         elif found.kind & TRANSFORM and self.here.in_chain:
             self.here.in_chain = False
             if not found.kind & PROGRAMS:  # libraries run all their transforms by one method
-                member = type(frame.f_locals.get("self"))
+                member = frame.f_locals.get("self")
                 self.kept.append(member)
                 self.settle()
                 self.here.member = <PyObject*>member
                 self.here.row = self.row(self.here.row.file, self.here.row.line)
-        self.here.file = NULL
+        self.here.file = self.here.function = NULL
+        if dives:
+            self.settle()
+            self.here.function = <PyObject*>code
+            self.here.began = self.here.row.ns - self.here.row.slowed_ns
         if timed:
             self.settle()
+            self.here.in_library = not found.kind & PROGRAMS
             self.fresh = True
             self.here.file = found.file
             self.here.row = self.row(found.file, PyFrame_GetLineNumber(<PyFrameObject*>frame))
+        return 0
+
+    cdef int function_returns(self, frame) except -1:
+        self.settle()
+        cdef int64_t ns = self.here.row.ns - self.here.row.slowed_ns - self.here.began
+        if ns < BRIEF_CALL_NS:
+            return 0
+        for depth in range(self.depth):  # an outer call of the same function has this time too
+            if self.callers[depth].function == self.here.function:
+                if self.callers[depth].row == self.here.row:
+                    return 0
+        module = frame.f_globals.get("__name__")
+        if type(module) is str:
+            key = self.here.row - self.rows, module, <object>self.here.function
+            self.functions.setdefault(key, [0, self.depth])[0] += ns
         return 0
 
 
@@ -266,6 +291,11 @@ cdef int on_event(PyObject* unused, PyFrameObject* frame, int what, PyObject* va
         except Exception:
             tracer.give_up()
     elif what == PyTrace_RETURN and tracer.depth > level.depth:
+        if tracer.here.function != NULL and tracer.depth <= DEEPEST_CALL:
+            try:
+                tracer.function_returns(<object>frame)
+            except Exception:
+                tracer.give_up()
         tracer.depth -= 1
         if tracer.depth < DEEPEST_CALL:
             if tracer.callers[tracer.depth].row != tracer.here.row:

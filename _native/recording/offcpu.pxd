@@ -25,13 +25,23 @@ cdef struct Usage:  # one thread's clocks when they were last read
     int64_t others_cpu
     int64_t sleeps
     int64_t run_queue
+    # For library_threads.pxi:
+    int64_t tid  # 0 where threads' clocks cannot be read
+    int64_t others_at_ledger
+    int64_t native_cpu  # of the threads that are not Python's
+    int64_t bystanders_cpu
+    int64_t without_gil  # their part of the gain since `others_cpu`
+    int unsurveyed  # stretches that were put down to library threads since the last survey
     Held file  # of the run-queue clock
     uint64_t trusted  # set for each site with a stretch that went unmeasured since
     uint8_t doubt[SITE_BITS]  # usual stretches to measure before one is taken on trust again
 
 
 cdef void begin(Usage* usage, int64_t now) noexcept
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noexcept
+cdef void watch_libraries(Usage* usage, int64_t tid) noexcept
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, bint works) noexcept
+cdef void survey(Usage* usage, int64_t now) noexcept
+cdef void after_fork() noexcept
 cdef void end(Usage* usage) noexcept
 
 

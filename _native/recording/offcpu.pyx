@@ -3,7 +3,10 @@
 from _native.system cimport platform
 from _native.system.descriptors cimport checked, hold, release
 
+include "library_threads.pxi"
+
 cdef enum:
+    WORTH_A_CLOCK_NS = 200_000  # a shorter stretch that did not sleep leaves the process's unread
     NOISE_NS = 15_000
     STRETCHES_IN_DOUBT = 8
     # Descriptors belong to the user's program; further threads do without the run-queue clock.
@@ -11,6 +14,7 @@ cdef enum:
 
 # For each unit of running. Any more, and a little computing elsewhere would explain all I/O.
 cdef double MOST_QUEUED = 1.5
+cdef double MOST_CROWDED = 4
 cdef int descriptors = 0
 cdef int64_t switch_interval = 5_000_000
 
@@ -32,6 +36,13 @@ cdef void begin(Usage* usage, int64_t now) noexcept:
     usage.run_queue = run_queue_of(usage)
 
 
+cdef void watch_libraries(Usage* usage, int64_t tid) noexcept:
+    """After `begin`."""
+    usage.tid = tid if platform.cpu_of_thread(tid) >= 0 else 0
+    usage.others_at_ledger, usage.without_gil, usage.unsurveyed = usage.others_cpu, 0, 0
+    read_ledger(usage)
+
+
 cdef int64_t run_queue_of(Usage* usage) noexcept:
     global descriptors
     if usage.file.fd >= 0 and checked(&usage.file) < 0:
@@ -40,11 +51,12 @@ cdef int64_t run_queue_of(Usage* usage) noexcept:
     return platform.run_queue(usage.file.fd)
 
 
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noexcept:
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, bint works) noexcept:
     """Split the time lost since the last reading. `site_bit` is -1 for an unusual stretch.
 
     A thread that loses the CPU makes an unusual stretch, and each of those is measured, so the
     loss is charged to this one. In case it was a trusted one's after all, those come into doubt.
+    If a stage `works` in it, and is no queue, then waiting for a library's threads is computing.
     """
     cdef Split split = Split(0, 0, 0)
     cdef int64_t cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
@@ -55,6 +67,12 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noe
     usage.wall, usage.cpu, usage.trusted = now, cpu, 0
     if site_bit >= 0 and usage.doubt[site_bit]:
         usage.doubt[site_bit] -= 1
+    cdef int64_t others_cpu = 0, library = 0
+    if stretch >= WORTH_A_CLOCK_NS:
+        others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - cpu
+        library = library_gain(usage, others_cpu)
+    if library and site_bit >= 0:  # on trust, its threads' work would go to a later sleep
+        usage.doubt[site_bit] = STRETCHES_IN_DOUBT
     if lost < noise:
         return split
 
@@ -66,19 +84,31 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit) noe
         return split
 
     cdef int64_t run_queue = run_queue_of(usage)
-    cdef int64_t others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - cpu
+    if stretch < WORTH_A_CLOCK_NS:
+        others_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - cpu
+        library = library_gain(usage, others_cpu)
     cdef int64_t queued = max(0, run_queue - usage.run_queue) if run_queue >= 0 else 0
     split.no_core_ns = min(off, queued)
     off -= split.no_core_ns
     # The GIL's holder keeps it while it waits for a core, as long as this thread has had to.
     # For a thread that hardly ran, that wait is only the delay of waking up.
-    cdef int64_t held = others_cpu - usage.others_cpu
+    cdef int64_t held = others_cpu - usage.others_cpu - usage.without_gil
+    cdef double crowding = 0
     if ran > max(switch_interval, <int64_t>NOISE_NS):
-        held += <int64_t>(held * min(<double>queued / ran, MOST_QUEUED))
+        crowding = <double>queued / ran
+    held += <int64_t>(held * min(crowding, MOST_QUEUED))
     # A thread that waits for the GIL wakes once a switch interval while another one computes.
     # One that waits for I/O sleeps once.
     split.gil_ns = max(0, min(off, held, (slept - 1) * switch_interval))
     split.blocked_ns = off - split.gil_ns
+    if works and library:
+        crowding = min(max(crowding, ledger.crowding), MOST_CROWDED)
+        split.blocked_ns -= min(split.blocked_ns, library)
+        library = min(split.blocked_ns, <int64_t>(library * crowding))
+        split.blocked_ns -= library
+        split.no_core_ns += library
+        usage.unsurveyed += 1
+    usage.without_gil = 0
     usage.sleeps, usage.run_queue, usage.others_cpu = sleeps, run_queue, others_cpu
     if lost - queued >= noise:
         suspect(usage, trusted, site_bit)

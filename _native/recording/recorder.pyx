@@ -83,7 +83,13 @@ cdef class Thread:
         cdef int site_bit = offcpu.bit_if_usual(frame.totals, now - self.last)
         if offcpu.trust(&self.usage, site_bit, now):
             return now
-        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, site_bit)
+        cdef Totals* stage = self.frames[self.stage_depth].totals
+        cdef bint works = stage != NULL and not (stage.sums.deliveries or stage.sums.queue_wait_ns)
+        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, site_bit, works)
+        # A thread that feeds a queue may never leave a long stretch between two calls.
+        if self.usage.unsurveyed > (0 if stage == NULL else 4):
+            if stage == NULL or self.background and not self.worker:
+                offcpu.survey(&self.usage, now)
         cdef int64_t off = split.blocked_ns + split.gil_ns + split.no_core_ns
         cdef Counters* sums
         if frame.totals != NULL:
@@ -155,6 +161,7 @@ cdef class Thread:
             clock.start()
             journal.name_thread(self.author)
             offcpu.begin(&self.usage, clock.steer())
+            offcpu.watch_libraries(&self.usage, self.tid)
             self.last = max(self.last, clock.now())
 
     cdef int make_room(self, Site site) except -1:
@@ -349,6 +356,7 @@ def after_fork():
     """The child is a new process with no open span, whatever its C stack still holds."""
     cdef Thread thread
     latest.id, latest.thread = 0, NULL
+    offcpu.after_fork()
     for address in list(threads):
         if address not in threads:
             continue

@@ -76,6 +76,7 @@ cdef PyObject* produce_traced(StageIterator iterator, Thread thread, Tracer new)
         tracer.enter(iterator.stage.code_file)
     else:
         credit_ns = credit_of(&thread.frames[depth].totals.sums, iterator.stage.site)
+        tracer.dives = not iterator.stage.site.credit_needed  # not once a sample has been spoilt
         tracer.start(thread, iterator.stage.code_file, credit_ns)
     result = iterator.produce(iterator.target)
     error = take_error()
@@ -108,6 +109,8 @@ cdef int keep_sample(Tracer tracer, Stage stage) except -1:
         if row.totals != NULL:
             keep_row(tracer.journal, row)
             traced_ns += row.ns
+    if not tracer.spoilt:
+        keep_functions(tracer, traced_ns)
     cost = tracer.slowed_ns + tracer.switching_ns + clock.now() - began
     sums.overhead_ns += cost
     # From 3.12 a trace function slows every thread down, the loop's too.
@@ -123,6 +126,23 @@ cdef int keep_sample(Tracer tracer, Stage stage) except -1:
     return 0
 
 
+cdef str place_of(Row* row):
+    member = "" if row.member == NULL else call_hook("transform_name", (<object>row.member,))
+    return f"{row.line}:{member}:{<object>row.file}"
+
+
+cdef int keep_functions(Tracer tracer, int64_t traced_ns) except -1:
+    """Those that took much of a line that matters, as a journal has little room for tallies."""
+    cdef Row* row
+    for (index, module, code), (ns, depth) in tracer.functions.items():
+        row = &tracer.rows[<int>index]
+        if 4 * ns > row.ns - row.slowed_ns and 50 * ns > traced_ns:
+            function = getattr(code, "co_qualname", code.co_name)
+            name = f"under:{depth}:{module}:{function}:{place_of(row)}"
+            tally_rows.store(tracer.journal, row.totals.site, name, [ns], True)
+    return 0
+
+
 cdef int keep_row(Journal journal, Row* row) except -1:
     cdef Counters* sums = &row.totals.sums
     cdef int64_t* values
@@ -131,8 +151,7 @@ cdef int keep_row(Journal journal, Row* row) except -1:
     sums.slowed_ns += row.slowed_ns
     if row.file == NULL:
         return 0
-    member = "" if row.member == NULL else type.__dict__["__name__"].__get__(<object>row.member)
-    name = f"line:{row.line}:{member}:{<object>row.file}"
+    name = f"line:{place_of(row)}"
     values = tally_rows.find(journal, row.totals.site, name)
     if values == NULL and journal.room_for_tallies > 0:
         text = call_hook("source_line", (<object>row.file, row.line))

@@ -3,10 +3,12 @@
 #define PIPESPAN_PLATFORM_H
 
 #include <Python.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -134,6 +136,51 @@ static inline int64_t ps_run_queue(int fd) {
     text[size] = 0;
     waiting = strchr(text, ' '); /* sscanf would cost as much as the read */
     return waiting ? strtoll(waiting, NULL, 10) : -1;
+}
+
+/* The CPU time of a thread of this process, by its native id; -1 if it has ended or is unknown. */
+static inline int64_t ps_cpu_of_thread(int64_t tid) {
+#if defined(__linux__)
+    /* pthread_getcpuclockid makes the same id, but may crash on a thread that has ended. */
+    struct timespec t;
+    if (!clock_gettime((clockid_t)(~(uint32_t)tid << 3 | 6), &t))
+        return (int64_t)t.tv_sec * 1000000000 + t.tv_nsec;
+#endif
+    return -1;
+}
+
+/* Stores the native ids of this process's threads, and returns how many. */
+static inline int ps_list_threads(int64_t *tids, int most) {
+    int count = 0;
+    struct dirent *entry;
+    DIR *folder = opendir("/proc/self/task");
+    if (!folder) return 0;
+    while (count < most && (entry = readdir(folder)))
+        if (entry->d_name[0] != '.') tids[count++] = atoll(entry->d_name);
+    closedir(folder);
+    return count;
+}
+
+static inline void ps_read_of_thread(int64_t tid, const char *name, char *text, size_t room) {
+    ssize_t size = 0;
+    int fd;
+    snprintf(text, room, "/proc/self/task/%lld/%s", (long long)tid, name);
+    if ((fd = open(text, O_RDONLY | O_CLOEXEC)) >= 0) {
+        size = read(fd, text, room - 1);
+        close(fd);
+    }
+    text[size > 0 ? size : 0] = 0;
+}
+
+/* Is the thread running, or ready to? Also gives how long it has run, and waited for a core. */
+static inline int ps_thread_state(int64_t tid, int64_t *ran, int64_t *queued) {
+    char text[96], *rest;
+    ps_read_of_thread(tid, "schedstat", text, sizeof text);
+    *ran = strtoll(text, &rest, 10);
+    *queued = strtoll(rest, NULL, 10);
+    ps_read_of_thread(tid, "stat", text, sizeof text);
+    rest = strrchr(text, ')');
+    return rest && rest[1] && rest[2] == 'R';
 }
 
 #endif

@@ -32,6 +32,9 @@ cdef extern from "platform.h":
     int64_t sleeps "ps_sleeps"() noexcept
     int open_run_queue "ps_open_run_queue"() noexcept
     int64_t run_queue "ps_run_queue"(int fd) noexcept
+    int64_t cpu_of_thread "ps_cpu_of_thread"(int64_t tid) noexcept
+    int list_threads "ps_list_threads"(int64_t* tids, int most) noexcept
+    bint thread_state "ps_thread_state"(int64_t tid, int64_t* ran, int64_t* queued) noexcept
 
     object call_one "ps_call_one"(object function, object argument)
     # Takes over a new reference, or raises the pending exception if there is none.

@@ -57,6 +57,9 @@ class FullSync(Resumable[T]):
             yield item
         agree(ENDED)
 
+    def _stage_traits(self) -> dict[str, Any]:
+        return {"collective": True}
+
     def __getstate__(self) -> Any:
         return super().__getstate__() | {"_group": None}
 

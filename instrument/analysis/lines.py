@@ -6,11 +6,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from instrument.reading.catalog import SiteSummary
-from instrument.reading.tallies import LINE
+from instrument.reading.tallies import LINE, UNDER
 from instrument.reading.totals import Totals
 
 MOST_LINES = 10
 SMALLEST_SHARE = 0.005
+MOST_OF_A_LINE = 0.5
+_OURS = ("instrument", "datapipes", "export")
 DOUBT_OF_ESTIMATE = 0.7  # of what the tracer takes its events to cost
 DOUBT_OF_MEAN = 0.03  # of the calls' mean time, however many there are, as machines drift
 
@@ -22,6 +24,14 @@ class Line:
     share: float  # of the stage's own time
     text: str  # empty if the source could not be read
     transform: str | None = None  # the library's transform that a chain ran for this line
+    inside: str | None = None  # for a library's line, the functions that take most of its time
+
+    @property
+    def remark(self) -> str:
+        """What follows its text."""
+        parts = [f"in {self.transform}"] * bool(self.transform)
+        parts += [f"mostly in {self.inside}"] * bool(self.inside)
+        return f"  ({', '.join(parts)})" if parts else ""
 
 
 def lines_of(stage: SiteSummary) -> list[Line]:
@@ -43,8 +53,34 @@ def lines_of(stage: SiteSummary) -> list[Line]:
     for name, ns in times.most_common(MOST_LINES):
         number, transform, file = [*name.split(":", 2), "", ""][:3]
         if number.isdecimal() and ns > SMALLEST_SHARE * whole:
-            found.append(Line(file, int(number), ns / whole, texts[name], transform or None))
+            inside = _inside(site, name, ns)
+            found.append(
+                Line(file, int(number), ns / whole, texts[name], transform or None, inside)
+            )
     return found
+
+
+def _inside(site: SiteSummary, line: str, line_ns: int) -> str | None:
+    """The deepest function that takes most of the line, after the last one of another package.
+
+    That one often says what the work is for: `datasets: decode_example → PIL: ImageFile.load`.
+    """
+    times: Counter[tuple[str, str]] = Counter()
+    depths = {}
+    for process, _ in site.by_process:
+        for name, tally in process.tallies.beginning(site.key, UNDER):
+            depth, module, function, place = [*name.split(":", 3), "", "", ""][:4]
+            key = module.partition(".")[0], function.rpartition("<locals>.")[2]
+            if place == line and depth.isdecimal() and key[0] not in _OURS:
+                times[key] += sum(tally.numbers[:1])
+                depths[key] = int(depth)
+    heavy = [
+        key for key, ns in times.items() if ns > MOST_OF_A_LINE * line_ns and "<" not in key[1]
+    ]
+    deepest: dict[str, str] = {}
+    for package, function in sorted(heavy, key=depths.__getitem__, reverse=True):
+        deepest.setdefault(package, function)
+    return " → ".join(f"{p}: {name}" for p, name in reversed(list(deepest.items())[:2])) or None
 
 
 def correction(totals: Totals) -> float:

@@ -16,6 +16,8 @@ from types import (
 from typing import Any
 
 import _native
+from _native.lines import codes
+from instrument.base import installed
 
 ROOT = os.path.dirname(os.path.abspath(_native.__path__[0]))  # the folder that has our packages
 _PACKAGES = tuple(os.path.join(ROOT, name, "") for name in ("instrument", "datapipes", "export"))
@@ -39,13 +41,24 @@ def is_ours(filename: str) -> bool:
     return filename.startswith(_PACKAGES)
 
 
-@functools.cache
 def foreign_beginnings() -> tuple[str, ...]:
-    """How the names of pipespan's, Python's and installed packages' files begin."""
+    """How the names of pipespan's, Python's and installed packages' files begin.
+
+    The line tracer is told whenever that changes, as a program may add to `sys.path`.
+    """
+    return _foreign_beginnings(*[entry for entry in sys.path if type(entry) is str])
+
+
+@functools.lru_cache(maxsize=1)
+def _foreign_beginnings(*path: str) -> tuple[str, ...]:
     import site
 
     folders = [os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()]
-    return *_PACKAGES, *(os.path.join(folder, "") for folder in folders), "<frozen "
+    found = [*_PACKAGES, *(os.path.join(folder, "") for folder in folders), "<frozen "]
+    found += [each for entry in path for each in installed.beginnings_in(entry)]
+    beginnings = tuple(dict.fromkeys(found))
+    codes.set_foreign(beginnings)
+    return beginnings
 
 
 def is_the_programs(filename: str) -> bool:

@@ -98,6 +98,24 @@ def settle(
     )
 
 
+def without_collectives(whole: Accounts, first_ns: float) -> tuple[Accounts, float]:
+    """Make waits for other ranks own time, and say how much. `first_ns` was in first steps.
+
+    The ranks start at different times, so their first meetings are left out altogether.
+    """
+    steady, edges = (
+        {reason: ns for reason, ns in waits.items() if reason.kind != "collective"}
+        for waits in (whole.steady, whole.usual_edges)
+    )
+    ns = sum(each for reason, each in whole.steady.items() if reason not in steady)
+    first_ns -= sum(each for reason, each in whole.usual_edges.items() if reason not in edges)
+    opening = {
+        reason: each - max(0, first_ns) * (reason.kind == "startup")
+        for reason, each in whole.opening.items()
+    }
+    return Accounts(whole.own_ns + ns, steady, edges, combined(opening)), ns
+
+
 def shares_of_wait(flow: Flow, wait_ns: float, step_ns: float) -> Waits:
     """What a step that waits `wait_ns` waits for. The shares sum to 1."""
     shares: Waits = defaultdict(float)

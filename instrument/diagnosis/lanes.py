@@ -102,6 +102,8 @@ class Builder:
             hands_over = definition.queue is not None and definition.workers > 0
             moves_data = hands_over or definition.pins
             cost = self.cost(site, scale, site, "transfer" if moves_data else kind)
+            if definition.collective:
+                cost.kind = "collective"
             lane.costs += [cost, *take_out_garbage(cost, site, scale)]
             if definition.queue == "loader":
                 self._add_parts(lane, site, scale, depth)

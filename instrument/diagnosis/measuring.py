@@ -69,6 +69,7 @@ class Measured:
         self.flow.cores = max(self.cores_left or self.allowed_cores, 1e-3)
         self._add_stolen_time()
         self.accounts = self._settle()
+        self.collective_ns = self._set_collectives_apart()
         self._divide_startup()
 
     def _timings(self, lane: Lane, elapsed_ns: int) -> Timings:
@@ -179,11 +180,22 @@ class Measured:
         reasons = Reason("sampler", sampler.key), Reason("startup", slowest.key)
         return accounts.settle(timings, shares, *reasons)
 
+    def _set_collectives_apart(self) -> float:
+        """Waiting for other ranks is the loop's own time, as in DDP. Returns how much it was."""
+        for lane in self.flow.lanes():
+            lane.costs = [cost for cost in lane.costs if cost.kind != "collective"]
+        sites = lanes.upstream(self.root) | {self.root}
+        firsts = sum(site.totals.sums.first_ns for site in sites if site.definition.collective)
+        self.accounts, ns = accounts.without_collectives(self.accounts, firsts)
+        return ns
+
     @property
     def slowest_to_start(self) -> SiteSummary | None:
         """The stage that did the most work for first batches."""
         sites = sorted(lanes.upstream(self.root) | {self.root}, key=lambda site: site.index)
-        working = [site for site in sites if site.definition.queue is None]
+        working = [
+            site for site in sites if not (site.definition.queue or site.definition.collective)
+        ]
         return max(working, key=lambda site: site.totals.sums.first_ns, default=None)
 
     def _divide_startup(self) -> None:

@@ -47,7 +47,7 @@ class SlowProcess:
 
 def _working(catalog: Catalog) -> Iterator[tuple[SiteSummary, SiteSummary]]:
     """Each stage with the site that does its work: a queue's own spans only wait."""
-    for stage in catalog.stages:
+    for stage in (each for each in catalog.stages if not each.definition.collective):
         if stage.definition.queue is None:
             yield stage, stage
         elif stage.definition.queue == "pool" and stage.work is not None:

@@ -223,6 +223,8 @@ def _figures(loop: Loop, site: SiteSummary) -> list[str]:
     notes = ["◀ bottleneck"] * (site is loop.culprit)
     if definition.queue in ("pool", "loader") and definition.workers:
         notes.append(f"{definition.workers} worker{'s' * (definition.workers > 1)}")
+    if definition.collective:
+        notes.append("waits for other ranks")
     if site.totals.sums.errors:
         notes.append(f"{site.totals.sums.errors:,} failed")
     known = cost is not None and loop.steps > loop.epochs

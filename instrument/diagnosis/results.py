@@ -14,8 +14,10 @@ from instrument.analysis.stages import StageRow
 from instrument.base.text import printable
 from instrument.diagnosis import (
     changes,
+    collectives,
     model,
     outliers,
+    purposes,
     remedies,
     state,
     thresholds,
@@ -67,11 +69,13 @@ class Loop:
             for rank, each in scope.ranks.items()
             if key is not None and any(root.key == key for root in each.roots)
         }
+        self._peers = self._by_rank  # all ranks, also in the diagnosis of one
         self.rank = max(self._by_rank, key=lambda n: _severity(self._by_rank[n]), default=None)
         self.judged = judged = self._by_rank.get(self.rank) if self.rank is not None else None
         if judged is None and key is not None:
             self.judged = judged = Judged(scope, key, recurring)
         self.name = self.root.name if self.root else None
+        self.purpose = self.root and purposes.purpose_of(self.root, scope.catalog)
         self.epochs = judged.timings.passes if judged else 0
         self.steps = judged.timings.steps + self.epochs if judged else 0
         self.first_batch_ns = (
@@ -93,7 +97,13 @@ class Loop:
 
     @property
     def title(self) -> str | None:
-        return wording.title(self.root) if self.root else None
+        lead = f"{self.purpose.capitalize()}: " if self.purpose else ""
+        return lead + wording.title(self.root) if self.root else None
+
+    @property
+    def waits_for(self) -> list[collectives.RankWait]:
+        """What this rank waits for in collectives."""
+        return collectives.waits_of(self.judged, self._peers) if self.judged else []
 
     @property
     def step_ns(self) -> float:
@@ -114,7 +124,8 @@ class Loop:
             return []
         if self._scope.during != ALWAYS:
             return findings_of(self.judged)
-        return findings_of(self.judged) + state.findings_of(self.judged, self.root)
+        across = collectives.findings_of(list(self._by_rank.values()), self._peers)
+        return [*findings_of(self.judged), *across, *state.findings_of(self.judged, self.root)]
 
     @property
     def is_explained_by_a_finding(self) -> bool:
@@ -128,7 +139,10 @@ class Loop:
     @functools.cached_property
     def ranks(self) -> dict[int, Loop]:
         key = self.root.key if self.root else None
-        return {n: Loop(each.scope, key, self._recurring) for n, each in self._by_rank.items()}
+        loops = {n: Loop(each.scope, key, self._recurring) for n, each in self._by_rank.items()}
+        for loop in loops.values():
+            loop._peers = self._peers | loop._by_rank
+        return loops
 
     @functools.cached_property
     def passes(self) -> list[Loop]:
@@ -258,7 +272,8 @@ class Loop:
         others = [each for each in self._by_rank.values() if each is not self.judged]
         for each in sorted(others, key=_severity)[-MOST_RIVALS:]:
             flow = each.measured.flow.clone()
-            flow.loop = dataclasses.replace(min(flow.loop, own.loop, key=lambda cost: cost.service))
+            if not each.measured.collective_ns:  # or that wait is out of its flow already
+                flow.loop = dataclasses.replace(min(flow.loop, own.loop, key=lambda c: c.service))
             if _shape(flow) == _shape(own):
                 change(flow)
             periods.append(flow.period())
@@ -286,6 +301,8 @@ class Loop:
         figures = ("steps", "epochs", "first_batch_ns", "wait_ns", "steady_ns", "bound")
         return {
             **{name: getattr(self, name) for name in (*which, *figures)},
+            "purpose": self.purpose,
+            "waits_for": [dataclasses.asdict(each) for each in self.waits_for],
             "bottleneck": self.culprit and self.culprit.name,
             "remedy": self.remedy and dataclasses.asdict(self.remedy),
             "causes": [dataclasses.asdict(each) for each in self.causes],
@@ -310,18 +327,17 @@ def _shape(flow: Flow) -> set[str | None]:
     return {cost.site for cost in flow.costs()}
 
 
-def _importance(loop: Loop) -> tuple[bool, float]:
+def _importance(loop: Loop) -> tuple[bool, bool, float]:
     """A loop that is read for the main thread says more than that thread's own stage for it."""
     if loop.judged is None:
-        return False, 0
+        return False, False, 0
     own = sum(loop.judged.measured.accounts.counted(loop.judged.recurring).values())
-    return loop.enough_data, own / (
-        thresholds.NEARLY_AS_GOOD if loop.judged.measured.handed_on else 1
-    )
+    own /= thresholds.NEARLY_AS_GOOD if loop.judged.measured.handed_on else 1
+    return loop.enough_data, loop.purpose == "training", own
 
 
 class Diagnosis(Loop):
-    """The loop that waited longest, with what concerns the whole profile. `loops` has them all."""
+    """The training loop, or else the one that waited longest, and what concerns all of `loops`."""
 
     def __init__(self, capture: Capture) -> None:
         scope = Scope(capture.catalog)

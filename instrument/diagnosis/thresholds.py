@@ -23,6 +23,9 @@ BUSY_HOST = 0.75  # of the cores that the process wanted and may use
 # Around the loader
 DOES_NOTHING = 0.05  # of a step: code that has less is no training loop
 
+# Ranks
+IN_STEP = 0.1  # ranks whose counts and times of steps differ by less wait for one another
+
 # Over time
 SLOWER = 1.25  # a step
 WAITS_LONGER = 1.5

@@ -97,8 +97,7 @@ def cause(reason: Reason, loop: Judged) -> str:
 
 
 def line(each: Line) -> str:
-    inside = f"  (in {each.transform})" if each.transform else ""
-    return f"{each.share:4.0%}  {os.path.basename(each.file)}:{each.line}  {each.text}{inside}"
+    return f"{each.share:4.0%}  {os.path.basename(each.file)}:{each.line}  {each.text}{each.remark}"
 
 
 def no_remedy(reason: Reason, loop: Judged) -> str:

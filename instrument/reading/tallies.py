@@ -11,9 +11,13 @@ from instrument.reading.stored_json import clean, expect
 from instrument.writing.lines import EVERY_LINE as EVERY_LINE
 
 MEMORY, THREADS, SHARED_MEMORY, SAMPLES = "memory", "threads", "shared memory", "samples"
+# Of a loop's outermost stage: the steps that were seen to run a backward pass or an optimizer, and
+# those that ran a model without either.
+TRAINS = "trains"
 # These begin a name:
 RANDOM = "random:"  # and the generator: a digest of its state for each epoch, or 0
 LINE = "line:"  # number:transform:file: its time, and tracing's part of that; the note is its text
+UNDER = "under:"  # depth:module:function: and a library's line as above: the function's time there
 # EVERY_LINE, and profile:number:first line:function:file: hits and time
 WHOLE_PROCESS = ""  # in place of a site's key
 

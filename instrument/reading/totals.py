@@ -25,6 +25,7 @@ _FLAGS = (
     "is_pipe",
     "intercepted",
     "auto",
+    "collective",
 )
 
 
@@ -74,6 +75,7 @@ class Definition:
     workers: int = 1
     buffer: int = 0
     auto: bool = False  # it sizes itself, and a catalog has the size at which it ended
+    collective: bool = False  # its own time is spent waiting for other ranks
     part: str | None = None  # of the stage `work_of`: see `Stage.register_part`
     # A DataLoader:
     dataset: str | None = None  # its class

@@ -16,10 +16,9 @@ import zlib
 from collections.abc import Callable, Sequence
 
 from _native.journal.writer import Journal, StepCount
-from _native.lines import codes
 from _native.recording.recorder import measure_costs
 from _native.system.descriptors import Descriptor
-from instrument.base import locations, machine, owners, topology
+from instrument.base import machine, owners, topology
 from instrument.writing.session import Session
 
 TOTALS, SPANS, OWNER = ".totals", ".spans", ".owner"
@@ -53,7 +52,6 @@ def open_journal(sessions: Sequence[Session], steps: dict[str, StepCount]) -> tu
             steps=steps,
             size=size,
         )
-        codes.set_foreign(locations.foreign_beginnings())
         journal.samples_lines = all(
             each.options.sample_lines and not each.options.with_lines for each in sessions
         )

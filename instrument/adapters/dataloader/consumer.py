@@ -15,9 +15,10 @@ from _native.stages.proxies import call_next
 from _native.system import changes
 from instrument.adapters import stages
 from instrument.adapters.dataloader import (
-    description,
     iterations,
+    kept_iterators,
     pinning,
+    places,
     transfer,
     worker_updates,
 )
@@ -32,7 +33,7 @@ _installed: list[tuple[Patches, list[type], Callable[..., Any]]] = []
 def install(data: ModuleType, patches: Patches) -> None:
     """It needs only what is public. Knowing the base class, it sees passes that have begun."""
     _installed[:] = [(patches, [], functools.partial(_next, Counter()))]
-    patches.wrap(data.DataLoader, "__init__", description.note_where_built)
+    patches.wrap(data.DataLoader, "__init__", places.note_where_built)
     if (base := getattr(data.dataloader, "_BaseDataLoaderIter", None)) is not None:
         _time(base)
 
@@ -68,15 +69,32 @@ def _next(weighed: Counter[str | None], original: Method, iterator: Any) -> Any:
     iteration = iterations.iteration_of(iterator)
     if iteration is None:
         return original(iterator)
-    iteration.stage.calls = getattr(iterator, "_num_yielded", iteration.taken)
+    if iteration.watched_at != changes.count():
+        _watch_epochs(iteration, iterator)
+    taken = getattr(iterator, "_num_yielded", iteration.taken)
+    if iteration.epoch_is_due or taken < iteration.earlier:
+        kept_iterators.begin_epoch(iteration, taken)
+    iteration.stage.calls = taken - iteration.earlier
     iteration.taken += 1
     if iteration.stage.definition["workers"]:
         original = functools.partial(_next_from_workers, original, iteration)
-    batch = call_next(iteration.stage, original, iterator)
+    try:
+        batch = call_next(iteration.stage, original, iterator)
+    except StopIteration:
+        iteration.end()
+        raise
     if weighed[iteration.stage.key] < WEIGHED_BATCHES:
         weighed[iteration.stage.key] += 1
         _weigh(iteration.stage, batch)
     return batch
+
+
+def _watch_epochs(iteration: iterations.Iteration, iterator: object) -> None:
+    iteration.watched_at = changes.count()
+    try:
+        kept_iterators.watch(iteration, _installed[0][0])
+    except Exception as error:
+        stages.step_aside(iterator, error)
 
 
 def _weigh(loader: Stage, batch: object) -> None:
@@ -87,7 +105,7 @@ def _weigh(loader: Stage, batch: object) -> None:
 
 
 def _next_from_workers(original: Method, iteration: iterations.Iteration, iterator: Any) -> Any:
-    number = iteration.stage.calls
+    number = iteration.stage.calls + iteration.earlier
     if iteration.change_count != changes.count():  # a profile may have opened since the epoch began
         iteration.change_count = changes.count()
         worker_updates.send_setting(iterator, iteration.setting)

@@ -14,6 +14,7 @@ from instrument.adapters.dataloader.interception import Interception, is_module
 from instrument.adapters.dataloader.randomness import is_generator
 from instrument.adapters.stages import Part, attributes, stage_at
 from instrument.base import locations
+from instrument.base.transform_names import transform_name
 from instrument.stage import Stage
 
 MOST_OBJECTS = 300  # looked at for one dataset, which may hold anything
@@ -152,7 +153,7 @@ class _Search:
         if self.is_new(transform):
             scope.pending.append(transform)
         if callable(transform) and not self.interception.has_transform(transform):
-            label = locations.name_of(transform)
+            label = transform_name(transform)
             scope.labels[label] += 1
             stage = stage_at((scope.where, scope.labels[label]), Part(label, transform))
             self.interception.add_transform(transform, stage)

@@ -3,37 +3,21 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
-import re
 import sys
-import weakref
 from typing import Any
 
-from instrument.adapters.patches import Method
 from instrument.base import locations, machine
 from instrument.stage import Stage
 
-LONGEST_LINE = 60
-_built_at: dict[int, str] = {}
+
+def settings(loader: Any) -> tuple[object, ...]:
+    """Beside its workers and pinning, what a loader must have in common to share a stage."""
+    kinds = map(type, (loader, loader.dataset, _users_sampler(loader)))
+    sizes = (loader.batch_size, loader.prefetch_factor, loader.persistent_workers)
+    return *(kind.__name__ for kind in kinds), *sizes, _start_method(loader.multiprocessing_context)
 
 
-def note_where_built(original: Method, loader: Any, *args: Any, **kwargs: Any) -> None:
-    """That line tells a training loader from a validation loader, whoever iterates over them."""
-    original(loader, *args, **kwargs)
-    frame = locations.programs_frame(sys._getframe())
-    _built_at[id(loader)] = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    weakref.finalize(loader, _built_at.pop, id(loader), None)
-
-
-def _line(place: str) -> str | None:
-    file, _, number = place.rpartition(":")
-    if not number.isdecimal() or not locations.is_the_programs(file):
-        return None
-    text = re.split(r'[("]', locations.source_line(file, int(number)))[0].strip()
-    return f"{os.path.basename(place)}: {text[:LONGEST_LINE]}".removesuffix(": ")
-
-
-def register(loader: Any) -> Stage:
+def register(loader: Any, line: str | None) -> Stage:
     workers, variant = int(loader.num_workers), type(loader.dataset).__name__
     iterable = isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset)
     inputs = []
@@ -43,7 +27,7 @@ def register(loader: Any) -> Stage:
     stage.register(
         "DataLoader",
         inputs,
-        variant=variant,
+        variant=(variant, line),
         queue="loader",
         processes=True,
         # A map-style dataset's indices are dealt out.
@@ -55,7 +39,7 @@ def register(loader: Any) -> Stage:
         persistent=bool(loader.persistent_workers),
         start_method=_start_method(loader.multiprocessing_context),
         resident=machine.resident_bytes(),
-        line=_line(_built_at.get(id(loader)) or stage.origin),
+        line=line,
     )
     for each in (stage, *inputs):
         each.quiet = True

@@ -1,6 +1,6 @@
 """What a DataLoader's iterator and its workers know of each other, recording or not.
 
-Two of torch's methods are wrapped for good, as a profile may open while workers already run.
+Three of torch's methods are wrapped for good, as a profile may open while workers already run.
 """
 
 from __future__ import annotations
@@ -24,7 +24,6 @@ from instrument.base.warning import describe, warn_once
 from instrument.stage import Stage
 from instrument.writing import registry
 
-_stages: dict[int, Stage] = {}
 _ATTRIBUTE = "_pipespan_iteration"
 
 
@@ -33,6 +32,9 @@ class Iteration:
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
+        self.earlier = 0  # batches of earlier epochs, where a subclass keeps the iterator over them
+        self.epoch_is_due = False  # that subclass's `__iter__` has been called since the last batch
+        self.watched_at = -1  # the change count at which that `__iter__` was last seen to
         self.start, self.sampler = stage.part("start"), stage.part("sampler")
         self.taken = 0  # calls in this epoch, while recording
         self.epoch = 0  # of these workers, in the parent
@@ -44,9 +46,14 @@ class Iteration:
     def resume(self, iterator: object) -> None:
         """Persistent workers are about to begin another epoch."""
         self.epoch, self.taken, self.change_count = self.epoch + 1, 0, changes.count()
+        self.earlier, self.epoch_is_due = 0, False
+        _under_way.add(self)
         if (setting := Setting.here()) != self.setting:
             self.setting = setting
             worker_updates.send_setting(iterator, setting)
+
+    def end(self) -> None:
+        _under_way.discard(self)
 
     def ticket(self, epoch: int, batch: int) -> int:
         """A number for one batch that the parent and the worker both know."""
@@ -55,9 +62,19 @@ class Iteration:
 
 class _Beginning(threading.local):
     iteration: Iteration | None = None  # whose `iter()` this thread is in
+    loader: object = None  # the same
 
 
 beginning = _Beginning()
+_under_way: weakref.WeakSet[Iteration] = weakref.WeakSet()
+_latest: dict[int, weakref.ref[Iteration]] = {}  # by the id of the loader
+loader_classes: weakref.WeakKeyDictionary[Iteration, type] = weakref.WeakKeyDictionary()
+
+
+def expect_epoch(loader: object) -> None:
+    """If `loader` goes on with the iterator that it has, its next batch is an epoch's first."""
+    if (latest := _latest.get(id(loader))) is not None and (iteration := latest()) is not None:
+        iteration.epoch_is_due = True
 
 
 def iteration_of(iterator: object) -> Iteration | None:
@@ -77,26 +94,27 @@ def _warn(error: Exception) -> None:
     warn_once("iteration", f"profiles may lack a DataLoader's workers: {describe(error)}")
 
 
-def _stage_of(loader: Any) -> Stage:
-    """Made before any worker starts, so that one which is recorded later can name it."""
-    workers, pins = int(loader.num_workers), bool(loader.pin_memory)
-    stage = _stages.get(id(loader))
-    if stage is None or (stage.definition["workers"], bool(stage.inputs)) != (workers, pins):
-        from instrument.adapters.dataloader.description import register
+def _new_iteration(loader: Any) -> Iteration:
+    """Its stage is made before any worker starts, so that one recorded later can name it."""
+    from instrument.adapters.dataloader.successors import stage_of
 
-        weakref.finalize(loader, _stages.pop, id(loader), None)
-        stage = _stages[id(loader)] = register(loader)
-        running.add(stage.part("start"), loaders=1)
-    return stage
+    iteration = Iteration(stage_of(loader, {each.stage for each in list(_under_way)}))
+    _under_way.add(iteration)
+    loader_classes[iteration] = type(loader)
+    if id(loader) not in _latest:
+        weakref.finalize(loader, _latest.pop, id(loader), None)
+    _latest[id(loader)] = weakref.ref(iteration)
+    return iteration
 
 
 def _begin_epoch(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:
     _tell(hooks.epoch_starting, loader)
-    outer, beginning.iteration = beginning.iteration, iteration
+    outer = beginning.iteration, beginning.loader
+    beginning.iteration, beginning.loader = iteration, loader
     try:
         return call(iteration.start, iterate, (loader,), None, None, 0)
     finally:
-        beginning.iteration = outer
+        beginning.iteration, beginning.loader = outer
 
 
 def _start_workers(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:
@@ -121,22 +139,40 @@ def _watch_epochs(kind: Any, starts_workers: bool) -> None:
         if resumed is not None and loader.persistent_workers:
             resumed.resume(loader._iterator)
             return _begin_epoch(iterate, loader, resumed)
-        try:
-            iteration = Iteration(_stage_of(loader))
-        except Exception as error:
-            _warn(error)
-            return iterate(loader)
-        if loader.num_workers:
-            if starts_workers:
-                _tell(hooks.workers_starting, loader)
-            iterator = _start_workers(iterate, loader, iteration)
-        else:
-            iterator = _begin_epoch(iterate, loader, iteration)
-        getattr(iterator, "__dict__", {})[_ATTRIBUTE] = iteration
-        _tell(hooks.iterator_made, iterator)
-        return iterator
+        return _make_iterator(iterate, loader, starts_workers)
 
     kind.__iter__ = __iter__
+
+
+def _make_iterator(make: Callable[[Any], Any], loader: Any, starts_workers: bool) -> Any:
+    try:
+        iteration = _new_iteration(loader)
+    except Exception as error:
+        _warn(error)
+        return make(loader)
+    if loader.num_workers:
+        if starts_workers:
+            _tell(hooks.workers_starting, loader)
+        iterator = _start_workers(make, loader, iteration)
+    else:
+        iterator = _begin_epoch(make, loader, iteration)
+    getattr(iterator, "__dict__", {})[_ATTRIBUTE] = iteration
+    _tell(hooks.iterator_made, iterator)
+    return iterator
+
+
+def _watch_kept_iterators(kind: Any) -> None:
+    """A subclass may get its iterator without torch's `__iter__`, to keep it over epochs."""
+    if (get_iterator := getattr(kind, "_get_iterator", None)) is None:
+        return
+
+    @passing_for(get_iterator)
+    def _get_iterator(loader: Any) -> Any:
+        if beginning.loader is loader:
+            return get_iterator(loader)
+        return _make_iterator(get_iterator, loader, starts_workers=True)
+
+    kind._get_iterator = _get_iterator
 
 
 def watch_stateful(module: ModuleType) -> None:
@@ -152,7 +188,7 @@ def watch_stateful(module: ModuleType) -> None:
             if beginning.iteration is None:
                 _tell(hooks.epoch_starting, loader)
             return get_iterator(loader)
-        iteration = topology.starting.iteration = outer or Iteration(_stage_of(loader))
+        iteration = topology.starting.iteration = outer or _new_iteration(loader)
         try:
             _tell(hooks.workers_starting, loader)
             iterator = get_iterator(loader)
@@ -168,6 +204,7 @@ def watch_stateful(module: ModuleType) -> None:
 
 def watch(data: ModuleType) -> None:
     _watch_epochs(data.DataLoader, starts_workers=True)
+    _watch_kept_iterators(data.DataLoader)
     create_fetcher = data._DatasetKind.create_fetcher
 
     @passing_for(create_fetcher)

@@ -1,0 +1,148 @@
+# The CPU time of threads that run no Python code, such as a decoder's. Part of offcpu.pyx.
+#
+# It is the process's time less that of Python's threads, so it includes threads that have ended.
+# Threads that are at work between a loop's calls, as JAX's and OpenMP's are after a step, are
+# set apart as bystanders: a stage that sleeps meanwhile is not waiting for them.
+# No Python code may run here, and no container may be allocated.
+
+from libc.string cimport memset
+
+import threading
+
+
+cdef extern from "Python.h":
+    object PyObject_GenericGetAttr(object target, object name)
+
+cdef enum:
+    MOST_THREADS = 512
+    # The clocks are read once other threads have run this long, and longer for each clock.
+    LEAST_GAIN_NS = 100_000
+    GAIN_FOR_A_CLOCK_NS = 20_000
+    PAUSE_FOR_A_SURVEY = 500  # times what the last one took
+    FREE_SURVEYS = 3
+    MOST_VOTES = 3
+
+cdef struct Watched:
+    int64_t tid
+    int64_t cpu
+    int votes  # above 0 for a bystander
+    bint is_pythons
+
+cdef struct Ledger:
+    Watched threads[MOST_THREADS]
+    int count
+    int clocks
+    int64_t pythons_ns
+    int64_t bystanders_ns
+    int64_t surveys
+    int64_t next_survey
+    double crowding  # how long the library threads waited for a core, for each unit of running
+
+cdef Ledger ledger
+cdef dict pythons_threads = threading._active
+
+
+cdef void after_fork() noexcept:
+    memset(&ledger, 0, sizeof(ledger))
+
+
+cdef Watched* watched(int64_t tid) noexcept:
+    """NULL if there is no room."""
+    for index in range(ledger.count):
+        if ledger.threads[index].tid == tid:
+            return &ledger.threads[index]
+    if ledger.count == MOST_THREADS:
+        return NULL
+    ledger.threads[ledger.count] = Watched(tid, 0, 0, False)
+    ledger.count += 1
+    return &ledger.threads[ledger.count - 1]
+
+
+cdef bint is_pythons(int64_t tid) noexcept:
+    """Note that it is. False if there is no room."""
+    cdef Watched* thread = watched(tid)
+    if thread != NULL:
+        thread.is_pythons = True
+    return thread != NULL
+
+
+cdef bint update_ledger(int64_t own_tid) noexcept:
+    """False if Python's threads cannot be told from the others."""
+    cdef Watched* each
+    cdef int64_t cpu
+    cdef bint complete = own_tid > 0 and is_pythons(own_tid)
+    try:
+        for thread in pythons_threads.values():
+            tid = PyObject_GenericGetAttr(thread, "_native_id")
+            if type(tid) is int:
+                complete &= is_pythons(tid)
+    except AttributeError:
+        complete = False
+    ledger.clocks = 0
+    for index in range(ledger.count - 1, -1, -1):
+        each = &ledger.threads[index]
+        if not each.is_pythons and each.votes <= 0:
+            continue
+        ledger.clocks += 1
+        cpu = platform.cpu_of_thread(each.tid)
+        if cpu < each.cpu:  # it has ended
+            ledger.count -= 1
+            each[0] = ledger.threads[ledger.count]
+            continue
+        if each.is_pythons:
+            ledger.pythons_ns += cpu - each.cpu
+        else:
+            ledger.bystanders_ns += cpu - each.cpu
+        each.cpu = cpu
+    return complete
+
+
+cdef int64_t library_gain(Usage* usage, int64_t others_cpu) noexcept:
+    """What library threads, apart from bystanders, have computed since this thread last asked."""
+    if others_cpu - usage.others_at_ledger < LEAST_GAIN_NS + GAIN_FOR_A_CLOCK_NS * ledger.clocks:
+        return 0
+    cdef int64_t native = usage.native_cpu, bystanders = usage.bystanders_cpu
+    usage.others_at_ledger = others_cpu
+    if not read_ledger(usage):
+        return 0
+    usage.without_gil += max(0, usage.native_cpu - native)
+    cdef int64_t gain = usage.native_cpu - native - (usage.bystanders_cpu - bystanders)
+    return gain if gain >= LEAST_GAIN_NS // 2 else 0  # the clocks are not read at one moment
+
+
+cdef bint read_ledger(Usage* usage) noexcept:
+    cdef bint complete = update_ledger(usage.tid)
+    usage.native_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - ledger.pythons_ns
+    usage.bystanders_cpu = ledger.bystanders_ns
+    return complete
+
+
+cdef void survey(Usage* usage, int64_t now) noexcept:
+    """Find the bystanders. For a moment at which no stage of this thread has work under way."""
+    cdef int64_t tids[MOST_THREADS]
+    cdef int64_t ran = 0, queued = 0, all_ran = 0, all_queued = 0
+    cdef Watched* each
+    cdef bint running
+    if now < ledger.next_survey:
+        return
+    cdef int64_t began = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
+    for index in range(ledger.count - 1, -1, -1):
+        if platform.cpu_of_thread(ledger.threads[index].tid) < 0:
+            ledger.count -= 1
+            ledger.threads[index] = ledger.threads[ledger.count]
+    for index in range(platform.list_threads(tids, MOST_THREADS)):
+        each = watched(tids[index])
+        if each == NULL or each.is_pythons:
+            continue
+        running = platform.thread_state(each.tid, &ran, &queued)
+        if each.votes <= 0:
+            each.cpu = max(0, platform.cpu_of_thread(each.tid))
+        each.votes = min(each.votes + 1, <int>MOST_VOTES) if running else max(each.votes - 1, -1)
+        if each.votes <= 0:
+            all_ran, all_queued = all_ran + ran, all_queued + queued
+    ledger.crowding = all_queued / (all_ran + 1e6)
+    ledger.surveys += 1
+    usage.unsurveyed = 0
+    if ledger.surveys >= FREE_SURVEYS:
+        began = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID) - began
+        ledger.next_survey = now + PAUSE_FOR_A_SURVEY * began
