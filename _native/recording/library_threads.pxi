@@ -36,8 +36,10 @@ cdef struct Ledger:
     int64_t bystanders_ns
     int64_t surveys
     int64_t next_survey
+    int unrest  # above 0 if recent surveys found library threads at work
     double crowding  # how long the library threads waited for a core, for each unit of running
 
+cdef double MOST_CROWDED = 4, FILLED = 0.75
 cdef Ledger ledger
 cdef dict pythons_threads = threading._active
 
@@ -110,6 +112,18 @@ cdef int64_t library_gain(Usage* usage, int64_t others_cpu) noexcept:
     return gain if gain >= LEAST_GAIN_NS // 2 else 0  # the clocks are not read at one moment
 
 
+cdef void put_down_to_libraries(Split* split, int64_t library, double crowding) noexcept:
+    """Take the wait for threads that computed for `library` out of the time blocked."""
+    cdef int64_t queued = <int64_t>(library * min(max(crowding, ledger.crowding), MOST_CROWDED))
+    # Bystanders wake others, which no survey may have caught. Those seldom fill a whole sleep.
+    if ledger.unrest and library + queued < FILLED * split.blocked_ns:
+        return
+    split.blocked_ns -= min(split.blocked_ns, library)
+    queued = min(split.blocked_ns, queued)
+    split.blocked_ns -= queued
+    split.no_core_ns += queued
+
+
 cdef bint read_ledger(Usage* usage) noexcept:
     cdef bint complete = update_ledger(usage.tid)
     usage.native_cpu = platform.read_clock(platform.CLOCK_PROCESS_CPUTIME_ID) - ledger.pythons_ns
@@ -122,7 +136,7 @@ cdef void survey(Usage* usage, int64_t now) noexcept:
     cdef int64_t tids[MOST_THREADS]
     cdef int64_t ran = 0, queued = 0, all_ran = 0, all_queued = 0
     cdef Watched* each
-    cdef bint running
+    cdef bint running, any_running = False
     if now < ledger.next_survey:
         return
     cdef int64_t began = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
@@ -135,12 +149,14 @@ cdef void survey(Usage* usage, int64_t now) noexcept:
         if each == NULL or each.is_pythons:
             continue
         running = platform.thread_state(each.tid, &ran, &queued)
+        any_running |= running
         if each.votes <= 0:
             each.cpu = max(0, platform.cpu_of_thread(each.tid))
         each.votes = min(each.votes + 1, <int>MOST_VOTES) if running else max(each.votes - 1, -1)
         if each.votes <= 0:
             all_ran, all_queued = all_ran + ran, all_queued + queued
     ledger.crowding = all_queued / (all_ran + 1e6)
+    ledger.unrest = MOST_VOTES if any_running else max(0, ledger.unrest - 1)
     ledger.surveys += 1
     usage.unsurveyed = 0
     if ledger.surveys >= FREE_SURVEYS:

@@ -31,7 +31,7 @@ cdef struct Usage:  # one thread's clocks when they were last read
     int64_t native_cpu  # of the threads that are not Python's
     int64_t bystanders_cpu
     int64_t without_gil  # their part of the gain since `others_cpu`
-    int unsurveyed  # stretches that were put down to library threads since the last survey
+    int unsurveyed  # sleeps while library threads computed, since the last survey
     Held file  # of the run-queue clock
     uint64_t trusted  # set for each site with a stretch that went unmeasured since
     uint8_t doubt[SITE_BITS]  # usual stretches to measure before one is taken on trust again

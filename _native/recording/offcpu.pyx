@@ -14,7 +14,6 @@ cdef enum:
 
 # For each unit of running. Any more, and a little computing elsewhere would explain all I/O.
 cdef double MOST_QUEUED = 1.5
-cdef double MOST_CROWDED = 4
 cdef int descriptors = 0
 cdef int64_t switch_interval = 5_000_000
 
@@ -102,12 +101,8 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, bin
     split.gil_ns = max(0, min(off, held, (slept - 1) * switch_interval))
     split.blocked_ns = off - split.gil_ns
     if works and library:
-        crowding = min(max(crowding, ledger.crowding), MOST_CROWDED)
-        split.blocked_ns -= min(split.blocked_ns, library)
-        library = min(split.blocked_ns, <int64_t>(library * crowding))
-        split.blocked_ns -= library
-        split.no_core_ns += library
-        usage.unsurveyed += 1
+        put_down_to_libraries(&split, library, crowding)
+    usage.unsurveyed += works and usage.without_gil > LEAST_GAIN_NS
     usage.without_gil = 0
     usage.sleeps, usage.run_queue, usage.others_cpu = sleeps, run_queue, others_cpu
     if lost - queued >= noise:

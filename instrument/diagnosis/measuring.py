@@ -176,7 +176,8 @@ class Measured:
         slowest, timings = self.slowest_to_start, self.timings
         workers = max((loader.definition.workers for loader in self.loaders), default=0)
         if slowest is None or 2 * slowest.totals.sums.first_ns / max(1, workers) < timings.first_ns:
-            slowest = next(iter(self.loaders), self.root)
+            last = self.root.inputs if self.root.definition.collective else []
+            slowest = next(iter(self.loaders + last), self.root)
         reasons = Reason("sampler", sampler.key), Reason("startup", slowest.key)
         return accounts.settle(timings, shares, *reasons)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import importlib
 import json
 import linecache
 import os
@@ -157,6 +158,54 @@ def test_a_composed_transform_is_divided_among_its_members():
     chain = library["Compose"]([library["Flip"](), library["Blur"](), load])
     prof = profiled(IterableWrapper(range(40)).map(lambda item: chain(item)).named("chain"))
     assert_lines_slept(prof, "chain", {"Blur": 6, "Flip": 2, "in the helper": 6, "in load": 2})
+
+
+INSTALLED = {
+    "tables/__init__.py": """
+from tables.rows import format_rows
+def get(item):
+    return format_rows(item)
+""",
+    "tables/rows.py": """
+import pictures
+def format_rows(item):
+    return decode(item)
+def decode(item):
+    return pictures.load(2)
+""",
+    "pictures.py": """
+import time
+def load(depth):
+    return load(depth - 1) if depth else time.sleep(0.005)
+""",
+}
+
+
+@pytest.fixture
+def tables(tmp_path, monkeypatch):
+    """As `pip install --target` leaves it, in a folder that joins the path while recording."""
+    sources = INSTALLED | {"tables-1.dist-info/RECORD": "".join(f"{n},,\n" for n in INSTALLED)}
+    sources["mine.py"] = "import tables\ndef read(item):\n    return tables.get(item)"
+    for name, source in sources.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(source)
+    yield lambda name: monkeypatch.syspath_prepend(tmp_path) or importlib.import_module(name)
+    for name in ("tables", "tables.rows", "pictures", "mine"):
+        sys.modules.pop(name, None)
+
+
+def test_a_librarys_line_says_what_it_spends_its_time_in(tables):
+    line = profiled(IterableWrapper(range(40)).map(tables("tables").get)).stages()[-1].lines[0]
+    assert line.text == "return format_rows(item)"
+    assert line.remark == "  (mostly in tables: decode → pictures: load)"
+
+
+def test_a_library_on_the_path_is_not_the_programs_but_a_file_beside_it_is(tables):
+    with instrument.profile() as prof:
+        list(IterableWrapper(range(40)).map(tables("mine").read))
+    lines = prof.stages()[-1].lines
+    assert {os.path.basename(each.file) for each in lines} == {"mine.py"}
+    assert (lines[0].text, lines[0].inside) == ("return tables.get(item)", None)
 
 
 def test_tiny_calls_are_seldom_traced():
