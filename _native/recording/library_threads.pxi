@@ -2,7 +2,8 @@
 #
 # It is the process's time less that of Python's threads, so it includes threads that have ended.
 # Threads that are at work between a loop's calls, as JAX's and OpenMP's are after a step, are
-# set apart as bystanders: a stage that sleeps meanwhile is not waiting for them.
+# set apart as bystanders: a stage that sleeps meanwhile is not waiting for them. Nor is a stage
+# that another thread finds asleep in I/O.
 # No Python code may run here, and no container may be allocated.
 
 from libc.string cimport memset
@@ -19,7 +20,7 @@ cdef enum:
     LEAST_GAIN_NS = 100_000
     GAIN_FOR_A_CLOCK_NS = 20_000
     PAUSE_FOR_A_SURVEY = 500  # times what the last one took
-    FREE_SURVEYS = 3
+    FREE_SURVEYS = 5
     MOST_VOTES = 3
 
 cdef struct Watched:
@@ -34,8 +35,11 @@ cdef struct Ledger:
     int clocks
     int64_t pythons_ns
     int64_t bystanders_ns
+    uint64_t journal  # the serial of the latest
     int64_t surveys
     int64_t next_survey
+    int64_t survey_began  # on the CPU clock of its thread
+    int waits[SITE_BITS]  # below 0 for a stage that was mostly found in I/O or a sleep
     int unrest  # above 0 if recent surveys found library threads at work
     double crowding  # how long the library threads waited for a core, for each unit of running
 
@@ -131,15 +135,27 @@ cdef bint read_ledger(Usage* usage) noexcept:
     return complete
 
 
-cdef void survey(Usage* usage, int64_t now) noexcept:
-    """Find the bystanders. For a moment at which no stage of this thread has work under way."""
+cdef bint begin_survey(int64_t now) noexcept:
+    """False if the last is not yet paid for."""
+    if now >= ledger.next_survey:
+        ledger.survey_began = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
+    return now >= ledger.next_survey
+
+
+cdef void look_at_sleeper(int64_t tid, Totals* stage) noexcept:
+    """Another thread, which is inside `stage`."""
+    cdef int* votes = &ledger.waits[stage.site % SITE_BITS]
+    cdef int most = MOST_VOTES, vote = platform.waits_for_a_thread(tid)
+    # I/O counts double, as a thread that has come back from it waits for the GIL.
+    votes[0] = max(-most, min(votes[0] + (2 * vote if vote < 0 else vote), most))
+
+
+cdef void survey(Usage* usage, int64_t now, bint idle) noexcept:
+    """If the pipeline is `idle`, with no stage at work on any thread, what runs is a bystander."""
     cdef int64_t tids[MOST_THREADS]
-    cdef int64_t ran = 0, queued = 0, all_ran = 0, all_queued = 0
+    cdef int64_t cost, ran = 0, queued = 0, all_ran = 0, all_queued = 0
     cdef Watched* each
     cdef bint running, any_running = False
-    if now < ledger.next_survey:
-        return
-    cdef int64_t began = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
     for index in range(ledger.count - 1, -1, -1):
         if platform.cpu_of_thread(ledger.threads[index].tid) < 0:
             ledger.count -= 1
@@ -152,13 +168,14 @@ cdef void survey(Usage* usage, int64_t now) noexcept:
         any_running |= running
         if each.votes <= 0:
             each.cpu = max(0, platform.cpu_of_thread(each.tid))
-        each.votes = min(each.votes + 1, <int>MOST_VOTES) if running else max(each.votes - 1, -1)
+        if idle or not running:
+            each.votes = max(-1, min(each.votes + (1 if running else -1), <int>MOST_VOTES))
         if each.votes <= 0:
             all_ran, all_queued = all_ran + ran, all_queued + queued
     ledger.crowding = all_queued / (all_ran + 1e6)
-    ledger.unrest = MOST_VOTES if any_running else max(0, ledger.unrest - 1)
+    ledger.unrest = MOST_VOTES if idle and any_running else max(0, ledger.unrest - 1)
     ledger.surveys += 1
     usage.unsurveyed = 0
     if ledger.surveys >= FREE_SURVEYS:
-        began = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID) - began
-        ledger.next_survey = now + PAUSE_FOR_A_SURVEY * began
+        cost = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID) - ledger.survey_began
+        ledger.next_survey = now + PAUSE_FOR_A_SURVEY * cost

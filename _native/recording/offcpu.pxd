@@ -38,9 +38,11 @@ cdef struct Usage:  # one thread's clocks when they were last read
 
 
 cdef void begin(Usage* usage, int64_t now) noexcept
-cdef void watch_libraries(Usage* usage, int64_t tid) noexcept
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, bint works) noexcept
-cdef void survey(Usage* usage, int64_t now) noexcept
+cdef void watch_libraries(Usage* usage, int64_t tid, uint64_t journal) noexcept
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, Totals* stage) noexcept
+cdef bint begin_survey(int64_t now) noexcept
+cdef void look_at_sleeper(int64_t tid, Totals* stage) noexcept
+cdef void survey(Usage* usage, int64_t now, bint idle) noexcept
 cdef void after_fork() noexcept
 cdef void end(Usage* usage) noexcept
 

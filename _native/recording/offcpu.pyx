@@ -35,8 +35,11 @@ cdef void begin(Usage* usage, int64_t now) noexcept:
     usage.run_queue = run_queue_of(usage)
 
 
-cdef void watch_libraries(Usage* usage, int64_t tid) noexcept:
-    """After `begin`."""
+cdef void watch_libraries(Usage* usage, int64_t tid, uint64_t journal) noexcept:
+    """After `begin`. A later `journal` has other stages under the same numbers."""
+    if journal > ledger.journal:
+        ledger.journal, ledger.surveys, ledger.next_survey = journal, 0, 0
+        memset(ledger.waits, 0, sizeof(ledger.waits))
     usage.tid = tid if platform.cpu_of_thread(tid) >= 0 else 0
     usage.others_at_ledger, usage.without_gil, usage.unsurveyed = usage.others_cpu, 0, 0
     read_ledger(usage)
@@ -50,12 +53,12 @@ cdef int64_t run_queue_of(Usage* usage) noexcept:
     return platform.run_queue(usage.file.fd)
 
 
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, bint works) noexcept:
+cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, Totals* stage) noexcept:
     """Split the time lost since the last reading. `site_bit` is -1 for an unusual stretch.
 
     A thread that loses the CPU makes an unusual stretch, and each of those is measured, so the
     loss is charged to this one. In case it was a trusted one's after all, those come into doubt.
-    If a stage `works` in it, and is no queue, then waiting for a library's threads is computing.
+    For a `stage` that is at work, waiting for a library's threads is computing.
     """
     cdef Split split = Split(0, 0, 0)
     cdef int64_t cpu = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID)
@@ -100,9 +103,9 @@ cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, bin
     # One that waits for I/O sleeps once.
     split.gil_ns = max(0, min(off, held, (slept - 1) * switch_interval))
     split.blocked_ns = off - split.gil_ns
-    if works and library:
+    if library and stage != NULL and ledger.waits[stage.site % SITE_BITS] >= 0:
         put_down_to_libraries(&split, library, crowding)
-    usage.unsurveyed += works and usage.without_gil > LEAST_GAIN_NS
+    usage.unsurveyed += usage.without_gil > LEAST_GAIN_NS
     usage.without_gil = 0
     usage.sleeps, usage.run_queue, usage.others_cpu = sleeps, run_queue, others_cpu
     if lost - queued >= noise:

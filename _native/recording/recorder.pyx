@@ -29,6 +29,7 @@ cdef extern from "Python.h":
     bint PyGC_Enable()
 
 
+cdef int MOST_SLEEPERS = 16  # that one survey looks at
 cdef dict hooks = {}
 cdef set threads = set()  # addresses: a Thread must die with its thread
 
@@ -83,13 +84,10 @@ cdef class Thread:
         cdef int site_bit = offcpu.bit_if_usual(frame.totals, now - self.last)
         if offcpu.trust(&self.usage, site_bit, now):
             return now
-        cdef Totals* stage = self.frames[self.stage_depth].totals
-        cdef bint works = stage != NULL and not (stage.sums.deliveries or stage.sums.queue_wait_ns)
-        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, site_bit, works)
-        # A thread that feeds a queue may never leave a long stretch between two calls.
-        if self.usage.unsurveyed > (0 if stage == NULL else 4):
-            if stage == NULL or self.background and not self.worker:
-                offcpu.survey(&self.usage, now)
+        cdef Totals* stage = stage_at_work(self)
+        cdef Split split = offcpu.measure(&self.usage, now, now - self.last, site_bit, stage)
+        if self.usage.unsurveyed and (self.stage_depth == 0 or self.background and not self.worker):
+            survey_threads(self, now)
         cdef int64_t off = split.blocked_ns + split.gil_ns + split.no_core_ns
         cdef Counters* sums
         if frame.totals != NULL:
@@ -161,7 +159,7 @@ cdef class Thread:
             clock.start()
             journal.name_thread(self.author)
             offcpu.begin(&self.usage, clock.steer())
-            offcpu.watch_libraries(&self.usage, self.tid)
+            offcpu.watch_libraries(&self.usage, self.tid, journal.serial)
             self.last = max(self.last, clock.now())
 
     cdef int make_room(self, Site site) except -1:
@@ -226,6 +224,26 @@ cdef class Thread:
         if self.ambient.context == platform.context(PyThreadState_Get()):
             if self.ambient.parent is not None:
                 user_spans.add_child(self.ambient.parent, duration)
+
+
+cdef Totals* stage_at_work(Thread thread) noexcept:
+    """Its innermost stage, unless that only takes from a queue."""
+    cdef Totals* stage = thread.frames[thread.stage_depth].totals
+    return NULL if stage == NULL or stage.sums.deliveries or stage.sums.queue_wait_ns else stage
+
+
+cdef void survey_threads(Thread own, int64_t now) noexcept:
+    cdef Totals* stage
+    cdef int at_work = 0
+    if not offcpu.begin_survey(now):
+        return
+    for address in threads:
+        thread = <Thread><PyObject*><size_t>address
+        stage = NULL if thread is own or thread.journal is None else stage_at_work(thread)
+        at_work += stage != NULL
+        if stage != NULL and at_work <= MOST_SLEEPERS:
+            offcpu.look_at_sleeper(thread.tid, stage)
+    offcpu.survey(&own.usage, now, own.stage_depth == 0 and at_work == 0)
 
 
 cdef PyObject* find_thread(PyThreadState* state) noexcept:

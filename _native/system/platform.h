@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -181,6 +182,16 @@ static inline int ps_thread_state(int64_t tid, int64_t *ran, int64_t *queued) {
     ps_read_of_thread(tid, "stat", text, sizeof text);
     rest = strrchr(text, ')');
     return rest && rest[1] && rest[2] == 'R';
+}
+
+/* 1 if the thread sleeps until another wakes it, -1 if for a file, a socket or a time, or else 0. */
+static inline int ps_waits_for_a_thread(int64_t tid) {
+#if defined(SYS_futex)
+    char text[64];
+    ps_read_of_thread(tid, "syscall", text, sizeof text);
+    if (text[0] >= '0' && text[0] <= '9') return atol(text) == SYS_futex ? 1 : -1;
+#endif
+    return 0;
 }
 
 #endif

@@ -35,6 +35,7 @@ cdef extern from "platform.h":
     int64_t cpu_of_thread "ps_cpu_of_thread"(int64_t tid) noexcept
     int list_threads "ps_list_threads"(int64_t* tids, int most) noexcept
     bint thread_state "ps_thread_state"(int64_t tid, int64_t* ran, int64_t* queued) noexcept
+    int waits_for_a_thread "ps_waits_for_a_thread"(int64_t tid) noexcept
 
     object call_one "ps_call_one"(object function, object argument)
     # Takes over a new reference, or raises the pending exception if there is none.

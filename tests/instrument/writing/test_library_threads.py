@@ -73,7 +73,9 @@ def test_a_python_threads_work_is_its_own():
     assert cpu_ns(prof, "sleep") < 0.2 * 20 * 10e6
 
 
-def test_threads_that_the_loop_leaves_at_work_do_not_make_a_sleep_computing():
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_threads_that_the_loop_leaves_at_work_do_not_make_a_sleep_computing(prefetch):
+    pipe = IterableWrapper([0.01] * 40).map(time.sleep).named("sleep")
     stop, ended, block = [], _thread.allocate_lock(), bytes(1 << 25)
 
     def compute():
@@ -85,7 +87,7 @@ def test_threads_that_the_loop_leaves_at_work_do_not_make_a_sleep_computing():
     _thread.start_new_thread(compute, ())
     try:
         with profile() as prof:
-            for _ in IterableWrapper([0.01] * 40).map(time.sleep).named("sleep"):
+            for _ in pipe.prefetch(2) if prefetch else pipe:
                 sum(range(20_000))
     finally:
         stop.append(True)
