@@ -53,7 +53,9 @@ cdef int64_t run_queue_of(Usage* usage) noexcept:
     return platform.run_queue(usage.file.fd)
 
 
-cdef Split measure(Usage* usage, int64_t now, int64_t stretch, int site_bit, Totals* stage) noexcept:
+cdef Split measure(
+    Usage* usage, int64_t now, int64_t stretch, int site_bit, Totals* stage
+) noexcept:
     """Split the time lost since the last reading. `site_bit` is -1 for an unusual stretch.
 
     A thread that loses the CPU makes an unusual stretch, and each of those is measured, so the

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments
+from datapipes.core.pipe import is_pipe
 from datapipes.resuming.place import Place
 from instrument.base import topology
 
@@ -58,7 +59,7 @@ class FullSync(Resumable[T]):
         agree(ENDED)
 
     def _stage_traits(self) -> dict[str, Any]:
-        return {"collective": True}
+        return {"collective": is_pipe(self.datapipe)}  # any other source's time is this stage's
 
     def __getstate__(self) -> Any:
         return super().__getstate__() | {"_group": None}

@@ -6,6 +6,7 @@ the loop's, such as DDP's all-reduce, it shows as own time that a starved rank d
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -27,7 +28,22 @@ class RankWait:
     share: float  # of the waiting rank's time
 
 
-def waits_of(loop: Judged, ranks: Mapping[int, Judged]) -> list[RankWait]:
+class Ranks(dict[int, Judged]):
+    """One loop on all of its ranks. The ranks to wait for are None if none has a verdict."""
+
+    def _judged(self) -> list[int]:
+        return [rank for rank, each in self.items() if not each.lacks]
+
+    @functools.cached_property
+    def last_to_fullsync(self) -> int | None:
+        return min(self._judged(), key=lambda n: _in_fullsync(self[n]), default=None)
+
+    @functools.cached_property
+    def most_starved(self) -> int | None:
+        return max(self._judged(), key=lambda n: _for_data(self[n]), default=None)
+
+
+def waits_of(loop: Judged, ranks: Ranks) -> list[RankWait]:
     """Largest first."""
     rank, shares = _waits(loop, ranks)
     return [
@@ -36,30 +52,26 @@ def waits_of(loop: Judged, ranks: Mapping[int, Judged]) -> list[RankWait]:
     ]
 
 
-def _waits(loop: Judged, ranks: Mapping[int, Judged]) -> tuple[int, accounts.Waits]:
-    peers = {n: each for n, each in ranks.items() if _keep_in_step(loop, each)}
-    if not peers:
+def _waits(loop: Judged, ranks: Ranks) -> tuple[int, accounts.Waits]:
+    rank = ranks.last_to_fullsync if loop.measured.collective_ns else ranks.most_starved
+    if rank is None or loop.lacks or not _keep_in_step(loop, ranks[rank]):
         return 0, {}
-    if loop.measured.collective_ns:  # the last to arrive waits least
-        rank = min(peers, key=lambda n: _in_fullsync(peers[n]))
-        waited = _in_fullsync(loop) - _in_fullsync(peers[rank])
+    if loop.measured.collective_ns:
+        waited = _in_fullsync(loop) - _in_fullsync(ranks[rank])
     else:
-        rank = max(peers, key=lambda n: _for_data(peers[n]))
-        waited = min(_own(loop) - _own(peers[rank]), _for_data(peers[rank]) - _for_data(loop))
+        waited = min(_own(loop) - _own(ranks[rank]), _for_data(ranks[rank]) - _for_data(loop))
         if not loop.measured.sums.looks_with_cuda:  # a wait for a GPU spins
             waited = min(waited, loop.measured.flow.loop.measured - loop.measured.flow.loop.cpu)
     if waited < thresholds.WAITED_FOR * (_own(loop) + _for_data(loop)):
         return 0, {}
-    for_data = min(waited, max(0.0, _for_data(peers[rank]) - _for_data(loop)))
+    for_data = min(waited, max(0.0, _for_data(ranks[rank]) - _for_data(loop)))
     waits = accounts.combined(
-        accounts.spread(peers[rank].counted, for_data), {STEP: waited - for_data}
+        accounts.spread(ranks[rank].counted, for_data), {STEP: waited - for_data}
     )
     return rank, accounts.scaled(waits, 1 / (_own(loop) + _for_data(loop)))
 
 
 def _keep_in_step(loop: Judged, other: Judged) -> bool:
-    if loop.lacks or other.lacks:
-        return False
     if loop.measured.collective_ns:
         return True
     figures = [(_steps(each), _own(each) + _for_data(each)) for each in (loop, other)]
@@ -82,17 +94,16 @@ def _in_fullsync(loop: Judged) -> float:
     return loop.measured.collective_ns / _steps(loop)
 
 
-def findings_of(loops: list[Judged], ranks: Mapping[int, Judged]) -> Iterator[Finding]:
+def findings_of(loops: Mapping[int, Judged], ranks: Ranks) -> Iterator[Finding]:
     """For `loops`, which are some of `ranks`. Those that wait for the same share a finding."""
-    numbers = {id(each): n for n, each in ranks.items()}
     alike: dict[tuple[int, str], dict[int, float]] = defaultdict(dict)
-    for loop in loops:
+    for number, loop in loops.items():
         rank, shares = _waits(loop, ranks)
         if sum(shares.values()) > thresholds.NOTABLE:
             first = next(iter(shares))
             what = "the slower step" if first == STEP else wording.name_of(first, ranks[rank])
-            alike[rank, what][numbers[id(loop)]] = sum(shares.values())
-    measured = any(loop.measured.collective_ns for loop in loops)
+            alike[rank, what][number] = sum(shares.values())
+    measured = any(loop.measured.collective_ns for loop in loops.values())
     for (rank, what), waiting in alike.items():
         share = f"{sum(waiting.values()) / len(waiting):.0%} of the time"
         where = f"{share} in fullsync" if measured else f"up to {share} in collectives"
@@ -100,7 +111,7 @@ def findings_of(loops: list[Judged], ranks: Mapping[int, Judged]) -> Iterator[Fi
             "collective", f"{_wait(list(waiting))} {where}, mostly for {what} on rank {rank}."
         )
     least = min((e.measured.collective_ns / (e.total_ns or 1) for e in ranks.values()), default=0)
-    if least > thresholds.NOTABLE and not any(loop.lacks for loop in loops):
+    if least > thresholds.NOTABLE and not any(loop.lacks for loop in loops.values()):
         why = (
             "No one rank is late: they are slow in turn, or a step is too short for an all-reduce."
             if len(ranks) > 1

@@ -69,7 +69,7 @@ class Loop:
             for rank, each in scope.ranks.items()
             if key is not None and any(root.key == key for root in each.roots)
         }
-        self._peers = self._by_rank  # all ranks, also in the diagnosis of one
+        self._peers = collectives.Ranks(self._by_rank)  # all, also in the diagnosis of one
         self.rank = max(self._by_rank, key=lambda n: _severity(self._by_rank[n]), default=None)
         self.judged = judged = self._by_rank.get(self.rank) if self.rank is not None else None
         if judged is None and key is not None:
@@ -124,7 +124,7 @@ class Loop:
             return []
         if self._scope.during != ALWAYS:
             return findings_of(self.judged)
-        across = collectives.findings_of(list(self._by_rank.values()), self._peers)
+        across = collectives.findings_of(self._by_rank, self._peers)
         return [*findings_of(self.judged), *across, *state.findings_of(self.judged, self.root)]
 
     @property
@@ -141,7 +141,7 @@ class Loop:
         key = self.root.key if self.root else None
         loops = {n: Loop(each.scope, key, self._recurring) for n, each in self._by_rank.items()}
         for loop in loops.values():
-            loop._peers = self._peers | loop._by_rank
+            loop._peers = self._peers
         return loops
 
     @functools.cached_property

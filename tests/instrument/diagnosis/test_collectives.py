@@ -3,6 +3,10 @@
 from made_up import diagnose, kinds, loader, process, read, report, slow_call, work
 from pytest import approx
 
+import instrument
+from datapipes import IterableWrapper
+from datapipes.iter import FullSync
+
 
 def synced(rank, own, reading, waiting):
     sync = work("FullSync", blocked=waiting, collective=True, inputs=["read"])
@@ -52,6 +56,20 @@ def test_a_wait_that_no_rank_explains_is_pointed_out():
     assert diagnose(*alone).starved is diagnose(*in_turn).starved is False
     assert "This rank waits 60% of the time in fullsync" in report(*alone)
     assert "Every rank waits 60% of the time in fullsync" in report(*in_turn)
+
+
+def test_a_small_difference_is_no_wait_for_a_rank():
+    assert diagnose(synced(0, 49, 0, 1), synced(1, 48.5, 0, 1.5)).ranks[1].waits_for == []
+    found = diagnose(synced(0, 49, 0, 1), synced(1, 46, 0, 4))
+    assert waits(found.ranks[1]) == [(0, "step", None, 0.06)] and "collective" not in kinds(found)
+
+
+def test_fullsync_is_such_a_stage_where_its_source_is_timed_apart():
+    with instrument.profile() as prof:
+        list(IterableWrapper(range(3)).fullsync().named("after a pipe"))
+        list(FullSync(range(3)).named("after a range"))
+    stages = prof.capture().catalog.stages
+    assert [each.name for each in stages if each.definition.collective] == ["after a pipe"]
 
 
 def ddp(own, **other):
