@@ -243,7 +243,9 @@ cdef void survey_threads(Thread own, int64_t now) noexcept:
         at_work += stage != NULL
         if stage != NULL and at_work <= MOST_SLEEPERS:
             offcpu.look_at_sleeper(thread.tid, stage)
-    offcpu.survey(&own.usage, now, own.stage_depth == 0 and at_work == 0)
+    # The only thread at work learns nothing, and would use up the turn of one that could see it.
+    if at_work or own.stage_depth == 0:
+        offcpu.survey(&own.usage, now, at_work == 0)
 
 
 cdef PyObject* find_thread(PyThreadState* state) noexcept:
