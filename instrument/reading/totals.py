@@ -35,6 +35,7 @@ _FLAGS = (
     "is_pipe",
     "intercepted",
     "auto",
+    "collective",
 )
 
 
@@ -85,6 +86,7 @@ class Definition:
     workers: int = 1
     buffer: int = 0
     auto: bool = False  # it sizes itself, and a catalog has the size at which it ended
+    collective: bool = False  # its own time is spent waiting for other ranks
     part: str | None = None  # of the stage `work_of`: see `Stage.register_part`
     # How its library is told a number, which takes the place of `{}`:
     threads_setting: str | None = None  # of threads for the stages before it

@@ -12,7 +12,7 @@ from typing import Any
 from _native.adapters import generators
 from _native.lines.steps import Call, Line, StepTracer
 from _native.stages import running
-from _native.stages.proxies import as_stage, call, call_next
+from _native.stages.proxies import call, call_next
 from _native.system.clock import now_ns
 from instrument.adapters.loop import calls, gaps, statements, swapping
 from instrument.adapters.loop.calls import BACKWARD, FORWARD, GENERATOR
@@ -26,6 +26,23 @@ from instrument.stage import Stage
 # until then it may be a loop over a model's layers or over a sequence.
 BACKWARD_PASSES, FORWARD_PASSES, MOST_FORWARD_PASSES = 3, 4, 256
 PATIENCE_NS = 2_000_000_000
+_NESTED = 0x10  # a flag of a code
+
+
+class _Nested:
+    """A source that is defined in a function, which may make another one for the next epoch."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.calls = stage, -1
+        self.silence = self.longest = 0  # in calls of the model
+
+    def is_lost(self) -> bool:
+        if self.stage.calls != self.calls:
+            self.longest = max(self.longest, self.silence)
+            self.calls, self.silence = self.stage.calls, 0
+            return False
+        self.silence += 1
+        return self.silence == 2 * self.longest + 2
 
 
 class Finder:
@@ -38,6 +55,7 @@ class Finder:
         self.ignored, self.to_ignore = 0, 0  # signals, after searches that found no loop
         self.generators: dict[CodeType, weakref.ref[Any]] = {}
         self.timed: dict[CodeType, dict[CodeType, Stage]] = {}  # by function and caller
+        self.nested: dict[CodeType, _Nested] = {}  # by the loop's code
         self.ticks: dict[tuple[CodeType, int], Stage] = {}  # by the line that runs the model
 
     @property
@@ -54,13 +72,15 @@ class Finder:
                 if (stage := self.ticks.get((code, number))) is not None:
                     call(stage, tuple, ())
                 if any(lines is None or number in lines for lines in loops):
-                    return False
+                    return code in self.nested and self.nested[code].is_lost()
             frame = frame.f_back
         self.ignored += 1
         return self.ignored > self.to_ignore
 
     def search(self, kind: int) -> None:
-        tracer = self.tracer = StepTracer(self._classify)
+        # A search that has run out of events goes on with what it has learnt.
+        tracer = self.tracer = self.tracer or StepTracer(self._classify)
+        tracer.on_model = None
         self.thread, self.began_at = threading.get_ident(), now_ns()
         self.ignored, self.to_ignore = 0, 2 * self.to_ignore + (self.to_ignore < 2)
         tracer.count_gradients = gaps.count_of_gradients()
@@ -115,7 +135,10 @@ class Finder:
         lines = statement.loop if statement else None
         gaps.known_loops.setdefault(loop.code, set()).add(lines)
         ranked = sorted(fitting, key=lambda each: each.whole.ns, reverse=True)
-        if not any(map(self._time, ranked)):
+        timed = next(filter(None, map(self._time, ranked)), None)
+        if timed is not None and timed[0].co_flags & _NESTED:
+            self.nested[loop.code] = _Nested(timed[1])
+        if timed is None and loop.code not in self.nested:
             label = f"the loop of {calls.name_of(loop.code).rpartition('<locals>.')[2]}"
             label = "the loop" if loop.code.co_name == "<module>" else label
             first = lines.start if lines else at.number
@@ -124,29 +147,29 @@ class Finder:
             stage.code_file, self.ticks[frame.code, at.number] = None, stage
             gaps.known_loops.setdefault(frame.code, set())
 
-    def _time(self, source: Source) -> bool:
+    def _time(self, source: Source) -> tuple[CodeType, Stage] | None:
         code = source.call.code
+        if code in calls.stand_ins:
+            return None
         inner = [each for line in source.call.lines.values() for each in line.calls.values()]
-        if code.co_name == "<genexpr>" and inner:  # its function is made anew, and has no name
+        if code.co_name == "<genexpr>" and inner:  # what it reads has a name, and lasts longer
             costliest = max(inner, key=lambda each: each.ns)
             is_once = costliest.count == 1 and not calls.is_plumbing(costliest)
-            if is_once and self._time(source._replace(call=costliest, caller=code)):
-                return True
-        if code in calls.stand_ins:
-            return False
-        stage = _stage(*locations.name_and_source(code), source.caller)
-        running_now = self.generators.get(code, lambda: None)()
-        if running_now is not None:
-            self.patches.on_undo(swapping.time_generator(running_now, stage))
-        if code not in self.timed:
-            functions = swapping.functions_of(code, source.call.namespace)
-            if not functions or code.co_name == "<genexpr>":
-                return running_now is not None
-            around = functools.partial(_timed, self.timed.setdefault(code, {}))
-            for function in functions:
-                self.patches.on_undo(swapping.take_over(function, around))
-        self.timed[code][source.caller] = stage
-        return True
+            if is_once and (found := self._time(source._replace(call=costliest, caller=code))):
+                return found
+        generator = self.generators.get(code, lambda: None)()
+        functions = swapping.functions_of(code, source.call.namespace)
+        stages = self.timed.setdefault(code, {})
+        if generator is None and not (functions or stages):
+            return None
+        if source.caller not in stages:
+            stages[source.caller] = _stage(*locations.name_and_source(code), source.caller)
+        (stage := stages[source.caller]).calls = 0
+        if generator is not None:
+            self.patches.on_undo(swapping.time_generator(generator, stage))
+        for function in functions:
+            self.patches.on_undo(swapping.take_over(function, functools.partial(_timed, stages)))
+        return code, stage
 
 
 def _stage(label: str, source: str, caller: CodeType | None = None) -> Stage:
@@ -182,14 +205,22 @@ class _Items:
 
     def __init__(self, generator: Any, stages: dict[CodeType, Stage]) -> None:
         self._items, self._stages = generator, stages
+        self._stage: Stage | None = None
 
     def __iter__(self) -> _Items:
         return self
 
     def __next__(self) -> Any:
         if self._stages and (stage := _stage_for_caller(self._stages)) is not None:
-            self._items, self._stages = as_stage(self._items, stage), {}
-        return next(self._items)
+            self._stage, self._stages, stage.calls = stage, {}, 0
+        return (
+            next(self._items) if self._stage is None else call_next(self._stage, next, self._items)
+        )
+
+    def send(self, value: Any) -> Any:
+        if self._stage is None:
+            return self._items.send(value)
+        return call_next(self._stage, lambda items: items.send(value), self._items)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._items, name)

@@ -16,6 +16,7 @@ from instrument.adapters.patches import reduce_to
 from instrument.stage import Stage
 
 _PLACEHOLDER = "the function that takes over"
+_originals: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 
 
 class _Around(functools.partial[Any]):
@@ -35,12 +36,17 @@ def take_over(function: FunctionType, around: Callable[..., Any]) -> Callable[[]
     original.__annotations__ = function.__annotations__
     stand_in = function.__code__ = _stand_in(code, _Around(around, original))
     stand_ins.add(stand_in)
+    _originals.add(original)
     vars(function).setdefault("__wrapped__", original)  # for `inspect`
 
+    reference = weakref.ref(function)  # a closure may hold an epoch's data
+
     def give_back() -> None:
-        if function.__code__ is stand_in:
+        if (function := reference()) is None:
+            return
+        if function.__code__ in stand_ins:
             function.__code__ = code
-        if vars(function).get("__wrapped__") is original:
+        if vars(function).get("__wrapped__") in _originals:
             del function.__wrapped__  # type: ignore[attr-defined]
 
     return give_back
@@ -72,7 +78,8 @@ def functions_of(code: CodeType, namespace: dict[str, Any]) -> list[FunctionType
     def matching(values: Any) -> list[FunctionType]:
         return [each for each in values if type(each) is FunctionType and each.__code__ is code]
 
-    return matching(_named(code.co_name, namespace)) or matching(gc.get_referrers(code))
+    found = matching(_named(code.co_name, namespace)) or matching(gc.get_referrers(code))
+    return [each for each in dict.fromkeys(found) if each not in _originals]
 
 
 def _named(name: str, namespace: dict[str, Any]) -> Iterator[Any]:

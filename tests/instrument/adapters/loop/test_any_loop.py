@@ -191,6 +191,33 @@ def test_what_gives_a_loop_its_data_becomes_a_stage(loop, name):
     assert (trained > 0, inferred > 0) == (loop is not inferring, loop is inferring)
 
 
+def test_a_generator_that_is_defined_anew_for_each_epoch_is_found_again():
+    def make(count):
+        def anew():
+            yield from batches(count)
+
+        return anew()
+
+    def loop(trainer):
+        for _ in range(3):
+            for x in make(STEPS):
+                trainer.step(x)
+
+    found = recorded(loop).diagnose()
+    assert (len(found.loops), found.name, found.epochs) == (1, "anew", 3)
+
+
+def test_a_wrapper_that_reads_ahead_leaves_the_loader_its_loop():
+    def ahead(source):
+        yield from more_itertools.flatten(more_itertools.batched(source, 3))
+
+    def loop(trainer):
+        for x in ahead(loader()):
+            trainer.step(x)
+
+    assert [each.name for each in recorded(loop).diagnose().loops] == ["DataLoader"]
+
+
 def test_such_a_stage_has_its_lines_and_is_in_the_metrics_and_in_a_file(tmp_path):
     prof = recorded(by_a_function, mode="summary")
     [row] = prof.stages()
