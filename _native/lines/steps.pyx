@@ -100,7 +100,7 @@ cdef class StepTracer:
     cdef Call skipped
     cdef int muted  # frames that are traced only because they cannot be left alone
     cdef int64_t resumer, began, since, events, size, starts
-    cdef bint running, looks_inside
+    cdef bint running, looks_inside, is_behind
 
     def __cinit__(self, classify):
         self.classify, self.root = classify, self.new_call(None, None)
@@ -127,7 +127,7 @@ cdef class StepTracer:
         self.forget()
         self.calls, self.lines, self.touched = [self.root], [self.line(self.root, 0)], []
         self.skipped, self.muted, self.events, self.kinds, self.cost_ns = None, 0, 0, 0, 0
-        self.looks_inside, self.thread = looks_inside, PyThreadState_Get()
+        self.looks_inside, self.is_behind, self.thread = looks_inside, False, PyThreadState_Get()
         self.since = began
         cdef Call call
         while frames:
@@ -179,17 +179,20 @@ cdef class StepTracer:
         self.forget()
         return whole
 
-    def note_loader(self, frame):
-        """The call that is running has reached a loader, and `frame` is the innermost."""
+    def check(self, frame):
+        """Ends the gap if a call that is passed over has returned, but its frame was kept."""
+        if self.is_running and self.resumer and self.thread == PyThreadState_Get():
+            while frame is not None and frame.f_code is not self.skipped.code:
+                frame = frame.f_back
+            if frame is None:
+                self.skipped.keeps_frame = True
+                self.take_off()
+
+    def note_loader(self):
+        """The call that is running has reached a loader."""
         if not self.is_running:
             return
         if self.skipped is not None:
-            while frame is not None and frame.f_code is not self.skipped.code:
-                frame = frame.f_back
-            if frame is None:  # it returned long ago, but something has kept its frame
-                self.skipped.keeps_frame = True
-                self.take_off()
-                return
             self.mark(self.skipped, LOADS)
             self.skipped.enters = not self.skipped.is_leaf
         self.note(LOADS)
@@ -358,12 +361,27 @@ cdef class StepTracer:
             self.leave_alone(frame)
         return 0
 
+    cdef int catch_up(self, frame) except -1:
+        """An exception keeps a frame, and so the frames that it left may have gone unseen."""
+        cdef int depth, extra = 0
+        cdef Call call
+        self.is_behind, inner = False, None
+        while frame is not None:
+            for depth in range(len(self.calls) - 1, 0, -1):
+                call = self.calls[depth]
+                if self.frames[depth] == <PyFrameObject*>frame and call.code is frame.f_code:
+                    while len(self.calls) > depth + 1:
+                        self.pop()
+                    if extra:
+                        self.skipped, self.muted = self.call_at(inner), extra
+                    return 0
+            frame, inner, extra = frame.f_back, frame, extra + 1
+        self.take_off()
+        return 0
+
     cdef int begins_line(self, PyFrameObject* frame) except -1:
         cdef int depth = len(self.calls) - 1
         cdef Call call = self.calls[depth]
-        if frame != self.frames[depth]:  # a frame has outlived its call, or greenlets switched
-            self.take_off()
-            return 0
         self.settle()
         cdef Line line = self.line(call, PyFrame_GetLineNumber(frame))
         self.lines[depth] = line
@@ -411,6 +429,7 @@ cdef class Resumer:
             return
         try:
             tracer.resume()
+            tracer.is_behind = True
             if tracer.running:
                 set_trace(on_event)
         except BaseException as error:
@@ -435,6 +454,12 @@ cdef int on_event(PyObject* unused, PyFrameObject* frame, int what, PyObject* va
         tracer.take_off()
         return 0
     try:
+        if what == PyTrace_LINE and not tracer.muted:  # greenlets switch with no event
+            tracer.is_behind = frame != tracer.frames[len(tracer.calls) - 1]
+        if tracer.is_behind:
+            tracer.catch_up((<object>frame).f_back if what == PyTrace_CALL else <object>frame)
+            if not tracer.running:
+                return 0
         if what == PyTrace_LINE:
             tracer.cost_ns += LINE_NS
             if not tracer.muted:

@@ -56,6 +56,7 @@ class Finder:
         self.generators: dict[CodeType, weakref.ref[Any]] = {}
         self.timed: dict[CodeType, dict[CodeType, Stage]] = {}  # by function and caller
         self.nested: dict[CodeType, _Nested] = {}  # by the loop's code
+        self.stages: list[Stage] = []
         self.ticks: dict[tuple[CodeType, int], Stage] = {}  # by the line that runs the model
 
     @property
@@ -142,7 +143,7 @@ class Finder:
             label = f"the loop of {calls.name_of(loop.code).rpartition('<locals>.')[2]}"
             label = "the loop" if loop.code.co_name == "<module>" else label
             first = lines.start if lines else at.number
-            stage = _stage(label, f"{loop.code.co_filename}:{first}")
+            stage = self._stage(label, f"{loop.code.co_filename}:{first}")
             frame, at = path[-1]
             stage.code_file, self.ticks[frame.code, at.number] = None, stage
             gaps.known_loops.setdefault(frame.code, set())
@@ -163,7 +164,7 @@ class Finder:
         if generator is None and not (functions or stages):
             return None
         if source.caller not in stages:
-            stages[source.caller] = _stage(*locations.name_and_source(code), source.caller)
+            stages[source.caller] = self._stage(*locations.name_and_source(code), source.caller)
         (stage := stages[source.caller]).calls = 0
         if generator is not None:
             self.patches.on_undo(swapping.time_generator(generator, stage))
@@ -171,12 +172,11 @@ class Finder:
             self.patches.on_undo(swapping.take_over(function, functools.partial(_timed, stages)))
         return code, stage
 
-
-def _stage(label: str, source: str, caller: CodeType | None = None) -> Stage:
-    variant = caller and calls.name_of(caller)
-    stage = Stage(source).register(label, source=source, variant=variant)
-    stage.quiet = True  # the program has not asked for notes on its exceptions
-    return stage
+    def _stage(self, label: str, source: str, caller: CodeType | None = None) -> Stage:
+        variant = caller and calls.name_of(caller)
+        self.stages.append(stage := Stage(source).register(label, source=source, variant=variant))
+        stage.quiet = True  # the program has not asked for notes on its exceptions
+        return stage
 
 
 def _timed(

@@ -85,8 +85,9 @@ class Sampler:
     def end(self, counts: bool) -> None:
         """A gap `counts` if it ends in the loop's next wait. Otherwise the loop was left."""
         tracer, stage = self.tracer, self.stage()
+        tracer.check(sys._getframe())
         if counts:
-            tracer.note_loader(sys._getframe())
+            tracer.note_loader()
         is_whole = tracer.stop(keep=counts and self.ended >= WARM_UP_GAPS)
         began, tracer.on_model = now_ns(), None
         self.spent_ns += tracer.cost_ns

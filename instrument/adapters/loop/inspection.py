@@ -55,6 +55,8 @@ def _end_gap(counts: bool) -> None:
 
 def _on_model(kind: int, called: object) -> None:
     [finder], sampling = _finders, _here.sampling
+    if finder.tracer is not None:
+        finder.tracer.check(sys._getframe())
     is_jax = type(called).__module__.startswith("jaxlib")
     tracer = finder.tracer if finder.is_searching else sampling.tracer if sampling else None
     if is_jax and tracer is not None:
@@ -80,7 +82,9 @@ def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None
     if not is_main:
         handoff.follow(stage, item, caller)
     sampler = _here.samplers.get(stage) or _here.samplers.setdefault(stage, Sampler(stage))
-    traces = sampler.is_due() and not _finders[0].is_searching
+    if (finder := _finders[0]).is_searching and stage not in finder.stages:
+        finder.stop()  # the loop has a loader after all
+    traces = sampler.is_due() and not finder.is_searching
     if traces:
         sampler.note_wrappers(caller)
     is_for_main = not is_main and handoff.feeds_main()  # then its own waits are checked

@@ -1,5 +1,6 @@
 """Loops with no loader that pipespan knows, and the code between a loader and the model."""
 
+import contextlib
 import functools
 import inspect
 import pickle
@@ -132,6 +133,20 @@ def from_a_buffer(trainer):
         trainer.step(sample["x"])
 
 
+def past_exceptions(trainer):
+    def hook():
+        return time.no_such_hook
+
+    def callback():
+        return hook()
+
+    for _ in range(STEPS):
+        x = draw()
+        with contextlib.suppress(AttributeError):
+            callback()
+        trainer.step(x)
+
+
 def accumulating(trainer):
     for _ in range(STEPS // 4):
         for _ in range(4):
@@ -176,6 +191,7 @@ def recorded(loop, **options):
         (by_a_generator_for_each_epoch, "batches"),
         (by_an_iterator_for_each_epoch, "__next__"),
         (from_a_buffer, "sample"),
+        (past_exceptions, "draw"),
         (accumulating, "draw"),
         (with_no_module, "draw"),
         (inferring, "draw"),
