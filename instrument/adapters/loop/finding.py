@@ -6,17 +6,17 @@ import functools
 import sys
 import threading
 import weakref
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType
 from typing import Any
 
 from _native.adapters import generators
 from _native.lines.steps import Call, Line, StepTracer
-from _native.stages import running
-from _native.stages.proxies import call, call_next
+from _native.stages.proxies import call
 from _native.system.clock import now_ns
-from instrument.adapters.loop import calls, gaps, statements, swapping
+from instrument.adapters.loop import calls, gaps, sources, statements, swapping
 from instrument.adapters.loop.calls import BACKWARD, FORWARD, GENERATOR
 from instrument.adapters.loop.plans import Plan, Source
+from instrument.adapters.loop.sources import Stages
 from instrument.adapters.patches import Patches
 from instrument.base import locations
 from instrument.base.warning import left_out
@@ -32,14 +32,14 @@ _NESTED = 0x10  # a flag of a code
 class _Nested:
     """A source that is defined in a function, which may make another one for the next epoch."""
 
-    def __init__(self, stage: Stage) -> None:
-        self.stage, self.calls = stage, -1
+    def __init__(self, stages: Stages) -> None:
+        self.stages, self.calls = stages, -1
         self.silence = self.longest = 0  # in calls of the model
 
     def is_lost(self) -> bool:
-        if self.stage.calls != self.calls:
+        if self.stages.calls != self.calls:
             self.longest = max(self.longest, self.silence)
-            self.calls, self.silence = self.stage.calls, 0
+            self.calls, self.silence = self.stages.calls, 0
             return False
         self.silence += 1
         return self.silence == 2 * self.longest + 2
@@ -54,9 +54,8 @@ class Finder:
         self.thread = self.began_at = 0
         self.ignored, self.to_ignore = 0, 0  # signals, after searches that found no loop
         self.generators: dict[CodeType, weakref.ref[Any]] = {}
-        self.timed: dict[CodeType, dict[CodeType, Stage]] = {}  # by function and caller
+        self.timed: dict[CodeType, sources.ByCaller] = {}  # by function
         self.nested: dict[CodeType, _Nested] = {}  # by the loop's code
-        self.stages: list[Stage] = []
         self.ticks: dict[tuple[CodeType, int], Stage] = {}  # by the line that runs the model
 
     @property
@@ -137,18 +136,18 @@ class Finder:
         gaps.known_loops.setdefault(loop.code, set()).add(lines)
         ranked = sorted(fitting, key=lambda each: each.whole.ns, reverse=True)
         timed = next(filter(None, map(self._time, ranked)), None)
-        if timed is not None and timed[0].co_flags & _NESTED:
-            self.nested[loop.code] = _Nested(timed[1])
+        if timed is not None and timed.code.co_flags & _NESTED:
+            self.nested[loop.code] = _Nested(timed)
         if timed is None and loop.code not in self.nested:
             label = f"the loop of {calls.name_of(loop.code).rpartition('<locals>.')[2]}"
             label = "the loop" if loop.code.co_name == "<module>" else label
             first = lines.start if lines else at.number
-            stage = self._stage(label, f"{loop.code.co_filename}:{first}")
+            stage = sources.new_stage(label, f"{loop.code.co_filename}:{first}")
             frame, at = path[-1]
             stage.code_file, self.ticks[frame.code, at.number] = None, stage
             gaps.known_loops.setdefault(frame.code, set())
 
-    def _time(self, source: Source) -> tuple[CodeType, Stage] | None:
+    def _time(self, source: Source) -> Stages | None:
         code = source.call.code
         if code in calls.stand_ins:
             return None
@@ -160,70 +159,16 @@ class Finder:
                 return found
         generator = self.generators.get(code, lambda: None)()
         functions = swapping.functions_of(code, source.call.namespace)
-        stages = self.timed.setdefault(code, {})
-        if generator is None and not (functions or stages):
+        by_caller = self.timed.setdefault(code, {})
+        if generator is None and not (functions or by_caller):
             return None
-        if source.caller not in stages:
-            stages[source.caller] = self._stage(*locations.name_and_source(code), source.caller)
-        (stage := stages[source.caller]).calls = 0
+        (stages := by_caller.setdefault(source.caller, Stages(code, source.caller))).begin_pass()
         if generator is not None:
-            self.patches.on_undo(swapping.time_generator(generator, stage))
+            self.patches.on_undo(sources.time_generator(generator, stages))
         for function in functions:
-            self.patches.on_undo(swapping.take_over(function, functools.partial(_timed, stages)))
-        return code, stage
-
-    def _stage(self, label: str, source: str, caller: CodeType | None = None) -> Stage:
-        variant = caller and calls.name_of(caller)
-        self.stages.append(stage := Stage(source).register(label, source=source, variant=variant))
-        stage.quiet = True  # the program has not asked for notes on its exceptions
-        return stage
-
-
-def _timed(
-    stages: dict[CodeType, Stage], original: FunctionType, /, *args: Any, **kwargs: Any
-) -> Any:
-    if original.__code__.co_flags & GENERATOR:
-        return _Items(original(*args, **kwargs), stages)
-    if (stage := _stage_for_caller(stages)) is None:
-        return original(*args, **kwargs)
-    if original.__name__ != "__next__":
-        return call(stage, original, args, kwargs)
-    try:
-        return call_next(stage, original, *args)
-    except StopIteration:
-        stage.calls = 0  # the next item begins a pass
-        raise
-
-
-def _stage_for_caller(stages: dict[CodeType, Stage]) -> Stage | None:
-    caller = sys._getframe(2).f_back  # of the stand-in
-    return None if caller is None or running.is_in_a_stage() else stages.get(caller.f_code)
-
-
-class _Items:
-    """A generator is timed from the first item that a known loop asks it for."""
-
-    def __init__(self, generator: Any, stages: dict[CodeType, Stage]) -> None:
-        self._items, self._stages = generator, stages
-        self._stage: Stage | None = None
-
-    def __iter__(self) -> _Items:
-        return self
-
-    def __next__(self) -> Any:
-        if self._stages and (stage := _stage_for_caller(self._stages)) is not None:
-            self._stage, self._stages, stage.calls = stage, {}, 0
-        return (
-            next(self._items) if self._stage is None else call_next(self._stage, next, self._items)
-        )
-
-    def send(self, value: Any) -> Any:
-        if self._stage is None:
-            return self._items.send(value)
-        return call_next(self._stage, lambda items: items.send(value), self._items)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._items, name)
+            around = functools.partial(sources.timed, by_caller)
+            self.patches.on_undo(swapping.take_over(function, around))
+        return stages
 
 
 def _path_to(line: Line, frame: Call) -> list[tuple[Call, Line]]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from _native.stages import running
-from instrument.adapters.loop import devices, gaps, handoff, signals
+from instrument.adapters.loop import devices, gaps, handoff, signals, sources
 from instrument.adapters.loop.finding import Finder
 from instrument.adapters.loop.gaps import Sampler
 from instrument.adapters.patches import Patches
@@ -82,7 +82,7 @@ def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None
     if not is_main:
         handoff.follow(stage, item, caller)
     sampler = _here.samplers.get(stage) or _here.samplers.setdefault(stage, Sampler(stage))
-    if (finder := _finders[0]).is_searching and stage not in finder.stages:
+    if (finder := _finders[0]).is_searching and stage not in sources.found:
         finder.stop()  # the loop has a loader after all
     traces = sampler.is_due() and not finder.is_searching
     if traces:

@@ -63,7 +63,8 @@ class Plan:
                 if loop or not any(each.loop for each in models):  # or it only came before a loop
                     self.loops.append((code, loop))
             self._spend(line, role, where)
-            before_model = _before_model(frame, together) if kinds & FORWARD else ()
+            has_arguments = kinds & FORWARD and (statement is None or statement.makes_arguments)
+            before_model = _before_model(frame, together) if has_arguments else ()
             for call in line.calls.values():
                 is_argument = call.ran_at in before_model and not in_optimizer
                 self._add_call(frame, call, "data" if is_argument else role, role, where)

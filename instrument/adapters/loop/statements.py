@@ -19,11 +19,12 @@ class Statement:
 
     first: int
     loop: range | None  # the lines of the innermost loop that it is in
-    reads: frozenset[str]
-    passes: frozenset[str]  # the names that it reads other than to call them
-    sets: frozenset[str]
-    changes: frozenset[str]  # as in `batch["x"] = ...` or `batch.append(...)`
-    calls: frozenset[str]
+    reads: set[str]
+    passes: set[str]  # the names that it reads other than to call them
+    sets: set[str]
+    changes: set[str]  # as in `batch["x"] = ...` or `batch.append(...)`
+    calls: set[str]
+    makes_arguments: bool  # one of its calls gets more than names
 
     @property
     def copies(self) -> bool:
@@ -100,7 +101,15 @@ def _statement(node: ast.stmt, head: list[ast.AST], first: int, loop: range | No
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         changes.update(filter(None, [_name(_base(node.value.func))]))
     calls = {getattr(each, "attr", None) or getattr(each, "id", "") for each in callees}
-    return Statement(first, loop, *map(frozenset, (reads, passes, sets, changes, calls)))
+    arguments = (
+        inner
+        for each in parts
+        if isinstance(each, ast.Call)
+        for argument in (*each.args, *each.keywords)
+        for inner in ast.walk(argument)
+    )
+    makes_arguments = any(isinstance(each, ast.Call | ast.Subscript) for each in arguments)
+    return Statement(first, loop, reads, passes, sets, changes, calls, makes_arguments)
 
 
 def _name(node: ast.AST) -> str | None:

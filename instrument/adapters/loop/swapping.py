@@ -1,4 +1,4 @@
-"""Takes over the calls of a function or a generator, whoever holds it and by whatever name."""
+"""Takes over the calls of a function, whoever holds it and by whatever name."""
 
 from __future__ import annotations
 
@@ -6,14 +6,11 @@ import functools
 import gc
 import weakref
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, GeneratorType
+from types import CodeType, FunctionType
 from typing import Any
 
-from _native.adapters import generators
-from _native.stages.proxies import call_next
 from instrument.adapters.loop.calls import GENERATOR, stand_ins
 from instrument.adapters.patches import reduce_to
-from instrument.stage import Stage
 
 _PLACEHOLDER = "the function that takes over"
 _originals: weakref.WeakSet[FunctionType] = weakref.WeakSet()
@@ -90,26 +87,3 @@ def _named(name: str, namespace: dict[str, Any]) -> Iterator[Any]:
         for _ in range(8):
             yield value
             value = vars(value).get("__wrapped__") if type(value) is FunctionType else None
-
-
-def time_generator(generator: Any, stage: Stage) -> Callable[[], None]:
-    """Each item of a generator that has begun becomes a span."""
-
-    def send(running: Any, value: Any) -> Any:
-        return call_next(stage, functools.partial(_send, value), running)
-
-    def __next__(running: Any) -> Any:
-        return call_next(stage, GeneratorType.__next__, running)
-
-    generators.set_class(generator, generators.subclass({"__next__": __next__, "send": send}))
-    reference = weakref.ref(generator)
-
-    def give_back() -> None:
-        if (alive := reference()) is not None:
-            generators.set_class(alive, GeneratorType)
-
-    return give_back
-
-
-def _send(value: Any, generator: Any) -> Any:
-    return GeneratorType.send(generator, value)

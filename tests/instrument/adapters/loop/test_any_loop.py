@@ -341,6 +341,17 @@ def test_training_and_validation_with_one_function_are_two_loops():
     assert [each.steps > STEPS // 2 for each in recorded(loop).diagnose().loops] == [True, True]
 
 
+def test_one_loop_that_trains_and_validates_is_two():
+    def loop(trainer):
+        for trains in True, False:
+            with torch.set_grad_enabled(trains):
+                for x in batches(STEPS):
+                    trainer.step(x) if trains else trainer.model(x)
+
+    loops = recorded(loop).diagnose().loops
+    assert [each.purpose for each in loops] == ["training", "validation"]
+
+
 def test_a_function_is_the_same_to_the_program_and_is_given_back():
     def failing(step, scale=2, *, more=()):
         if step == STEPS:
