@@ -76,6 +76,7 @@ cdef class Tracer:
     cdef void settle(self) noexcept
     cdef Row* row(self, PyObject* file, int line) noexcept
     cdef int called(self, frame) except -1
+    cdef int run_untraced(self, frame, code) except -1
     cdef int function_returns(self, frame) except -1
     cdef int begins_line(self, frame) except -1
 

@@ -165,6 +165,8 @@ cdef class Tracer:
         cdef Code found = known(<PyObject*>code)[0]
         cdef PyObject* own_file = self.levels[self.level_count - 1].file
         if found.kind & COMPILER:
+            if self.here.row.file != NULL and not found.kind & PASSES_ON:
+                return self.run_untraced(frame, code)
             self.saw_compiler = True
             self.give_up()
             return 0
@@ -173,9 +175,7 @@ cdef class Tracer:
         dives &= self.slowed_ns - self.credit_ns < DIVING_OVERDRAFT_NS
         if SKIPS_CALLS and self.here.row.file != NULL and not found.kind & PASSES_ON and not dives:
             if is_all_one_line(frame, code) if found.kind & COMPREHENSION else not timed:
-                frame.f_trace, self.untraced = Resumer.of(self), code
-                set_trace(NULL)
-                return 0
+                return self.run_untraced(frame, code)
         self.depth += 1
         if self.depth > DEEPEST_CALL:
             return 0
@@ -201,6 +201,11 @@ cdef class Tracer:
             self.fresh = True
             self.here.file = found.file
             self.here.row = self.row(found.file, PyFrame_GetLineNumber(<PyFrameObject*>frame))
+        return 0
+
+    cdef int run_untraced(self, frame, code) except -1:
+        frame.f_trace, self.untraced = Resumer.of(self), code
+        set_trace(NULL)
         return 0
 
     cdef int function_returns(self, frame) except -1:

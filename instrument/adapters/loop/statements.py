@@ -52,7 +52,27 @@ def _of_lines(code: CodeType, file: str) -> dict[int, Statement]:
         return {}
     for _ in range(is_indented + (code.co_name != "<module>")):
         body = getattr(body[0], "body", []) if body else []
-    return dict(_within(body, first - 1 - is_indented, None))
+    found: dict[int, Statement] = {}
+    for statement, its_lines in _within(body, first - 1 - is_indented, None):
+        before = found.get(statement.first)
+        if before is not None and before.first == statement.first:
+            statement = _on_one_line(before, statement)
+        found |= dict.fromkeys(its_lines, statement)
+    return found
+
+
+def _on_one_line(before: Statement, after: Statement) -> Statement:
+    """As in `for batch in batches: step(batch)`."""
+    return Statement(
+        after.first,
+        after.loop,
+        before.reads | after.reads - before.sets,
+        before.passes | after.passes - before.sets,
+        before.sets | after.sets,
+        before.changes | after.changes,
+        before.calls | after.calls,
+        before.makes_arguments or after.makes_arguments or bool(before.sets & after.passes),
+    )
 
 
 def _end_of_block(lines: list[str], at_least: int) -> int:
@@ -66,7 +86,7 @@ def _end_of_block(lines: list[str], at_least: int) -> int:
 
 def _within(
     body: list[ast.stmt], offset: int, loop: range | None
-) -> Iterator[tuple[int, Statement]]:
+) -> Iterator[tuple[Statement, range]]:
     for node in body:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             continue
@@ -74,8 +94,7 @@ def _within(
         inner = lines if isinstance(node, ast.For | ast.While) else loop
         blocks = (ast.stmt, ast.ExceptHandler, ast.match_case)
         head = [each for each in ast.iter_child_nodes(node) if not isinstance(each, blocks)]
-        statement = _statement(node, head, lines.start, inner)
-        yield from ((line, statement) for line in lines)
+        yield _statement(node, head, lines.start, inner), lines
         for child in ast.iter_child_nodes(node):
             if isinstance(child, blocks):
                 yield from _within(

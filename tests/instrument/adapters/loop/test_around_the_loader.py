@@ -75,8 +75,9 @@ def in_turns(ahead, before_reading):
         return nap(item, 0.02)
 
     done = []
+    pipe = IterableWrapper(range(10)).map(read).named("read")  # it outlives the thread
     with instrument.profile() as prof:
-        for item in ahead(IterableWrapper(range(10)).map(read).named("read")):
+        for item in ahead(pipe):
             done.append(nap(item, 0.01))
     return prof.diagnose()
 

@@ -57,5 +57,19 @@ def test_roles(source, tmp_path):
     assert found == {at: role for at, role in marked.items() if role != "model"}
 
 
+@pytest.mark.parametrize(
+    ("line", "makes_arguments"),
+    [
+        ("for batch in loader: step(batch)", True),
+        ("batch = load(); step(batch)", True),
+        ("announce(); step(batch)", False),
+    ],
+)
+def test_statements_on_one_line_count_as_one(line, makes_arguments, tmp_path):
+    (file := tmp_path / "loop.py").write_text(line)
+    [statement] = statements.of_lines(compile(line, str(file), "exec")).values()
+    assert statement.makes_arguments == makes_arguments
+
+
 def test_code_with_no_source_has_no_statements():
     assert statements.of_lines(compile("x = 1", "<string>", "exec")) == {}
