@@ -132,7 +132,7 @@ def take_truth(name: str, environment: Path, scratch: Path) -> dict[str, Any]:
     if not any(kept.parent.glob(f"{name}-*")):  # a first run makes the data and fills caches
         plain_result(name, environment, scratch)
     folder = emptied(scratch / "truth" / name)
-    spy = [environment / "bin/py-spy", "record", "--idle", "--nonblocking", "--full-filenames"]
+    spy = [environment / "bin/py-spy", "record", "--idle", "--full-filenames"]
     spy += ["--rate", str(stacks.RATE), "--format", "speedscope", "--output", "samples.json"]
     spy += ["--subprocesses"] if "workers" in labels else []
     # py-spy may fail to reap a program that has ended, so its status says nothing.

@@ -42,6 +42,7 @@ class StepTracer:
     gap_ns: int
     kinds: int
     on_model: Callable[[Line, Call | None], None] | None
+    on_generator: Callable[[FrameType], object] | None
     count_gradients: Callable[[], int] | None
     def __init__(self, classify: Callable[[FrameType], int]) -> None: ...
     @property

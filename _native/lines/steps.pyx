@@ -14,8 +14,8 @@ from libc.stdint cimport int64_t
 from _native.system cimport clock
 from _native.system.changes cimport idle
 from _native.lines.hooking cimport (
-    Py_tracefunc, PyFrame_GetCode, PyFrameObject, PyTrace_CALL, PyTrace_LINE, PyTrace_RETURN,
-    raise_soon, set_trace, take_interrupt, trace_function,
+    Py_tracefunc, PyFrame_GetCode, PyFrameObject, PyTrace_CALL, PyTrace_EXCEPTION, PyTrace_LINE,
+    PyTrace_RETURN, raise_soon, set_trace, take_interrupt, trace_function,
 )
 from _native.lines.tracer cimport may_trace
 from _native.system.errors cimport put_back
@@ -89,6 +89,7 @@ cdef class StepTracer:
     cdef readonly int64_t cost_ns, gap_ns  # of the last gap
     cdef readonly int kinds
     cdef public object on_model  # called with the line, and the call if there is one
+    cdef public object on_generator  # called with the frame of one that was resumed, not closed
     cdef public object awaited  # a code whose return is reported as a model is
     cdef public object count_gradients  # a line that changes its result is part of the model
     cdef object classify, gradients
@@ -97,6 +98,7 @@ cdef class StepTracer:
     cdef PyFrameObject* frames[DEEPEST]
     cdef int64_t entered_at[DEEPEST]
     cdef int64_t entered_event[DEEPEST]
+    cdef bint is_resuming[DEEPEST]  # a generator's frame that has had no event since its call
     cdef Call skipped
     cdef int muted  # frames that are traced only because they cannot be left alone
     cdef int64_t resumer, began, since, events, size, starts
@@ -299,7 +301,7 @@ cdef class StepTracer:
     cdef int push(self, Call call, PyFrameObject* frame) except -1:
         cdef int depth = len(self.calls)
         self.frames[depth], self.entered_at[depth] = frame, self.since
-        self.entered_event[depth] = self.events
+        self.entered_event[depth], self.is_resuming[depth] = self.events, False
         self.calls.append(call)
         self.lines.append(None)
         return 0
@@ -348,11 +350,22 @@ cdef class StepTracer:
                 self.found(call, OPTIMIZER)
             self.push(call, <PyFrameObject*>frame)
             self.lines[-1] = self.line(call, PyFrame_GetLineNumber(<PyFrameObject*>frame))
+            if self.on_generator is not None:
+                self.is_resuming[len(self.calls) - 1] = call.code.co_flags & CO_GENERATOR
             return 0
         if call.kinds & ~(LOADS | GAVE_A_NUMBER):
             self.found(call, call.kinds)
         if self.running:
             self.skip(call, frame)
+        return 0
+
+    cdef int first_event(self, PyFrameObject* frame, int what) except -1:
+        """It is an exception if the generator is being freed, when nothing may refer to it."""
+        cdef int depth = len(self.calls) - 1
+        if self.is_resuming[depth] and self.frames[depth] == frame:
+            self.is_resuming[depth] = False
+            if what != PyTrace_EXCEPTION:
+                self.on_generator(<object>frame)
         return 0
 
     cdef int skip(self, Call call, frame) except -1:
@@ -460,6 +473,8 @@ cdef int on_event(PyObject* unused, PyFrameObject* frame, int what, PyObject* va
             tracer.catch_up((<object>frame).f_back if what == PyTrace_CALL else <object>frame)
             if not tracer.running:
                 return 0
+        if tracer.on_generator is not None:
+            tracer.first_event(frame, what)
         if what == PyTrace_LINE:
             tracer.cost_ns += LINE_NS
             if not tracer.muted:

@@ -6,8 +6,10 @@ is recorded as a wait begins and one that is recorded as it ends is the time tha
 
 from __future__ import annotations
 
+import _thread
 import collections
 import sys
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +24,7 @@ from instrument.stage import Stage
 from instrument.writing import registry
 
 REST_NS = 20_000_000  # between two checks of one kind of wait
+POLL_EVERY_NS, LEAST_PAUSE_S = 500_000_000, 0.0003
 _ACCELERATORS = ("cuda", "xpu")  # that can tell where memory is in use
 
 _unread: collections.deque[tuple[Stage, int, Any, Any]] = collections.deque(maxlen=256)
@@ -29,12 +32,14 @@ _due: dict[str | None, int] = {}
 _refusing: set[str] = set()
 _model_device: Any = None
 _last_result: Callable[[], Any] | None = None  # of JAX, weakly
+_busy_ns: collections.deque[int] = collections.deque(maxlen=4)  # how far into a wait JAX worked
+_poll_due = 0
 
 
 def forget() -> None:
-    global _model_device, _last_result
-    _model_device = _last_result = None
-    for each in (_unread, _due, _refusing):
+    global _model_device, _last_result, _poll_due
+    _model_device, _last_result, _poll_due = None, None, 0
+    for each in (_unread, _due, _refusing, _busy_ns):
         each.clear()
 
 
@@ -118,7 +123,8 @@ def _ask_torch(waiter: Stage, kind: str, index: int | None) -> Callable[[], None
 
 
 def _ask_jax(waiter: Stage) -> Callable[[], None] | None:
-    """JAX says only whether a result is ready. If it becomes so within a wait, half counts."""
+    """JAX says only whether a result is ready. In a few waits, a thread finds out when."""
+    global _poll_due
     result = _last_result
 
     def is_ready() -> bool | None:
@@ -128,11 +134,25 @@ def _ask_jax(waiter: Stage) -> Callable[[], None] | None:
     if (at_first := is_ready()) is None:
         return None
     start = now_ns()
+    if not at_first and start > _poll_due:
+        _poll_due = start + POLL_EVERY_NS
+        _guarded("jax", _thread.start_new_thread, _guarded, ("jax", _poll, is_ready, start))
 
     def end() -> None:
         waited_ns = now_ns() - start
         if (at_last := at_first or is_ready()) is not None:
-            idle_ns = waited_ns * (at_first + at_last) // 2
+            usual_ns = sum(seen) // len(seen) if (seen := list(_busy_ns)) else waited_ns // 2
+            busy_ns = min(waited_ns, usual_ns) if at_last else waited_ns
+            idle_ns = waited_ns if at_first else waited_ns - busy_ns
             running.add(waiter, gpu_checked_ns=waited_ns, gpu_idle_ns=idle_ns)
 
     return end
+
+
+def _poll(is_ready: Callable[[], bool | None], start: int) -> None:
+    busy_at = start
+    while (ready := is_ready()) is False and busy_at < start + POLL_EVERY_NS:
+        busy_at = now_ns()
+        time.sleep(max(LEAST_PAUSE_S, (busy_at - start) / 5e9))
+    if ready is not None:
+        _busy_ns.append((busy_at + now_ns()) // 2 - start)

@@ -14,7 +14,7 @@ from _native.lines.steps import Call, Line, StepTracer
 from _native.stages.proxies import call
 from _native.system.clock import now_ns
 from instrument.adapters.loop import calls, gaps, sources, statements, swapping
-from instrument.adapters.loop.calls import BACKWARD, FORWARD, GENERATOR
+from instrument.adapters.loop.calls import BACKWARD, FORWARD
 from instrument.adapters.loop.plans import Plan, Source
 from instrument.adapters.loop.sources import Stages
 from instrument.adapters.patches import Patches
@@ -79,8 +79,8 @@ class Finder:
 
     def search(self, kind: int) -> None:
         # A search that has run out of events goes on with what it has learnt.
-        tracer = self.tracer = self.tracer or StepTracer(self._classify)
-        tracer.on_model = None
+        tracer = self.tracer = self.tracer or StepTracer(calls.classify)
+        tracer.on_model, tracer.on_generator = None, self._note_generator
         self.thread, self.began_at = threading.get_ident(), now_ns()
         self.ignored, self.to_ignore = 0, 2 * self.to_ignore + (self.to_ignore < 2)
         tracer.count_gradients = gaps.count_of_gradients()
@@ -92,10 +92,8 @@ class Finder:
         if tracer is not None:
             tracer.stop(keep=False)
 
-    def _classify(self, frame: FrameType) -> int:
-        if frame.f_code.co_flags & GENERATOR and (owner := generators.owner_of(frame)) is not None:
-            self.generators[frame.f_code] = weakref.ref(owner)
-        return calls.classify(frame)
+    def _note_generator(self, frame: FrameType) -> None:
+        self.generators[frame.f_code] = weakref.ref(generators.owner_of(frame))
 
     def _on_model(self, line: Line, called: Call | None) -> None:
         tracer = self.tracer

@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import pickle
 import sys
 import time
 import types
+import weakref
 
 import cloudpickle
 import more_itertools
@@ -17,6 +19,8 @@ from workloads import nap
 
 import export
 import instrument
+from _native.adapters import generators
+from datapipes import IterableWrapper
 from instrument.reading.tallies import STEP, TRAINS
 
 pytestmark = pytest.mark.usefixtures("no_profiling_warning")
@@ -408,3 +412,39 @@ def test_a_compiled_model_is_compiled_once_and_its_loop_is_found(whole, trains):
                 result.sum().backward()
     assert len(graphs) == 1
     assert_sleeps(prof.diagnose(), "draw", LOADING_S)
+
+
+def test_a_generator_that_is_being_freed_gets_no_weak_reference():
+    """Its weak references have been cleared by then, so a new one would dangle."""
+
+    def dropped():
+        try:
+            yield
+        finally:
+            references.append(weakref.getweakrefcount(generators.owner_of(sys._getframe())))
+
+    def loop(trainer):
+        for _ in range(STEPS):
+            next(items := dropped())
+            trainer.step(draw())
+            del items
+
+    references = []
+    assert recorded(loop).diagnose().name == "draw"
+    assert references == [0] * 2 * STEPS
+
+
+def test_a_stage_that_calls_compiled_code_has_its_lines():
+    doubled = torch.compile(lambda x: x * 2, backend="eager")
+
+    def load(_):
+        x = doubled(torch.ones(2))
+        return torch.compiler.disable(draw)() + x[0]
+
+    load(0)
+    with instrument.profile() as prof:
+        for _ in itertools.takewhile(
+            lambda _: not prof.stages()[-1].lines, IterableWrapper(range(2000)).map(load)
+        ):
+            pass
+    assert any("disable(draw)" in line.text for line in prof.stages()[-1].lines)
