@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 import instrument
 from datapipes import IterableWrapper
-from instrument.diagnosis.remedies import Remedy
+from instrument.diagnosis.advice.remedies import Remedy
 
 STEPS = 50
 SEEDS = 3

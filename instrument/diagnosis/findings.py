@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from instrument.base.text import duration
 from instrument.diagnosis import thresholds, trends, windows, wording
 from instrument.diagnosis.scope import ALWAYS
 from instrument.diagnosis.verdict import Judged
+
+_WRONG_DATA = (
+    *("same_order", "stale_dataset", "shared_descriptor", "uneven_ranks", "coverage"),
+    *("duplicates", "same_random"),
+)
+_MEMORY = "kept_batches", "memory_growth", "shared_memory"
+AFFECTS = dict.fromkeys(_WRONG_DATA, "data") | dict.fromkeys(_MEMORY, "memory")
 
 
 @dataclass(frozen=True)
@@ -16,6 +23,10 @@ class Finding:
     kind: str
     text: str
     step: int | None = None
+    affects: str = field(init=False)  # "data", "memory" or "speed"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "affects", AFFECTS.get(self.kind, "speed"))
 
 
 def findings_of(loop: Judged) -> list[Finding]:

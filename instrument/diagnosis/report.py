@@ -9,6 +9,7 @@ from instrument.analysis.lines import lines_of
 from instrument.base.text import duration, printable, table
 from instrument.diagnosis import lanes, step_parts, thresholds, wording
 from instrument.diagnosis.accounts import UNEXPLAINED
+from instrument.diagnosis.advice import sentences
 from instrument.diagnosis.findings import is_first_pass_only
 from instrument.diagnosis.outliers import SlowProcess, Straggler
 from instrument.diagnosis.results import Diagnosis, Loop
@@ -72,7 +73,7 @@ def advice(loop: Loop, brief: bool = False) -> list[str]:
         lines += shares_of_wait(loop) + wording.hang(judged)
     else:
         lines += _starved(loop, judged, brief) if loop.starved else []
-        lines += _startup(judged)
+        lines += sentences.first_batches(judged)
         if not lines and not any(finding.kind == "wrapped" for finding in loop.findings):
             lines.append("The loop is not starved: faster loading would gain little.")
         lines += [] if brief else step_parts.sentences(loop.step_parts, bool(loop.starved))
@@ -107,32 +108,12 @@ def _starved(loop: Loop, judged: Judged, brief: bool) -> list[str]:
         )
     if judged.cause is None or loop.culprit is None:
         return lines
-    lines.append(wording.cause(judged.cause, judged))
+    lines.append(sentences.cause(judged.cause, judged))
     if judged.cause.kind in ("stage", "sampler") and not brief:
         costliest = lines_of(judged.scope.catalog.sites[loop.culprit.key])[:MOST_LINES]
         lines += [f"  {wording.line(e)}" for e in costliest if e.share > thresholds.NOTABLE]
-    if (remedy := loop.remedy) is not None:
-        following = f"; {remedy.next_bottleneck} is next" if remedy.next_bottleneck else ""
-        lines.append(f"  {remedy.text}: about {remedy.speedup:.1f}× faster{following}.")
-    elif not (loop.is_explained_by_a_finding or judged.device_is_unasked):
-        halved = loop.predict({loop.culprit.name: 2}) if loop.culprit in loop.costs else 1
-        worth = halved >= thresholds.WORTHWHILE and judged.cause.kind != "startup"
-        gain = f": at half the cost, a step is about {halved:.1f}× faster" * worth
-        lines.append(f"  {wording.no_remedy(judged.cause, judged)}{gain}.")
-    return lines
-
-
-def _startup(judged: Judged) -> list[str]:
-    """What came only once is no part of the verdict, but may be most of a short run."""
-    once = sum(judged.accounts.opening.values()) * (1 - (judged.recurring or 0))
-    if once <= 2 * thresholds.NOTABLE * judged.accounts.total_ns:
-        return []
-    lead = "Apart from that," if judged.starved else "Later steps are well fed, but"
-    share = f"{once / judged.accounts.total_ns:.0%}"
-    return [
-        f"{lead} waiting for first batches took {share} of the time{wording.startup(judged)}.",
-        "  That came only once in this run, and so is no part of the verdict.",
-    ]
+    assert loop.advisor is not None
+    return lines + [f"  {each}" for each in sentences.advice(loop.advisor)]
 
 
 def remarks(diagnosis: Diagnosis) -> list[str]:

@@ -15,17 +15,17 @@ from instrument.base.text import printable
 from instrument.diagnosis import (
     changes,
     collectives,
-    model,
     outliers,
     purposes,
-    remedies,
     state,
     thresholds,
     windows,
     wording,
 )
-from instrument.diagnosis.findings import Finding, findings_of, is_first_pass_only
-from instrument.diagnosis.model import Cost, Flow
+from instrument.diagnosis.advice.advisor import Advisor
+from instrument.diagnosis.advice.remedies import Remedy
+from instrument.diagnosis.findings import Finding, findings_of
+from instrument.diagnosis.model import Cost
 from instrument.diagnosis.overhead import overhead_ns
 from instrument.diagnosis.scope import ALWAYS, Scope
 from instrument.diagnosis.step_parts import StepPart, step_parts
@@ -133,15 +133,6 @@ class Loop:
         across = collectives.findings_of(self._by_rank, self._peers)
         return [*findings_of(self.judged), *across, *state.findings_of(self.judged, self.root)]
 
-    @property
-    def is_explained_by_a_finding(self) -> bool:
-        """Then the finding has the advice, and the model could only guess at a gain."""
-        judged = self.judged
-        if judged is None or judged.cause is None:
-            return False
-        crowded = judged.cause.kind == "stage" and any(state.oversubscribed(judged))
-        return crowded or is_first_pass_only(judged)
-
     @functools.cached_property
     def ranks(self) -> dict[int, Loop]:
         key = self.root.key if self.root else None
@@ -219,22 +210,20 @@ class Loop:
         return changes.locate(self.judged.measured.flow, cause.site)[1].bound
 
     @functools.cached_property
-    def remedy(self) -> remedies.Remedy | None:
-        judged = self.judged
-        if judged is None or judged.cause is None or judged.hung or self.is_explained_by_a_finding:
+    def advisor(self) -> Advisor | None:
+        if self.judged is None:
             return None
-        if judged.device_is_unasked:  # no gain can be promised
-            return None
-        run = judged.run()
+        others = [each for each in self._by_rank.values() if each is not self.judged]
+        return Advisor(self.judged, sorted(others, key=_severity)[-MOST_RIVALS:])
 
-        def gain(change: remedies.Change, lasting: bool) -> float:
-            changed = self._changed(change)
-            alone = run.gain(changed, lasting)
-            held_back = max(1.0, self._slowest_rival(change) / changed.period())
-            return max(min(1.0, alone), alone / held_back)
+    @property
+    def remedies(self) -> list[Remedy]:
+        """The best setting and the best change to the code, the greater gain first."""
+        return self.advisor.remedies if self.advisor else []
 
-        sites = judged.scope.catalog.sites
-        return remedies.best_remedy(judged.measured, sites, judged.cause, gain)
+    @property
+    def remedy(self) -> Remedy | None:
+        return next(iter(self.remedies), None)
 
     def predict(
         self, faster: Mapping[Any, float] | None = None, workers: int | None = None
@@ -250,42 +239,11 @@ class Loop:
                 raise ValueError(f"faster[{stage.name!r}] must be above 0, not {factor!r}")
         if workers is not None and (not isinstance(workers, int) or workers < 1):
             raise ValueError(f"workers must be at least 1, not {workers!r}")
-        judged = self.judged
-        if judged is None or not self.enough_data:
+        if self.advisor is None or not self.enough_data:
             raise ValueError("too little data to predict from")
-        heaviest = max(self.costs, key=lambda site: self.costs[site].measured)
-        site = judged.scope.catalog.sites[(self.culprit or heaviest).key]
-
-        def change(flow: Flow) -> None:
-            changes.speed_up(flow, {stage.key: factor for stage, factor in factors.items()})
-            if workers is not None:
-                remedies.set_workers(flow, judged.measured, site, workers)
-
-        flow = judged.measured.flow
-        period = max(
-            self._changed(change).period(), min(flow.period(), self._slowest_rival(change))
-        )
-        return model.step_gain(period / flow.period(), judged.wait_fraction, judged.unexplained)
-
-    def _changed(self, change: remedies.Change) -> Flow:
-        assert self.judged is not None
-        flow = self.judged.measured.flow.clone()
-        change(flow)
-        return flow
-
-    def _slowest_rival(self, change: remedies.Change) -> float:
-        """The other ranks' step after the same change. They spent own time waiting for this one."""
-        assert self.judged is not None
-        own, periods = self.judged.measured.flow, [0.0]
-        others = [each for each in self._by_rank.values() if each is not self.judged]
-        for each in sorted(others, key=_severity)[-MOST_RIVALS:]:
-            flow = each.measured.flow.clone()
-            if not each.measured.collective_ns:  # or that wait is out of its flow already
-                flow.loop = dataclasses.replace(min(flow.loop, own.loop, key=lambda c: c.service))
-            if _shape(flow) == _shape(own):
-                change(flow)
-            periods.append(flow.period())
-        return max(periods)
+        site = self.culprit or max(self.costs, key=lambda each: self.costs[each].measured)
+        by_key = {stage.key: factor for stage, factor in factors.items()}
+        return self.advisor.predict(by_key, site.key, workers)
 
     def _stage(self, stage: Any) -> SiteSummary:
         name, stages = getattr(stage, "name", stage), self._scope.catalog.stages
@@ -314,6 +272,7 @@ class Loop:
             "waits_for": [dataclasses.asdict(each) for each in self.waits_for],
             "bottleneck": self.culprit and self.culprit.name,
             "remedy": self.remedy and dataclasses.asdict(self.remedy),
+            "remedies": [dataclasses.asdict(each) for each in self.remedies],
             "causes": [dataclasses.asdict(each) for each in self.causes],
             "findings": [dataclasses.asdict(each) for each in self.findings],
             "stages": [
@@ -334,10 +293,6 @@ def _has_a_row(site: SiteSummary) -> bool:
 
 def _severity(loop: Judged) -> tuple[bool, float]:
     return loop.starved is not None, loop.wait_ns / max(1, loop.measured.steps)
-
-
-def _shape(flow: Flow) -> set[str | None]:
-    return {cost.site for cost in flow.costs()}
 
 
 def _importance(loop: Loop) -> tuple[bool, bool, float]:

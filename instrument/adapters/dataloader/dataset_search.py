@@ -99,7 +99,7 @@ class _Search:
             self.contents(holder, scope)
 
     def function(self, function: FunctionType, scope: _Scope) -> None:
-        for name, value in _variables(function):
+        for name, value in variables_of(function):
             self.met_compiled_code |= _is_compiled(value)
             if _is_composite(value):
                 self.transform(value, scope)
@@ -238,7 +238,7 @@ def _reseeds(function: FunctionType | None) -> bool:
     return not {"seed", "manual_seed"}.isdisjoint(_names(function.__code__))
 
 
-def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
+def variables_of(function: FunctionType) -> Iterator[tuple[str, object]]:
     yield from ((name, function.__globals__.get(name)) for name in _names(function.__code__))
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not assigned yet

@@ -17,6 +17,7 @@ from _native.stages.proxies import as_stage, call, call_next
 from _native.stages.stage import StageIterator
 from instrument.adapters import stages
 from instrument.adapters.dataloader import dataset_search, transfer
+from instrument.adapters.dataloader.first_fetches import FirstFetches
 from instrument.adapters.dataloader.interception import Interception
 from instrument.adapters.dataloader.randomness import RandomStates
 from instrument.adapters.patches import Method, MissingHook, Patches, require
@@ -108,6 +109,7 @@ class _Pass:
         self.collate = stages.stage_at(loader.key, part)
         self.collate.calls = 0
         self.iterator = self.timed_iterator = None
+        self.first_fetches = FirstFetches.begin(loader, fetcher.dataset, worker_loop is not None)
         if worker_loop is not None:
             self.work = loader.register_work("DataLoader worker")
             self.batches = _variable(worker_loop, "data_queue", None)
@@ -143,6 +145,8 @@ class _Pass:
         if self.digests is not None and self.digests.wants_more:
             samples = batch if self.batched and type(batch) is list else [batch]
             self._guarded(self.digests.add, self.collate, samples)
+        if self.first_fetches is not None:
+            self.first_fetches.note_samples(batch)
         return call(self.collate, collate, (batch,))
 
     def _guarded(self, watch: Method, *args: Any) -> None:
@@ -159,6 +163,8 @@ class _Pass:
             self.iterator = iterator
             self.timed_iterator = _timed_iterator(fetcher.dataset, iterator, self.loader)
         try:
+            if self.first_fetches is not None:
+                self.first_fetches.before(fetcher.dataset)
             own["collate_fn"] = functools.partial(self._collate, collate)
             if iterator is not None:
                 own["dataset_iter"] = self.timed_iterator
@@ -169,6 +175,8 @@ class _Pass:
             own["collate_fn"] = collate
             if iterator is not None:
                 own["dataset_iter"] = iterator
+            if self.first_fetches is not None and self.first_fetches.after(fetcher.dataset):
+                self.first_fetches = None
 
 
 def _timed_iterator(dataset: Any, iterator: Any, loader: Stage) -> Any:

@@ -21,7 +21,7 @@ from instrument.stage import Stage
 WARM_UP_GAPS = 2  # a model's first steps are unlike the others, and so is tracing's first look
 FEWEST_GAPS = 6
 # Tracing may cost this share of the loop's time, and at first more, for short runs' sake.
-SHARE, FIRST_SHARE, FIRST_NS = 0.002, 0.05, 10_000_000
+SHARE, FIRST_SHARE, FIRST_NS = 0.001, 0.05, 10_000_000
 AROUND_A_GAP_NS = 15_000  # the core's slow path, and the looks that begin and end one
 INSIDE_EVERY = 4  # gaps, one times the lines within the parts
 STORE_EVERY_NS = 50_000_000

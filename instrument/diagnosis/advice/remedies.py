@@ -30,6 +30,8 @@ class Remedy:
     text: str
     next_bottleneck: str | None  # None: the loop's own work, or the same stage again
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # DataLoader keywords
+    low: float = 1.0
+    high: float = 1.0
 
 
 @dataclass(frozen=True)

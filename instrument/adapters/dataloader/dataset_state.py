@@ -1,0 +1,142 @@
+"""What a dataset holds at one moment, by paths such as `Clips.transform.size`.
+
+None of the dataset's code runs. A few members stand for a large container or array.
+"""
+
+from __future__ import annotations
+
+import collections
+import io
+import itertools
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from instrument.adapters.dataloader.dataset_search import variables_of
+from instrument.adapters.dataloader.randomness import is_generator
+from instrument.adapters.stages import attributes
+from instrument.base import locations
+from instrument.stage import Stage
+
+MOST_OBJECTS, MOST_ATTRIBUTES, SHORT, SAMPLED = 200, 64, 16, 8
+_PLAIN = (int, float, bool, str, bytes, type(None))
+_READERS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__len__")
+# A forked copy of one of these shares an offset or a connection with its parent.
+_CONNECTIONS = {
+    "socket": "socket", "sqlite3": "Connection", "h5py": "File", "av": "InputContainer",
+    "cv2": "VideoCapture", "decord": "VideoReader", "soundfile": "SoundFile",
+    "netCDF4": "Dataset", "rasterio": "DatasetReader", "psycopg2": "connection",
+}  # fmt: skip
+_FILES = (io.FileIO, io.BufferedReader, io.BufferedRandom, io.TextIOWrapper)
+# What these hold is the same for all workers, or is none of the dataset's.
+_PASSED_OVER = ("multiprocessing", "logging", "threading", "_thread", "tqdm")
+
+
+class Container(NamedTuple):
+    size: int
+    sample: tuple[object, ...]
+
+
+class State(NamedTuple):
+    values: dict[str, object]  # a plain value, a `Container`, or the type of any other object
+    handles: list[str]  # open files and connections
+    generators: dict[str, Any]  # random ones
+    classes: set[type]  # of the objects that were looked into
+
+    def changed_since(self, earlier: State) -> list[str]:
+        """What is new, or was None, has only been made on first use."""
+        return [
+            path
+            for path, before in earlier.values.items()
+            if before is not None and (now := self.values.get(path, before)) is not before
+            if now != before
+        ]
+
+
+def state_of(dataset: object) -> State:
+    found, seen = State({}, [], {}, set()), set[int]()
+    pending = collections.deque([(type(dataset).__name__, dataset)])
+    while pending and len(seen) < MOST_OBJECTS:
+        path, value = pending.popleft()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if _is_a_handle(value):
+            found.handles.append(path)
+        elif is_generator(value):
+            found.generators[path] = value
+        elif str(type(value).__module__).partition(".")[0] not in _PASSED_OVER:
+            found.values[path] = _summary(value)
+            found.classes.add(type(value))
+            for inner, member in _members(path, value):
+                if type(member) in _PLAIN:
+                    found.values[inner] = member
+                else:
+                    pending.append((inner, member))
+    return found
+
+
+def _is_a_handle(value: Any) -> bool:
+    kind = type(value)
+    if kind in _FILES:
+        raw = getattr(value, "buffer", value)
+        return type(raw) in _FILES and not raw.closed and raw.readable() and raw.seekable()
+    return any(
+        _CONNECTIONS.get(str(base.__module__).partition(".")[0]) == base.__name__
+        for base in kind.__mro__
+    )
+
+
+def _summary(value: Any) -> object:
+    kind, torch, numpy = type(value), sys.modules["torch"], sys.modules.get("numpy")
+    if kind in (list, tuple):
+        return Container(len(value), tuple(map(_brief, value[:: 1 + len(value) // SAMPLED])))
+    for base in (dict, set, collections.deque):
+        if issubclass(kind, base):
+            return Container(base.__len__(value), ())
+    if kind is torch.Tensor and value.is_cpu and value.layout is torch.strided:
+        if value.is_nested or value.is_quantized or value.is_shared():
+            return kind
+        rows = value.detach()[(slice(0, 2),) * min(4, value.dim())]
+        return Container(value.numel(), (str(rows.reshape(-1)[:SAMPLED].tolist()),))
+    if numpy is not None and kind is numpy.ndarray and not value.dtype.hasobject:
+        is_in_memory = value.base is None or type(value.base) is numpy.ndarray
+        return Container(value.size, (value.flat[:SAMPLED].tobytes(),) * is_in_memory)
+    return kind
+
+
+def _brief(value: object) -> object:
+    return repr(value)[:80] if type(value) in (int, float, bool, type(None)) else id(value)
+
+
+def _members(path: str, value: Any) -> Iterator[tuple[str, object]]:
+    kind = type(value)
+    if kind in (list, tuple):
+        yield from ((f"{path}[{at}]", each) for at, each in enumerate(_if_short(value)))
+    elif kind is dict:  # a key may be a secret, or a sample's text
+        yield from ((f"{path}[{at}]", each) for at, each in enumerate(_if_short(value.values())))
+    elif kind is MethodType:
+        yield from ((path, value.__self__), (path, value.__func__))
+    elif kind is FunctionType:
+        if locations.is_the_programs(value.__code__.co_filename):
+            yield from variables_of(value)
+    elif not issubclass(kind, type | ModuleType | BuiltinFunctionType | Stage):
+        for name, member in itertools.islice(list(attributes(value).items()), MOST_ATTRIBUTES):
+            yield f"{path}.{name}", member
+        yield from _of_the_class(kind)
+
+
+def _if_short(members: Any) -> list[object]:
+    return list(members) if len(members) <= SHORT else []
+
+
+def _of_the_class(kind: type) -> Iterator[tuple[str, object]]:
+    """The program's own classes may keep a setting there, or read a global one."""
+    for base in kind.__mro__[:-1]:
+        methods = [locations.python_function(vars(base).get(n)) for n in (*_READERS, "__call__")]
+        own = [each for each in methods if each and locations.is_users(each)]
+        yield from ((f"{base.__name__}.{each.__name__}", each) for each in own)
+        for name, member in list(vars(base).items()) if own else ():
+            if name[:1] != "_" and type(member) in (*_PLAIN, list, dict):
+                yield f"{base.__name__}.{name}", member
