@@ -57,6 +57,7 @@ def connect() -> None:
 
     # As a DataLoader's epoch begins.
     hooks.epoch_starting += [adapters.if_installed("dataloader.sampling", "before_epoch")]
+    hooks.epoch_starting += [adapters.if_installed("dataloader.obstacles", "before_epoch")]
     hooks.iterator_made += [adapters.if_installed("dataloader.consumer", "time_its_class")]
     hooks.worker_opened_dataset += [adapters.if_installed("dataloader.startup", "dataset_opened")]
 

@@ -24,6 +24,11 @@ ADAPTERS = (
     ("torch.utils.data", "dataloader.consumer", "DataLoaders"),
     ("torch.utils.data", "dataloader.workers", "a DataLoader's dataset, transforms and collating"),
     ("torch.utils.data", "dataloader.sampling", "a DataLoader's sampler"),
+    (
+        "torch.utils.data",
+        "dataloader.obstacles",
+        "what rules out a DataLoader's workers",
+    ),
     ("torch.utils.data", "dataloader.startup", "the start and end of a DataLoader's workers"),
     ("torch.utils.data", "dataloader.transfer", "the transfer of a DataLoader's batches"),
     ("torch.utils.data", "dataloader.pinning", "a DataLoader's pinning"),

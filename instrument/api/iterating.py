@@ -38,7 +38,8 @@ def iterate(iterable: Any, name: str | None = None) -> Any:
     kind = type(iterable)
     is_generator = kind in (GeneratorType, AsyncGeneratorType)
     label = name or (iterable.__name__ if is_generator else kind.__name__)
-    stage = Stage().register(label)
+    is_plain = not (hasattr(kind, "__aiter__") or hasattr(kind, "__anext__"))
+    stage = Stage().register(label, role="iterator" if is_plain else None)
     stage.code_file = _programs_file(iterable)
     if hasattr(kind, "__next__"):
         return as_stage(iterable, stage)

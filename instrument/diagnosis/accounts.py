@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from instrument.diagnosis import thresholds
@@ -96,6 +96,14 @@ def settle(
         scaled(shares, usual_first + usual_last),
         combined({sampler: in_sampler}, {startup: excess}),
     )
+
+
+def divide_startup(whole: Accounts, startup: Reason, parts: Mapping[Reason, float]) -> Accounts:
+    """Give these causes their parts of what went by the name of `startup`, as far as it lasts."""
+    left = whole.opening.get(startup, 0.0)
+    taken = scaled(parts, min(1.0, left / (sum(parts.values()) or 1)))
+    rest = {**whole.opening, startup: left - sum(taken.values())}
+    return replace(whole, opening=combined(rest, taken))
 
 
 def without_collectives(whole: Accounts, first_ns: float) -> tuple[Accounts, float]:

@@ -3,41 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from instrument.diagnosis.model import Cost, Flow, Lane
+from instrument.diagnosis.prices import Batch
 
-# What things cost that have not run yet, in rough figures from benchmarks/transfer.py.
-THREAD_ITEM_NS = 10_000
-PROCESS_ITEM_NS = 50_000
-BATCH_NS, TENSOR_NS, OBJECT_NS = 70_000, 330_000, 55
-TENSOR_BYTE_NS = 0.4, 1.3  # on receiving and on sending
-PICKLED_BYTE_NS = 1.8
-FORK_NS, FORK_BYTE_NS, FIRST_BATCH_NS = 12_000_000, 0.01, 25_000_000
-SPAWN_NS = 2_000_000_000  # importing torch
-PACKED_TENSORS = 4
-BATCHED_SAMPLE_NS = 300  # to index a table with a list
-LESS_GARBAGE = 5  # times, with a frozen heap and a high threshold
-
-
-@dataclass(frozen=True)
-class Batch:
-    tensors: float = 0.0
-    tensor_bytes: float = 0.0
-    pickled_bytes: float = 0.0
-    objects: float = 0.0
-
-    def transfer_ns(self) -> tuple[float, float]:
-        """To receive it, and to send it."""
-        each = BATCH_NS + self.tensors * TENSOR_NS + self.objects * OBJECT_NS
-        each += self.pickled_bytes * PICKLED_BYTE_NS
-        receiving, sending = (each + self.tensor_bytes * ns for ns in TENSOR_BYTE_NS)
-        return receiving, sending
-
-    def packed(self) -> Batch:
-        """The same data in a few tensors, at eight bytes a Python object."""
-        size = self.tensor_bytes + self.pickled_bytes + 8 * self.objects
-        return Batch(max(1, min(self.tensors, PACKED_TENSORS)), size)
+BATCHED_SAMPLE = 40, 7, 3  # the cost of a sample in a table, in numbers that could be pickled
+LESS_GARBAGE = 2, 5, 20  # times, with a frozen heap and a high threshold
+# Work that runs side by side shares caches and hardware threads, and so takes longer.
+CROWDING = 1.2, 1.07, 1.0
 
 
 @dataclass(frozen=True)
@@ -47,10 +21,12 @@ class Loader:
     behind: frozenset[str] = frozenset()  # what its workers run, or would
     repeated: frozenset[str] = frozenset()  # those of them that each worker runs in full
     pinning: frozenset[str] = frozenset()
-    batch: Batch = Batch()
+    batch: Batch = field(default_factory=Batch)
     epochs: int = 1
     forks: bool = True
     resident_bytes: int = 0
+    burst: int = 1
+    refill: tuple[float, float, float] = (0, 0, 0)  # a step's ns for filling a cache anew
 
 
 def locate(flow: Flow, site: str) -> tuple[Lane, Cost]:
@@ -74,6 +50,11 @@ def resize(lane: Lane, workers: int) -> None:
     lane.buffer, lane.workers = lane.buffer * workers / lane.workers, workers
 
 
+def crowd(flow: Flow, costs: list[Cost]) -> None:
+    for cost in costs:
+        cost.cpu *= flow.prices.pick(*CROWDING)
+
+
 def parallelise(flow: Flow, site: str, workers: int, processes: bool) -> None:
     """Resize the pool that `site` is, or give it one."""
     lane, cost = locate(flow, site)
@@ -81,8 +62,10 @@ def parallelise(flow: Flow, site: str, workers: int, processes: bool) -> None:
     if lane.queue == site:
         resize(lane, workers)
         lane.processes = processes
+        crowd(flow, [cost])
         return
-    handover = cost.items * (PROCESS_ITEM_NS if processes else THREAD_ITEM_NS)
+    handover = cost.items * flow.prices.item(processes)
+    crowd(flow, [cost, flow.loop])
     lane.costs = [Cost(cpu=handover) if each is cost else each for each in lane.costs]
     cost.cpu += handover
     lane.feeders.append(Lane(site, workers, processes, 2 * workers, cost.items, costs=[cost]))
@@ -95,12 +78,14 @@ def set_library_workers(
 
     Processes are spawned anew in each epoch.
     """
-    boot_ns = processes * SPAWN_NS * max(1, workers / flow.cores)
+    spawn_ns = flow.prices.boot(0, forks=False)
+    boot_ns = processes * spawn_ns * max(1, workers / flow.cores)
     for lane in _lanes_of(flow, queue):
         if lane.processes == processes:
             lane.starts = epochs * processes
-            lane.boot_ns = boot_ns - processes * SPAWN_NS * max(1, lane.workers / flow.cores)
+            lane.boot_ns = boot_ns - processes * spawn_ns * max(1, lane.workers / flow.cores)
             resize(lane, workers)
+            crowd(flow, lane.costs)
             return
     lane, own = (flow.lane, Cost(items=1)) if processes else locate(flow, queue)
     moved = Lane(queue, workers, processes, 2 * workers * max(1, own.items), own.items)
@@ -108,18 +93,23 @@ def set_library_workers(
     moved.costs = [cost for cost in lane.costs if cost.site in behind]
     moved.feeders = [each for each in lane.feeders if each.queue in behind]
     lane.costs = [cost for cost in lane.costs if cost.site not in behind]
-    lane.costs.append(Cost(cpu=own.items * (PROCESS_ITEM_NS if processes else THREAD_ITEM_NS)))
+    lane.costs.append(Cost(cpu=own.items * flow.prices.item(processes)))
     lane.feeders = [each for each in lane.feeders if each.queue not in behind] + [moved]
     for cost in moved.costs:  # until seen otherwise, threads that compute share the GIL
         cost.holds_gil = True
+    crowd(flow, [*moved.costs, flow.loop])
 
 
 def prefetch(flow: Flow, items: int) -> None:
     behind = replace(flow.lane, buffer=items, unseen_cpu=0)
-    flow.lane = Lane(costs=[Cost(cpu=THREAD_ITEM_NS)], unseen_cpu=flow.lane.unseen_cpu)
+    flow.lane = Lane(costs=[Cost(cpu=flow.prices.item(False))], unseen_cpu=flow.lane.unseen_cpu)
     flow.lane.feeders.append(behind)
     for cost in (flow.loop, *behind.costs):  # two threads that compute are taken to share the GIL
         cost.holds_gil = True
+    # A thread that lets go of the GIL often has to wait for it each time.
+    contended = min(flow.loop.cpu, sum(cost.cpu for cost in behind.costs))
+    flow.loop.blocked += contended * flow.prices.pick(2, 0.5, 0)
+    crowd(flow, behind.costs)
 
 
 def set_buffer(flow: Flow, queue: str, items: int) -> None:
@@ -132,8 +122,10 @@ def keep_workers(flow: Flow, loader: Loader) -> None:
         lane.starts = 1
 
 
-def pack(flow: Flow, loader: Loader) -> None:
-    factor = max(1, sum(loader.batch.transfer_ns()) / sum(loader.batch.packed().transfer_ns()))
+def send_instead(flow: Flow, loader: Loader, batch: Batch) -> None:
+    """What was measured shrinks as its price does. Packing takes some of that back."""
+    factor = max(1, sum(flow.prices.transfer(loader.batch)) / sum(flow.prices.transfer(batch)))
+    factor **= flow.prices.pick(0.6, 1, 1.2)
     for cost in flow.costs():
         if (cost.site, cost.kind) == (loader.site, "transfer"):
             _divide(cost, factor)
@@ -143,7 +135,7 @@ def pack(flow: Flow, loader: Loader) -> None:
 
 def collect_less(flow: Flow) -> None:
     for cost in flow.costs():
-        _divide(cost, LESS_GARBAGE if cost.kind == "gc" else 1)
+        _divide(cost, flow.prices.pick(*LESS_GARBAGE) if cost.kind == "gc" else 1)
 
 
 def fetching(flow: Flow, loader: Loader) -> list[Cost]:
@@ -154,25 +146,30 @@ def fetching(flow: Flow, loader: Loader) -> list[Cost]:
 
 def fetch_batches(flow: Flow, loader: Loader) -> None:
     costs = fetching(flow, loader)
-    left = BATCHED_SAMPLE_NS * max(cost.items for cost in costs)
-    factor = max(1, sum(cost.service for cost in costs) / left)
+    each_ns = flow.prices.pick(*BATCHED_SAMPLE) * flow.prices.speeds.objects_ns / 1000
+    left = each_ns * max(cost.items for cost in costs)
+    keep_share(costs, left / sum(cost.service for cost in costs))
+
+
+def keep_share(costs: list[Cost], share: float) -> None:
     for cost in costs:
-        _divide(cost, factor)
+        _divide(cost, 1 / min(1.0, max(1e-3, share)))
 
 
-def set_loader_workers(flow: Flow, loader: Loader, workers: int) -> None:
+def set_loader_workers(flow: Flow, loader: Loader, workers: int, stay: bool = False) -> None:
+    """With `stay`, they will be kept over epochs."""
     speed_up(flow, dict.fromkeys(loader.repeated, max(1, loader.workers) / max(1, workers)))
     if not loader.workers:
-        _add_workers(flow, loader, workers)
+        _add_workers(flow, loader, workers, stay)
         return
     for lane in _lanes_of(flow, loader.site):
         if not workers:
             _remove_workers(flow, loader, lane)
             continue
-        # The first worker costs about twice as much as each further one.
-        lane.launch_ns *= (workers + 1) / (lane.workers + 1)
-        computing = max(0.0, lane.boot_ns - FIRST_BATCH_NS)
-        lane.boot_ns += computing * (max(flow.cores, workers) / max(flow.cores, lane.workers) - 1)
+        lane.launch_ns *= workers / lane.workers
+        lane.boot_ns *= max(flow.cores, workers) / max(flow.cores, lane.workers)
+        if lane.workers < min(workers, flow.cores):
+            crowd(flow, lane.costs)
         resize(lane, workers)
 
 
@@ -180,21 +177,34 @@ def _lanes_of(flow: Flow, queue: str) -> list[Lane]:
     return [lane for lane in flow.lanes() if lane.queue == queue]
 
 
-def _add_workers(flow: Flow, loader: Loader, workers: int) -> None:
-    lane, own = locate(flow, loader.site)
-    receiving, sending = (own.items * ns for ns in loader.batch.transfer_ns())
-    moved = Lane(loader.site, workers, True, 2 * workers, own.items, starts=loader.epochs)
-    moved.launch_ns = workers * (FORK_NS + FORK_BYTE_NS * loader.resident_bytes)
-    moved.boot_ns = FIRST_BATCH_NS if loader.forks else SPAWN_NS * max(1, workers / flow.cores)
+def _add_workers(flow: Flow, loader: Loader, workers: int, stay: bool) -> None:
+    (lane, own), prices = locate(flow, loader.site), flow.prices
+    receiving, sending = (own.items * ns for ns in prices.transfer(loader.batch))
+    moved = Lane(loader.site, workers, True, 2 * workers, own.items, burst=loader.burst)
+    moved.starts, moved.launch_ns = loader.epochs, workers * prices.fork()
+    moved.boot_ns = prices.boot(loader.resident_bytes, loader.forks) * max(1, workers / flow.cores)
     gone = loader.behind | loader.pinning | {loader.site}
     pinned = [cost for cost in lane.costs if cost.site in loader.pinning]
     moved.costs = [cost for cost in lane.costs if cost.site in gone - loader.pinning]
+    crowd(flow, [*moved.costs, flow.loop])
+    # Each worker fills a cache of its own, and a library there may have only one thread.
+    fills = min(workers, loader.epochs) if stay else loader.epochs
+    more = prices.pick(*loader.refill) * (fills - 1) / loader.epochs
+    helped = lane.unseen_cpu * prices.pick(1, 0.5, 0) * _share_of_cpu(moved.costs, flow)
+    lane.unseen_cpu -= helped
+    moved.costs.append(Cost(loader.site, more + helped))
     moved.costs.append(Cost(loader.site, sending, kind="transfer"))
     moved.feeders = [each for each in lane.feeders if each.queue in gone]
     lane.costs = [cost for cost in lane.costs if cost.site not in gone]
-    lane.costs.append(Cost(loader.site, receiving, kind="transfer"))
+    handing_over = own.items * prices.handing_over(loader.batch)
+    lane.costs.append(Cost(loader.site, receiving, handing_over, kind="transfer"))
     lane.feeders = [each for each in lane.feeders if each.queue not in gone] + [moved]
     lane.feeders += [Lane(c.site, 1, False, moved.buffer, c.items, costs=[c]) for c in pinned]
+
+
+def _share_of_cpu(costs: list[Cost], flow: Flow) -> float:
+    whole = flow.loop.cpu + sum(cost.cpu for cost in flow.lane.costs)
+    return min(1.0, sum(cost.cpu for cost in costs) / (whole or 1))
 
 
 def _remove_workers(flow: Flow, loader: Loader, workers: Lane) -> None:
@@ -202,5 +212,10 @@ def _remove_workers(flow: Flow, loader: Loader, workers: Lane) -> None:
     gone = [each for each in lane.feeders if each is workers or each.queue in loader.pinning]
     lane.feeders = [each for each in lane.feeders if not any(each is g for g in gone)]
     lane.feeders += workers.feeders
+    # What the workers' other threads computed may be sending, or a library's part of the work.
+    sending = sum(cost.cpu for cost in workers.costs if cost.kind == "transfer")
+    unseen = max(0.0, workers.unseen_cpu - sending)
+    lane.unseen_cpu += unseen * flow.prices.pick(0, 1, 0)
     costs = lane.costs + [cost for each in gone for cost in each.costs]
+    costs.append(Cost(loader.site, unseen * flow.prices.pick(1, 0, 0)))
     lane.costs = [cost for cost in costs if (cost.site, cost.kind) != (loader.site, "transfer")]

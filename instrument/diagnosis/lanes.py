@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from instrument.diagnosis import changes, thresholds
+from instrument.diagnosis import thresholds
 from instrument.diagnosis.model import Cost, Lane
+from instrument.diagnosis.prices import Batch, Prices
 from instrument.reading.catalog import SiteSummary
+from instrument.reading.evidence import BURST, SPEEDS, STORAGE, Speeds
 
 DEEPEST = 100
 
@@ -25,10 +27,27 @@ def upstream(site: SiteSummary) -> set[SiteSummary]:
     return found
 
 
-def batch_of(loader: SiteSummary) -> changes.Batch:
+def kept_by(loader: SiteSummary, name: str) -> list[list[int]]:
+    """The numbers of one of a DataLoader's tallies of evidence, from each process that has it."""
+    start = loader.part("start") or loader
+    rows = (process.tallies.numbers(start.key, name) for process, _ in start.by_process)
+    return [row for row in rows if row]
+
+
+def batch_of(loader: SiteSummary) -> Batch:
     sums = loader.totals.sums
     amounts = (sums.tensors, sums.tensor_bytes, sums.pickled_bytes, sums.objects)
-    return changes.Batch(*(amount / max(1, sums.weighed) for amount in amounts))
+    storages = [row[1] / max(1, row[0]) for row in kept_by(loader, STORAGE) if len(row) > 1]
+    return Batch(*(n / max(1, sums.weighed) for n in amounts), max(storages, default=0))  # type: ignore[call-arg]
+
+
+def burst_of(loader: SiteSummary) -> int:
+    return max([1, *(row[0] for row in kept_by(loader, BURST))])
+
+
+def prices_for(loaders: Iterable[SiteSummary]) -> Prices:
+    rows = (row for loader in loaders for row in kept_by(loader, SPEEDS) if min(row) > 0)
+    return Prices(Speeds(*next(rows, [])[: len(Speeds._fields)]))
 
 
 def unseen_cpu(root: SiteSummary, wall_ns: float, seen_ns: float) -> float:
@@ -205,7 +224,9 @@ class Builder:
         in_torch = max(0, sums.queue_wait_ns - sums.blocked_ns - sums.gil_ns - sums.no_core_ns)
         own.cpu += in_torch * scale
         workers.waited -= in_torch * scale
-        copying = batch_of(loader).tensor_bytes * changes.TENSOR_BYTE_NS[1] * own.items
+        workers.burst = burst_of(loader)
+        filled = Batch(tensor_bytes=batch_of(loader).tensor_bytes)
+        copying = prices_for([loader]).transfer(filled)[1] * own.items * bool(filled.tensor_bytes)
         for site in upstream(loader):
             if site.definition.label == "Collate(default_collate)":
                 for cost in workers.costs:  # it fills shared memory

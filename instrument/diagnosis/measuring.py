@@ -13,6 +13,7 @@ from instrument.reading.tallies import TRAINS
 from instrument.reading.totals import Process
 
 _AROUND = ("wrapper", "preparing")
+OF_WORKERS = ("startup", "shutdown")
 MOST_SLOWED = 3  # times the tracer's own estimate
 
 
@@ -67,13 +68,14 @@ class Measured:
         )
         process = (self.processes or [root.by_process[0][0]])[0]
         self.allowed_cores = cores.share_of_host(process, everyone)
-        self.flow = Flow(loop, lane, self.allowed_cores)
+        self.flow = Flow(loop, lane, self.allowed_cores, lanes.prices_for(self.loaders))
         self.flow.mark_contenders(self.step_ns)
         self.cores_left = cores.left_by_others(self.flow, self.step_ns)
         self.flow.cores = max(self.cores_left or self.allowed_cores, 1e-3)
         self._add_stolen_time()
         self.accounts = self._settle()
         self.collective_ns = self._set_collectives_apart()
+        self._take_work_from_startup()
         self._divide_startup()
 
     def _timings(self, lane: Lane, elapsed_ns: int) -> Timings:
@@ -213,23 +215,42 @@ class Measured:
         ]
         return max(working, key=lambda site: site.totals.sums.first_ns, default=None)
 
+    def _take_work_from_startup(self) -> None:
+        """Stopping workers is no start-up. Nor is a first batch, which one worker makes alone."""
+        timings, books = self.timings, self.accounts
+        startup = next((each for each in books.opening if each.kind == "startup"), None)
+        if startup is None:
+            return
+        stops = {Reason("shutdown", e.key): sums_of(e.part("stop")).self_ns for e in self.loaders}
+        books = accounts.divide_startup(books, startup, stops)
+        keys = {loader.key for loader in self.loaders}
+        work = accounts.combined(
+            *(
+                {Reason(cost.kind, cost.site): cost.measured / lane.demand * timings.passes}
+                for lane in self.flow.lane.feeders
+                if lane.queue in keys and lane.demand
+                for cost in lane.costs
+                if cost.kind == "stage"
+            )
+        )
+        counted = timings.usual_wait_ns * (timings.passes + timings.early_steps)
+        work = accounts.spread(work, max(0.0, sum(work.values()) - counted)) if work else {}
+        self.accounts = accounts.divide_startup(books, startup, work)
+
     def _divide_startup(self) -> None:
         """Give each loader's workers the part of the start-up that would go with them."""
-        left = sum(ns for reason, ns in self.accounts.opening.items() if reason.kind == "startup")
-        passes = max(1, self.timings.passes)
+        left = sum(ns for why, ns in self.accounts.opening.items() if why.kind in OF_WORKERS)
         lanes_of = {lane.queue: lane for lane in self.flow.lanes()}
         for loader in (each for each in self.loaders if each.key in lanes_of):
             start, stop = sums_of(loader.part("start")), sums_of(loader.part("stop"))
             lane = lanes_of[loader.key]
             lane.starts = max(1, start.worker_starts)
-            steps = (self.timings.steps + self.timings.passes) / passes
-            filling = (self.flow.pass_time(steps) - steps * self.flow.period()) * passes
             launch = min(left, start.self_ns + stop.self_ns)
             # An iterable dataset is opened anew in each epoch, by new workers or old.
             work = sums_of(loader.work)
             usual = (work.total_ns / max(1, work.items)) * work.first_items
             first = sum(site.totals.sums.first_ns for site in lanes.upstream(loader))
             opening = (start.open_ns + max(0, first - usual)) / lane.workers
-            boot = max(0, left - launch - filling - opening * loader.definition.iterable)
+            boot = max(0, left - launch - opening * loader.definition.iterable)
             lane.launch_ns, lane.boot_ns = launch / lane.starts, boot / lane.starts
             left -= launch + boot

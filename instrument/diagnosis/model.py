@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from instrument.diagnosis import thresholds
+from instrument.diagnosis.prices import Prices
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Lane:
     launch_ns: float = 0.0  # starting and stopping them, one after another
     boot_ns: float = 0.0  # what each then does before it is up to speed
     starts: int = 0
+    burst: int = 1  # steps whose items are taken at once
 
     def walk(self, copies: int = 1) -> Iterator[tuple[Lane, int]]:
         """This lane and those that feed it, each with the number of threads that run it."""
@@ -79,9 +81,11 @@ class Flow:
     loop: Cost
     lane: Lane
     cores: float
+    prices: Prices = field(default_factory=Prices)
 
-    def clone(self) -> Flow:
-        return Flow(copy.copy(self.loop), self.lane.clone(), self.cores)
+    def clone(self, outlook: int | None = None) -> Flow:
+        prices = self.prices if outlook is None else replace(self.prices, outlook=outlook)
+        return Flow(copy.copy(self.loop), self.lane.clone(), self.cores, prices)
 
     def lanes(self) -> list[Lane]:
         return [lane for lane, _ in self.lane.walk()]
@@ -111,6 +115,10 @@ class Flow:
             if lane.queue is not None and short > 0.1:
                 rounds = math.ceil(short / threads - 0.1) if threads > 1 else short
                 limits.append(away + rounds * busy * threads / lane.demand)
+            if lane.burst > 1 and lane.demand:
+                lacking = max(0, 1 - lane.buffer / (lane.burst * lane.demand))
+                making = max(busy, sum(cost.cpu for cost in lane.costs) / self.cores)
+                limits.append(self.serial + lacking * making)
         for sharing, copies in self._by_process():
             limits.append(sum(cost.cpu for cost in sharing if cost.holds_gil) / copies)
         return max(*limits, 1e-9)
@@ -183,17 +191,22 @@ class Run:
     wait_ns: float  # without what came only once
     recurring: float = 1.0  # the share of the start-up that a longer run would have more of
 
-    def gain(self, changed: Flow, lasting: bool = False) -> float:
-        """For the whole run, or if `lasting`, without what is saved only once.
+    def saved_ns(self, changed: Flow, lasting: bool = False, uneven: float = 1.0) -> float:
+        """In the whole run, or if `lasting`, without what is saved only once.
 
-        The model is used as a ratio, in which what it leaves out cancels.
+        The model is used as a ratio, in which what it leaves out cancels. `uneven` corrects that
+        ratio for costs that differ from one part of the run to another.
         """
         steps = self.steps / max(1, self.passes)
-        ratio = changed.pass_time(steps) / self.flow.pass_time(steps)
+        ratio = uneven * changed.pass_time(steps) / self.flow.pass_time(steps)
         sooner = self.flow.start_time() - changed.start_time()
         once = max(0.0, sooner * (1 - self.recurring))
         saved = min(self.explained_ns * (1 - ratio) + sooner - once, self.wait_ns)
-        return self.total_ns / max(1.0, self.total_ns - saved - once * (not lasting))
+        return saved + once * (not lasting)
+
+
+def gain(total_ns: float, saved_ns: float) -> float:
+    return total_ns / max(1.0, total_ns - saved_ns)
 
 
 def step_gain(ratio: float, wait: float, unexplained: float) -> float:

@@ -7,7 +7,17 @@ SHORTEST_NS = 1_000_000
 HUNG_NS = 1_000_000_000  # a call that is still open after this long is pointed out
 WORTHWHILE = 1.1  # the least gain of a remedy
 NEARLY_AS_GOOD = 0.9  # a smaller or plainer change wins with this much of the best gain
+# What the model itself may miss of a gain, as powers of it and then as factors:
+DOUBT_POWERS, DOUBT_FACTORS = (0.87, 1, 1.08), (0.99, 1, 1.03)
 NOTABLE = 0.10  # of the loop's time, for something that is no part of the verdict to be mentioned
+
+# Advice
+UNEVEN = 2  # times the wait of a step in another part of the run
+SHARED_ROOM = 1.25  # of /dev/shm, for each byte of the batches under way
+MANY_NUMBERS = 500  # in the lists of one sample
+WASTED, WASTED_BYTES = 8, 128 << 10  # times what is kept, and for one sample
+OVERSIZED = 4  # times the pixels that are kept
+VIEWS = 2  # times a batch's own bytes
 
 # Lanes
 SATURATED = 0.85  # a producer this busy sets the pace, whatever its consumer does meanwhile

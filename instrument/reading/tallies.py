@@ -53,15 +53,6 @@ class Room(NamedTuple):
     size: int = 0
 
 
-class Speeds(NamedTuple):
-    """Of the machine, in CPU time. The defaults are a cloud machine's, for a run without them."""
-
-    handover_ns: int = 250_000  # of one descriptor
-    shared_mb_ns: int = 1_000_000  # to fill a MiB of shared memory
-    piped_mb_ns: int = 3_000_000
-    objects_ns: int = 60_000  # to pickle and unpickle a thousand numbers
-
-
 class Samples(NamedTuple):
     pass_id: int  # the same in all workers of one pass
     digests: list[int]

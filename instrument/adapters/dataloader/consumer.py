@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from _native.stages import running
 from _native.stages.proxies import call_next
 from _native.system import changes
+from _native.system.clock import now_ns
 from instrument.adapters import stages
 from instrument.adapters.dataloader import (
     iterations,
@@ -22,17 +23,16 @@ from instrument.adapters.dataloader import (
     transfer,
     worker_updates,
 )
-from instrument.adapters.dataloader.weighing import weigh
+from instrument.adapters.dataloader.first_batches import TIMED, FirstBatches
 from instrument.adapters.patches import Method, Patches
 from instrument.base.warning import left_out
-from instrument.stage import Stage
 
 _installed: list[tuple[Patches, list[type], Callable[..., Any]]] = []
 
 
 def install(data: ModuleType, patches: Patches) -> None:
     """It needs only what is public. Knowing the base class, it sees passes that have begun."""
-    _installed[:] = [(patches, [], functools.partial(_next, Counter()))]
+    _installed[:] = [(patches, [], functools.partial(_next, defaultdict(FirstBatches)))]
     patches.wrap(data.DataLoader, "__init__", places.note_where_built)
     if (base := getattr(data.dataloader, "_BaseDataLoaderIter", None)) is not None:
         _time(base)
@@ -50,7 +50,6 @@ def _time(kind: type) -> None:
         patches.wrap(kind, "__next__", timed_next)
 
 
-WEIGHED_BATCHES = 3
 _collected = False
 
 
@@ -65,7 +64,7 @@ def collect_garbage(loader: Any) -> None:
         gc.collect()
 
 
-def _next(weighed: Counter[str | None], original: Method, iterator: Any) -> Any:
+def _next(firsts: dict[str | None, FirstBatches], original: Method, iterator: Any) -> Any:
     iteration = iterations.iteration_of(iterator)
     if iteration is None:
         return original(iterator)
@@ -78,14 +77,18 @@ def _next(weighed: Counter[str | None], original: Method, iterator: Any) -> Any:
     iteration.taken += 1
     if iteration.stage.definition["workers"]:
         original = functools.partial(_next_from_workers, original, iteration)
+    first = firsts[iteration.stage.key]
+    asked_at = first.count < TIMED and now_ns()
     try:
         batch = call_next(iteration.stage, original, iterator)
     except StopIteration:
         iteration.end()
         raise
-    if weighed[iteration.stage.key] < WEIGHED_BATCHES:
-        weighed[iteration.stage.key] += 1
-        _weigh(iteration.stage, batch)
+    if asked_at:
+        try:
+            first.add(iteration.stage, batch, asked_at, taken == iteration.earlier)
+        except Exception as error:
+            stages.step_aside(batch, error)
     return batch
 
 
@@ -95,13 +98,6 @@ def _watch_epochs(iteration: iterations.Iteration, iterator: object) -> None:
         kept_iterators.watch(iteration, _installed[0][0])
     except Exception as error:
         stages.step_aside(iterator, error)
-
-
-def _weigh(loader: Stage, batch: object) -> None:
-    try:
-        running.add(loader, **weigh(batch))
-    except Exception as error:
-        stages.step_aside(batch, error)
 
 
 def _next_from_workers(original: Method, iteration: iterations.Iteration, iterator: Any) -> Any:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from instrument.adapters.patches import Method
 from instrument.base import locations
+from instrument.reading.evidence import LIBRARIES
 
-LONGEST_LINE = 60
+LONGEST_LINE, LONGEST_CALL = 60, 20
 MOST_CALLERS = 40
 moments = itertools.count(1)  # puts the building of loaders and their passes in order
 
@@ -36,18 +37,23 @@ class _Caller(NamedTuple):
         return self.words.startswith(("return ", "yield "))
 
 
-_built: dict[int, tuple[int, list[_Caller]]] = {}
+_built: dict[int, tuple[int, list[_Caller], bool]] = {}
 
 
 def note_where_built(original: Method, loader: Any, *args: Any, **kwargs: Any) -> None:
     original(loader, *args, **kwargs)
-    _built[id(loader)] = next(moments), _callers(loader)
+    _built[id(loader)] = next(moments), _callers(loader), kwargs.get("prefetch_factor") is not None
     weakref.finalize(loader, _built.pop, id(loader), None)
 
 
 def built_at(loader: Any) -> int:
     """One of `moments`; 0 if that was before recording began."""
     return _built.get(id(loader), (0,))[0]
+
+
+def has_own_prefetch(loader: Any) -> bool:
+    """Was it given a `prefetch_factor`, or may it have been?"""
+    return id(loader) not in _built or _built[id(loader)][2]
 
 
 def line_of(loader: Any) -> str | None:
@@ -67,6 +73,22 @@ def line_of(loader: Any) -> str | None:
     while program[1:] and (program[0].returns or program[0].function.endswith("loader")):
         del program[0]  # a function that makes one loader for whoever asks
     return _shown(program[0], program[0].function if program[0].returns else program[0].words)
+
+
+def setting_of(loader: Any) -> str | None:
+    """The library that sets its workers, or the program's name for their number, or the line."""
+    callers = _built.get(id(loader), (0, []))[1]
+    libraries = list(itertools.takewhile(lambda each: not each.is_the_programs, callers))
+    if known := [part for each in libraries[::-1] for part in LIBRARIES if part in each.file]:
+        return known[0]
+    if len(libraries) == len(callers):
+        return None
+    file, line, _ = callers[len(libraries)]
+    call = locations.source_line(file, line)
+    for number in range(line + 1, line + LONGEST_CALL):
+        call += locations.source_line(file, number) * (call.count("(") > call.count(")"))
+    named = re.search(r"\bnum_workers ?= ?([A-Za-z_][\w.]*) ?[,)]", call)
+    return named[1] if named else f"{os.path.basename(file)}:{line}"
 
 
 def _shown(caller: _Caller, words: str) -> str:

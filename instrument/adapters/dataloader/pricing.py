@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from multiprocessing import connection, reduction
 
-from instrument.reading.tallies import Speeds
+from instrument.reading.evidence import Speeds
 
 ROUNDS = 3
 MAPPED_BYTES, PIPED_BYTES, OBJECTS = 256 << 10, 4 << 10, 1000

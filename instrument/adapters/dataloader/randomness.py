@@ -24,7 +24,7 @@ def is_generator(value: object) -> bool:
     )
 
 
-def _digest(generator: Any) -> int:
+def digest_of(generator: Any) -> int:
     state: object
     if type(generator) is random.Random:
         state = generator.getstate()
@@ -60,7 +60,7 @@ class RandomStates:
         self.states = [self._now()]
 
     def _now(self) -> dict[str, int]:
-        return {name: _digest(each) for name, each in self.generators.items()}
+        return {name: digest_of(each) for name, each in self.generators.items()}
 
     def after_batch(self) -> bool:
         """True once it has seen enough."""

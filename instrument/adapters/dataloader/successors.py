@@ -21,6 +21,11 @@ class _Holder:
 _holders: dict[int, _Holder] = {}  # by the id of the loader
 
 
+def known_stage(loader: Any) -> Stage | None:
+    holder = _holders.get(id(loader))
+    return holder.stage if holder else None
+
+
 def stage_of(loader: Any, in_use: set[Stage]) -> Stage:
     """`in_use` has the stages with a pass under way."""
     workers, pins = int(loader.num_workers), bool(loader.pin_memory)

@@ -109,7 +109,7 @@ class _Pass:
         self.collate = stages.stage_at(loader.key, part)
         self.collate.calls = 0
         self.iterator = self.timed_iterator = None
-        self.first_fetches = FirstFetches.begin(loader, fetcher.dataset, worker_loop is not None)
+        self.first_fetches = FirstFetches.begin(loader, worker_loop is not None)
         if worker_loop is not None:
             self.work = loader.register_work("DataLoader worker")
             self.batches = _variable(worker_loop, "data_queue", None)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from _native.stages import running
-from instrument.adapters.loop import devices, gaps, handoff, signals, sources
+from instrument.adapters.loop import devices, gaps, handoff, reuse, signals, sources
 from instrument.adapters.loop.finding import Finder
 from instrument.adapters.loop.gaps import Sampler
 from instrument.adapters.patches import Patches
@@ -98,6 +98,8 @@ def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None
     def afterwards(delivered: tuple[object, ...]) -> None:
         if digests is not None:
             digests.add(stage, delivered)
+        if item < reuse.LOOKED_AT and stage.definition.get("role") == "iterator":
+            reuse.note_item(stage, delivered)
         if check is not None:
             check()
         if traces and delivered:

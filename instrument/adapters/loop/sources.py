@@ -10,18 +10,19 @@ from types import CodeType, FunctionType, GeneratorType
 from typing import Any
 
 from _native.adapters import generators
-from _native.stages import running
+from _native.stages import running, tallies
 from _native.stages.proxies import call, call_next
 from instrument.adapters.loop import calls
 from instrument.adapters.loop.calls import GENERATOR
 from instrument.base import locations
+from instrument.reading.evidence import OBSTACLE
 from instrument.stage import Stage
 
 found: weakref.WeakSet[Stage] = weakref.WeakSet()
 
 
-def new_stage(label: str, source: str, variant: object = "") -> Stage:
-    found.add(stage := Stage(source).register(label, source=source, variant=variant))
+def new_stage(label: str, source: str, variant: object = "", role: str | None = None) -> Stage:
+    found.add(stage := Stage(source).register(label, source=source, variant=variant, role=role))
     stage.quiet = True  # the program has not asked for notes on its exceptions
     return stage
 
@@ -37,7 +38,9 @@ class Stages:
         mode = getattr(sys.modules.get("torch"), "is_grad_enabled", bool)()
         if mode not in self._by_mode:
             variant = calls.name_of(self.caller), mode
-            self._by_mode[mode] = new_stage(*locations.name_and_source(self.code), variant)
+            iterates = self.code.co_flags & GENERATOR or self.code.co_name == "__next__"
+            role = "iterator" if iterates else "function"
+            self._by_mode[mode] = new_stage(*locations.name_and_source(self.code), variant, role)
         return self._by_mode[mode]
 
     def begin_pass(self) -> None:
@@ -119,4 +122,7 @@ def time_generator(generator: Any, stages: Stages) -> Callable[[], None]:
 
 
 def _send(value: Any, generator: Any) -> Any:
+    stage = None if value is None else running.running_stage()
+    if isinstance(stage, Stage) and stage.calls < 3:
+        tallies.add(stage, OBSTACLE + "steered", [1], "send()")
     return GeneratorType.send(generator, value)

@@ -5,14 +5,17 @@ from __future__ import annotations
 from instrument.base.text import duration, size
 from instrument.diagnosis import changes, lanes, thresholds
 from instrument.diagnosis.accounts import Reason
-from instrument.diagnosis.advice import remedies
+from instrument.diagnosis.advice import reasons, startup
 from instrument.diagnosis.advice.advisor import Advisor
-from instrument.diagnosis.measuring import sums_of
+from instrument.diagnosis.advice.for_loaders import MANY_TENSORS
+from instrument.diagnosis.advice.loaders import loader_of
+from instrument.diagnosis.advice.remedies import Remedy
+from instrument.diagnosis.measuring import OF_WORKERS
+from instrument.diagnosis.prices import Prices
 from instrument.diagnosis.verdict import Judged
-from instrument.diagnosis.wording import placed
+from instrument.diagnosis.wording import name_of, placed
 from instrument.reading.catalog import SiteSummary
 
-_NOTHING = "No setting is known to help"
 _DOING = {
     "cpu": "is computing",
     "blocked": "is blocked (I/O, a sleep or a lock), not computing",
@@ -21,16 +24,31 @@ _DOING = {
 
 
 def advice(advisor: Advisor) -> list[str]:
-    judged = advisor.judged
-    for remedy in advisor.remedies:
-        following = f"; {remedy.next_bottleneck} is next" if remedy.next_bottleneck else ""
-        return [f"{remedy.text}: about {remedy.speedup:.1f}× faster{following}."]
-    if advisor.is_silent or judged.cause is None or judged.cause.site is None:
+    judged, reason = advisor.judged, advisor.judged.cause
+    if advisor.is_silent or reason is None or reason.site is None:
         return []
-    halved = advisor.predict({judged.cause.site: 2}, judged.cause.site, None)
-    worth = halved >= thresholds.WORTHWHILE and judged.cause.kind != "startup"
-    gain = f": at half the cost, a step is about {halved:.1f}× faster" * worth
-    return [f"{no_remedy(judged.cause, judged)}{gain}."]
+    lines = [_offer(each, bool(at)) for at, each in enumerate(advisor.remedies)]
+    if not lines:
+        halved = advisor.predict({reason.site: 2}, reason.site, None)
+        worth = halved >= thresholds.WORTHWHILE and reason.kind not in OF_WORKERS
+        gain = f": at half the cost, a step is about {halved:.1f}× faster"
+        why = reasons.why_nothing_helps(advisor)
+        lines.append(f"{why}{gain * (worth and 'cheaper' in why)}.")
+    if reason.kind == "startup":
+        stay = any("persistent_workers=True" in each.text for each in advisor.remedies)
+        parts = [e for e in startup.parts_of(judged) if not (stay and e.ends_with_persistence)]
+        lines += [f"For {each.what}: {each.advice[0].lower()}{each.advice[1:]}." for each in parts]
+    return lines
+
+
+def _offer(remedy: Remedy, is_second: bool) -> str:
+    digits = 1 if remedy.low >= 1.2 else 2
+    gain = f"about {remedy.speedup:.{digits}f}× faster"
+    gain += f" ({remedy.low:.{digits}f} to {remedy.high:.{digits}f})"
+    if remedy.speedup < thresholds.NEARLY_AS_GOOD * remedy.loop_speedup:
+        gain = f"this loop about {remedy.loop_speedup:.1f}× faster, and the whole run {gain}"
+    has_next = remedy.next_bottleneck and not is_second
+    return f"{remedy.text}: {gain}{f'; {remedy.next_bottleneck} is next' if has_next else ''}."
 
 
 def first_batches(judged: Judged) -> list[str]:
@@ -40,8 +58,14 @@ def first_batches(judged: Judged) -> list[str]:
         return []
     lead = "Apart from that," if judged.starved else "Later steps are well fed, but"
     share = f"{once / judged.accounts.total_ns:.0%}"
+    passes, opening = startup.passes_of(judged), judged.accounts.opening
+    parts = [(each.ns, each.what) for each in startup.parts_of(judged)]
+    for reason, ns in opening.items():
+        if reason.kind != "startup" and ns > thresholds.NOTABLE * sum(opening.values()):
+            is_stop = reason.kind == "shutdown"
+            parts.append((ns / passes, "stopping workers" if is_stop else name_of(reason, judged)))
     return [
-        f"{lead} waiting for first batches took {share} of the time{startup(judged)}.",
+        f"{lead} waiting for first batches took {share} of the time{_listed(parts)}.",
         "  That came only once in this run, and so is no part of the verdict.",
     ]
 
@@ -49,16 +73,20 @@ def first_batches(judged: Judged) -> list[str]:
 def cause(reason: Reason, loop: Judged) -> str:
     site = loop.scope.catalog.sites[reason.site or ""]
     if reason.kind == "startup":
-        return f"Start-up takes {duration(_a_pass(loop, reason))} in each epoch{startup(loop)}."
+        parts = _listed([(each.ns, each.what) for each in startup.parts_of(loop)])
+        return f"Start-up takes {duration(_a_pass(loop, reason))} in each epoch{parts}."
+    if reason.kind == "shutdown":
+        return f"Stopping the workers takes {duration(_a_pass(loop, reason))} in each epoch."
     if reason.kind == "gc":
         return f"The garbage collector pauses the loading, most often in {placed(site)}."
     if reason.kind == "sampler":
         return f"{placed(site)} runs on the loop's own thread, however many workers there are."
     if reason.kind == "transfer" and not site.definition.pins:
-        loader = remedies.loader_of(loop.root, site)
+        loader = loader_of(loop.root, site)
         if loader is None or (site.definition.queue and site is not loader):
             return f"{placed(site)} spends its time handing items over, and not in making them."
-        return f"Batches are slow to pass from the workers to the loop{_contents(loader)}."
+        contents = _contents(loader, loop.measured.flow.prices)
+        return f"Batches are slow to pass from the workers to the loop{contents}."
     if not site.is_stage:
         return f"{placed(site)} works between the loader and the model."
     _, cost = changes.locate(loop.measured.flow, site.key)
@@ -66,80 +94,26 @@ def cause(reason: Reason, loop: Judged) -> str:
     return f"{placed(site)} {_DOING[cost.bound]}{', and waiting for a free core' * short}."
 
 
-def no_remedy(reason: Reason, loop: Judged) -> str:
-    if reason.kind == "gc":
-        return f"{_NOTHING}. Hold fewer Python objects"
-    if reason.kind == "sampler":
-        return f"{_NOTHING}. Work out the order ahead, or move the work into the dataset"
-    if reason.kind == "transfer":
-        site = loop.scope.catalog.sites[reason.site or ""]
-        if site.definition.threads_setting:  # between threads an item's size costs nothing
-            return f"{_NOTHING}. Hand over fewer items, such as whole batches"
-        loader = remedies.loader_of(loop.root, site)
-        batch = lanes.batch_of(loader) if loader else changes.Batch()
-        if batch != changes.Batch() and max(batch.transfer_ns()) < thresholds.LIGHT_BATCH_NS:
-            return f"{_NOTHING}. The batches are small already, so send fewer and larger ones"
-        return f"{_NOTHING}. Send less, such as bytes in place of floats"
-    if reason.kind == "startup":
-        return f"{_NOTHING}. Do that work once, and not in each epoch"
-    flow = loop.measured.flow
-    full = flow.cpu / flow.cores > thresholds.SATURATED * flow.period()
-    why = f", as the {flow.cores:.3g} cores are in full use" if full and flow.cores > 1 else ""
-    return f"{_NOTHING}{why}. Make it cheaper or cache it"
-
-
-def startup(loop: Judged) -> str:
+def _listed(parts: list[tuple[float, str]]) -> str:
     """What the time goes on, as the end of a sentence."""
-    passes, parts = max(1, loop.timings.passes), []
-    whole = sum(loop.accounts.opening.values())
-    workers = 1
-    for loader in loop.measured.loaders:
-        start, stop = sums_of(loader.part("start")), sums_of(loader.part("stop"))
-        workers = max(1, loader.definition.workers)
-        starting = "starting workers" if loader.definition.workers else "the dataset's __iter__"
-        parts += [
-            (start.self_ns, starting),
-            (start.init_ns / workers, "worker_init_fn"),
-            (start.open_ns / workers, "the dataset's __iter__"),
-            (stop.self_ns, "stopping workers"),
-        ]
-    if (slowest := loop.measured.slowest_to_start) is not None:
-        sums, totals = slowest.totals.sums, slowest.totals
-        usual = sums.first_items * totals.steady_ns / max(1, totals.steady_items)
-        if sums.first_items * loop.timings.steps > 2 * totals.steady_items * passes * workers:
-            count = sums.first_items // passes
-            ahead = f"{slowest.name} to make the {count:,} items that are read ahead"
-            parts.append((sums.first_ns / workers, ahead))
-        else:
-            parts.append(((sums.first_ns - usual) / workers, f"the first call of {slowest.name}"))
-    spawned = [e for e in loop.measured.loaders if e.definition.start_method not in (None, "fork")]
-    rest = "the new workers' imports" if spawned else "the first batch"
-    parts.append((whole - sum(ns for ns, _ in parts), rest))
-    named = [
-        f"{duration(ns / passes)} for {what}"
-        for ns, what in sorted(parts, reverse=True)
-        if ns > thresholds.NOTABLE * whole
-    ]
+    named = [f"{duration(ns)} for {what}" for ns, what in sorted(parts, reverse=True)]
     return f": {', '.join(named)}" if named else ""
 
 
 def _a_pass(loop: Judged, reason: Reason) -> float:
-    starts = (sums_of(loader.part("start")).items for loader in loop.measured.loaders)
-    return loop.accounts.waits[reason] / max([1, loop.timings.passes, *starts])
+    return loop.accounts.waits[reason] / startup.passes_of(loop)
 
 
-def _contents(loader: SiteSummary) -> str:
+def _contents(loader: SiteSummary, prices: Prices) -> str:
     batch = lanes.batch_of(loader)
     tensors = f"{batch.tensors:,.0f} tensor{'s' * (batch.tensors != 1)}"
-    if batch.tensors > remedies.MANY_TENSORS:
-        tensors += ", which would pass more quickly if they were packed into a few"
-    else:
+    if batch.tensors <= MANY_TENSORS:
         tensors += f" with {size(round(batch.tensor_bytes))}"
-    pickled = f"{size(round(batch.pickled_bytes))} of arrays or text to pickle"
-    parts = [
-        (batch.tensors * changes.TENSOR_NS + batch.tensor_bytes, tensors),
-        (batch.pickled_bytes * changes.PICKLED_BYTE_NS, pickled),
-        (batch.objects * changes.OBJECT_NS, f"{batch.objects:,.0f} Python objects"),
-    ]
-    ns, text = max(parts)
+    texts = {
+        "tensors": tensors * bool(batch.tensors),
+        "pickled": f"{size(round(batch.pickled_bytes))} of arrays or text to pickle",
+        "objects": f"{batch.objects:,.0f} Python objects",
+    }
+    parts = prices.parts_of(batch)
+    ns, text = max((sum(parts[kind]) * bool(text), text) for kind, text in texts.items())
     return f": each has {text}" if ns else ""

@@ -54,7 +54,7 @@ def test_a_short_run_would_not_earn_the_start_of_processes():
     assert diagnose(contended({"steps": 100})).remedy is None
 
 
-@pytest.mark.parametrize(("cores", "advice"), [(8, "Try mp_prefetch(8)"), (2, "No setting")])
+@pytest.mark.parametrize(("cores", "advice"), [(8, "Try mp_prefetch(8)"), (2, "in full use")])
 def test_busy_workers_get_more_processes_while_there_are_cores(cores, advice):
     fields = {"processes": True, "processes_setting": PROCESSES}
     sites = pool(9, work("decode", 20, **LONG), workers=2, **fields)

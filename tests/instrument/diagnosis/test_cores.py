@@ -52,4 +52,4 @@ def test_a_busy_host_does_not_rule_out_workers_for_work_that_mostly_blocks():
     sites = loader(1, cpu=4, blocked=40, no_core=6)
     diagnosis = diagnose(process(sites, cores=1))
     assert diagnosis.judged.measured.flow.cores == pytest.approx(0.4)  # 4 ms of the 10 it asked for
-    assert diagnosis.remedy.action == "loader_workers" and diagnosis.remedy.speedup > 3
+    assert diagnosis.remedy.action == "loader_workers" and diagnosis.remedy.low > 2

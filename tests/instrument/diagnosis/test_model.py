@@ -7,14 +7,18 @@ from pytest import approx
 
 from instrument.diagnosis import changes
 from instrument.diagnosis.accounts import shares_of_wait
-from instrument.diagnosis.changes import Batch, Loader
-from instrument.diagnosis.model import Cost, Flow, Lane, Run, step_gain
+from instrument.diagnosis.changes import Loader
+from instrument.diagnosis.model import Cost, Flow, Lane, Run, gain, step_gain
+from instrument.diagnosis.prices import HIGH, LIKELY, LOW, Batch, Prices
+from instrument.reading.evidence import Speeds
 
 MS = 1e6
 
 
 def flow(*costs, loop=0, cores=8, feeders=()):
-    return Flow(Cost(blocked=loop), Lane(costs=list(costs), feeders=list(feeders)), cores)
+    """Under the best outlook, in which work takes no longer for running side by side."""
+    lane = Lane(costs=list(costs), feeders=list(feeders))
+    return Flow(Cost(blocked=loop), lane, cores, Prices(outlook=HIGH))
 
 
 def pool(*costs, workers=1, buffer=100, **fields):
@@ -89,8 +93,8 @@ def test_start_up_that_comes_once_is_no_lasting_gain():
     after = before.clone()
     changes.keep_workers(after, Loader("pool"))
     once, always = (Run(before, 2, 100, 2000, 1000, 1000, share) for share in (0, 1))
-    assert [once.gain(after), once.gain(after, lasting=True)] == approx([4 / 3, 1])
-    assert always.gain(after, lasting=True) == approx(4 / 3)
+    assert [once.saved_ns(after), once.saved_ns(after, lasting=True)] == approx([500, 0])
+    assert always.saved_ns(after, lasting=True) == approx(500)
 
 
 def test_an_unexplained_wait_is_not_promised_away():
@@ -121,7 +125,7 @@ def test_what_every_worker_repeats_is_not_divided():
 
 
 @pytest.mark.parametrize(
-    "dearer", [{"forks": False}, {"resident_bytes": 10**10}, {"epochs": 9}], ids=str
+    "dearer", [{"forks": False}, {"resident_bytes": 4 * 10**10}, {"epochs": 9}], ids=str
 )
 def test_what_makes_workers_dear_to_start(dearer):
     (usual, loader), (made, other) = plain_loader(), plain_loader(**dearer)
@@ -133,15 +137,36 @@ def test_what_makes_workers_dear_to_start(dearer):
 def test_more_workers_than_cores_take_longer_to_boot():
     made = flow(cores=2, feeders=[pool(workers=2, launch_ns=30 * MS, boot_ns=125 * MS, starts=1)])
     changes.set_loader_workers(made, Loader("pool", 2), 8)
-    assert made.start_time() == approx((90 + 425) * MS)
+    assert made.start_time() == approx((4 * 30 + 4 * 125) * MS)
 
 
 def test_packing_saves_only_transfer():
     many = Batch(tensors=100, tensor_bytes=10_000)
     costs = Cost("pool", cpu=30, kind="transfer"), Cost("pool", cpu=5), Cost("data", cpu=7)
-    made = flow(*costs)
-    changes.pack(made, Loader("pool", batch=many))
-    assert [cost.cpu for cost in made.costs()] == [approx(1.3, abs=0.1), 5, 7]
+    made = flow(*costs).clone(LIKELY)
+    changes.send_instead(made, Loader("pool", batch=many), many.packed())
+    assert [cost.cpu for cost in made.costs()] == [approx(30 * 12 / 204, abs=0.1), 5, 7]
+
+
+def test_a_view_is_priced_by_its_storage():
+    whole, view = Batch(1, 8 << 20), Batch(1, 1 << 10, storage_bytes=8 << 20)
+    assert Prices().transfer(view) == Prices().transfer(whole) > Prices().transfer(view.cloned())
+
+
+def test_prices_follow_the_machine_and_the_outlook():
+    def of(prices):
+        batch = Batch(3, 1e6, 1e6, 1e4)
+        return [*prices.transfer(batch), prices.fork(), prices.boot(0, True), prices.item(True)]
+
+    slower = Prices(Speeds(*(3 * each for each in Speeds())))
+    assert of(slower) == approx([3 * each for each in of(Prices())])
+    assert all(a > b for a, b in zip(of(Prices(outlook=LOW)), of(Prices()), strict=True))
+
+
+@pytest.mark.parametrize(("buffer", "period"), [(4, 20 + 7.5), (16, 20)])
+def test_batches_that_are_taken_at_once_need_a_buffer_for_all(buffer, period):
+    workers = pool(Cost(blocked=20), workers=2, buffer=buffer, burst=16)
+    assert flow(loop=20, feeders=[workers]).period() == approx(period)
 
 
 def test_processes_end_a_fight_over_the_gil_and_threads_do_not():
@@ -214,8 +239,8 @@ def test_no_gain_exceeds_what_the_wait_allows(made, factor, wait, unexplained):
     total, changed = 100 * made.period() + MS, faster(made, factor)
     run = Run(made, 1, 100, total, total * (1 - unexplained), total * wait)
     ratio = changed.period() / made.period()
-    for gain in (run.gain(changed), step_gain(ratio, wait, unexplained)):
-        assert 0.999999 <= gain <= 1.000001 / (1 - wait)
+    for each in (gain(total, run.saved_ns(changed)), step_gain(ratio, wait, unexplained)):
+        assert 0.999999 <= each <= 1.000001 / (1 - wait)
 
 
 @given(flows)

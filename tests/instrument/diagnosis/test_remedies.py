@@ -18,6 +18,8 @@ from made_up import (
 )
 from pytest import approx
 
+FOREIGN = {"function": None, "chained": False, "is_pipe": False}
+
 
 def advice(sites, cores=8):
     remedy = diagnose(process(sites, cores=cores)).remedy
@@ -37,7 +39,7 @@ def pool(ms, workers, processes=False, **cost):
         (serial(5, cpu=40), 4, ("processes", 4)),
         (serial(20, blocked=10, function=None), 4, ("prefetch", 2)),
         (serial(1, cpu=40, function=None, chained=False), 4, ("faster", 2)),
-        (serial(1, cpu=40, function=None, chained=False, is_pipe=False), 4, None),
+        (serial(1, cpu=40, **FOREIGN), 4, None),
         (pool(20, 2, blocked=40), 2, ("threads", 32)),
         (pool(40, 4, cpu=40, gil=120), 4, ("processes", 4)),
         (pool(20, 2, cpu=40), 4, ("threads", 4)),
@@ -61,7 +63,8 @@ def test_the_remedy_fits_the_cause(sites, cores, expected):
 def test_a_remedy_has_its_keywords_and_its_gain():
     remedy = diagnose(process(loader(5, cpu=40, steps=1000), cores=4)).remedy
     assert (remedy.options, remedy.text) == ({"num_workers": 4}, "Try DataLoader(num_workers=4)")
-    assert remedy.speedup == approx(4.5, rel=0.02)
+    assert remedy.speedup == approx(4.5 / 1.07, rel=0.02)  # side by side, work takes longer
+    assert 1 < remedy.low < remedy.speedup < 4.5 < remedy.high < 1.7 * remedy.low
     assert diagnose(loader(5, cpu=40, shards=False)).remedy.options == {}
 
 
@@ -85,7 +88,7 @@ def test_a_loader_that_is_built_in_each_epoch_has_to_be_kept_first():
 @pytest.mark.parametrize(
     ("contents", "advised", "described"),
     [
-        ({"tensors": 113}, "packing a batch's 113 tensors", "113 tensors, which would"),
+        ({"tensors": 113}, "packing a batch's 113 tensors", "each has 113 tensors"),
         ({"pickled_bytes": 5e7}, "returning tensors", "of arrays or text to pickle"),
         ({"objects": 1e6}, "returning tensors", "1,000,000 Python objects"),
     ],
@@ -133,17 +136,23 @@ def test_the_next_bottleneck_is_named_if_it_matters():
 @pytest.mark.parametrize(
     ("sites", "cores", "words"),
     [
-        (loader(5, cpu=40, workers=2), 2, "as the 2 cores are in full use. Make it cheaper"),
+        (loader(5, cpu=40, workers=2), 2, "The 2 cores are in full use, so more workers cannot"),
         (loader(5, cpu=40, workers=2), 2, "at half the cost, a step is about 2.0× faster"),
-        (serial(5, blocked=9, function=None, chained=False, is_pipe=False), 2, "help. Make it"),
+        (serial(5, blocked=9, **FOREIGN), 2, "no pool or buffer"),
+        (
+            serial(5, blocked=9, role="function", **FOREIGN),
+            2,
+            "calls it",
+        ),
         (loader(5, cpu=0.1, sampler=20), 8, "Work out the order ahead"),
         (loader(5, cpu=400, workers=16, receive=40), 16, "Send less"),
-        (serial(5, cpu=0.1, first=900, passes=3), 8, "Do that work once, and not in each epoch."),
+        (loader(1, cpu=2, steps=5), 8, "Workers would not pay: starting one takes about 50 ms"),
+        (serial(5, cpu=0.1, first=900, passes=3), 8, "do that work once, and not in each epoch."),
     ],
 )
-def test_where_nothing_helps_the_report_says_so(sites, cores, words):
+def test_where_nothing_helps_the_report_says_why(sites, cores, words):
     text = report(process(sites, cores=cores))
-    assert "No setting is known to help" in text and words in text and "Try" not in text
+    assert words in text and "Try" not in text
 
 
 @pytest.mark.parametrize(("size", "words"), [(64, "small already"), (10**7, "Send less")])
@@ -165,9 +174,9 @@ def test_advice_gains_a_tenth_and_no_more_than_the_wait(
     assert not found.causes or sum(cause.share for cause in found.causes) == approx(1)
     if found.remedy is not None:
         books = found.judged.accounts
-        assert (
-            found.starved and 1.1 <= found.remedy.speedup <= 1.001 * books.total_ns / books.own_ns
-        )
+        remedy = found.remedy
+        assert found.starved and 1.1 <= remedy.speedup <= 1.001 * books.total_ns / books.own_ns
+        assert 1 <= remedy.low <= remedy.speedup <= remedy.high
 
 
 def test_workers_in_a_prediction_are_those_of_the_pool_or_the_loader():
@@ -181,5 +190,5 @@ def test_a_pool_is_offered_for_the_function_by_name():
 
 
 def test_halving_a_cost_is_mentioned_only_if_that_is_worthwhile():
-    text = report(serial(85, blocked=15, function=None, chained=False, is_pipe=False))
-    assert "No setting is known" in text and "half the cost" not in text
+    text = report(serial(85, blocked=15, **FOREIGN))
+    assert "cheaper" in text and "half the cost" not in text

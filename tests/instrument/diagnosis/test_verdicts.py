@@ -62,7 +62,7 @@ def test_a_loop_that_takes_only_first_items_is_judged_by_them():
         (loader(5, cpu=1, sampler=20), ("sampler", "Sampler(Photos)"), "however many workers"),
         (loader(5, cpu=1, workers=2, receive=20), ("transfer", "DataLoader"), "slow to pass"),
         (
-            loader(5, cpu=1, workers=2, start=900, passes=3),
+            loader(5, cpu=1, workers=2, start=900, boot=1, passes=3),
             ("startup", "DataLoader"),
             "Start-up takes 900 ms in each epoch: 900 ms for starting workers.",
         ),
@@ -113,29 +113,37 @@ def test_only_the_start_up_of_later_epochs_is_taken_to_recur():
         ({"init_ns": 3000 * MS}, {}, "500 ms for worker_init_fn"),
         ({"open_ns": 3000 * MS}, {}, "500 ms for the dataset's __iter__"),
         ({}, {"start_method": "spawn"}, "500 ms for the new workers' imports"),
-        ({}, {}, "epoch: 500 ms for the first batch."),
+        ({}, {}, "epoch: 500 ms for the workers to get going."),
     ],
 )
 def test_start_up_is_broken_down(counters, fields, words):
-    sites = loader(5, cpu=1, workers=2, boot=500, passes=3, **fields)
+    sites = loader(5, cpu=1, workers=2, boot=501, passes=3, **fields)  # 1 ms is the first batch
     plus(sites[2], **counters)
     assert words in report(sites)
 
 
 def test_a_slow_first_call_is_named_as_the_start_up():
-    sites = loader(5, cpu=1, workers=2, boot=500, passes=3)
+    sites = loader(5, cpu=1, workers=2, boot=501, passes=3)
     plus(sites[1], first_ns=3000 * MS, self_ns=3000 * MS)
-    assert shares(diagnose(sites)) == {("startup", "Photos"): 1}
+    assert shares(diagnose(sites)) == {("startup", "Photos"): 1, ("stage", "Photos"): 0}
     assert "500 ms for the first call of Photos" in report(sites)
     plus(sites[1], first_items=2997, items=2997)
     assert "for Photos to make the 1,000 items that are read ahead" in report(sites)
 
 
-def test_stopping_workers_is_start_up():
+def test_stopping_workers_is_no_start_up():
     sites = loader(5, cpu=1, workers=2, passes=3)
     plus(sites[0], last_wait_ns=900 * MS)
     stop = site("stop", work_of="DataLoader", part="stop", self_ns=900 * MS, total_ns=900 * MS)
-    assert "epoch: 300 ms for stopping workers." in report([*sites, stop])
+    found = diagnose([*sites, stop])
+    assert found.causes[0].kind == "shutdown" and found.remedy.action == "persistent_workers"
+    assert "Stopping the workers takes 300 ms in each epoch." in report([*sites, stop])
+
+
+def test_making_the_first_batch_is_no_start_up():
+    sites = loader(50, cpu=90, no_core=90, workers=4, boot=180, steps=10, passes=3)
+    assert shares(diagnose(process(sites, cores=2))) == {("stage", "Photos"): 1}
+    assert "Start-up" not in report(process(sites, cores=2))
 
 
 def test_filling_shared_memory_in_collate_is_transfer():
@@ -397,7 +405,7 @@ def test_a_cold_first_epoch_is_told_apart_and_gets_no_remedy():
     assert [each.epoch for each in found.history()] == [0, 0, 1, 1, 2, 2]
     assert kinds(found) == ["slow_first_pass"] and found.remedy is None
     assert "Only the first epoch is slow: it waited 80%" in found.findings[0].text
-    assert "MOSTLY IN THE FIRST EPOCH" in report(run) and "No setting" not in report(run)
+    assert "MOSTLY IN THE FIRST EPOCH" in report(run) and "cheaper" not in report(run)
     assert (found.passes[0].passes, found.passes[0].history(), kinds(found.passes[0])) == ([],) * 3
 
 

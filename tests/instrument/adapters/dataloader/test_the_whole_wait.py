@@ -182,13 +182,16 @@ class Touchy(dict):
     ],
 )
 def test_weighing_a_batch(batch, expected):
-    assert weigh(batch) == {"weighed": 1, **expected}
+    assert {name: n for name, n in weigh(batch).counters().items() if n} == {
+        "weighed": 1,
+        **expected,
+    }
 
 
 def test_weighing_ends_on_a_batch_that_holds_itself():
     batch = []
     batch.append(batch)
-    assert weigh(batch)["objects"] < 20
+    assert weigh(batch).objects < 20
 
 
 def test_one_slow_rank_under_torchrun(python, tmp_path):
