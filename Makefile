@@ -14,7 +14,7 @@ PARALLEL = --numprocesses $(JOBS) --dist loadfile
 PYTEST = $(BIN)/python -m pytest $(PARALLEL)
 
 .PHONY: demo test test-quick lint bench package test-python test-versions sanitize fuzz mutate
-.PHONY: compile build dev browser versions clean exam
+.PHONY: compile build dev browser versions clean exam exam-advice
 
 demo: build
 	$(BIN)/python examples/text_loader.py $(if $(FOLDER),"$(FOLDER)")
@@ -52,6 +52,9 @@ bench: dev $(VENV)/installed-field
 PUBLISHED := build/published
 exam: $(PUBLISHED)/installed
 	$(PUBLISHED)/bin/python benchmarks/published.py $(ARGS)
+
+exam-advice: $(PUBLISHED)/installed
+	$(PUBLISHED)/bin/python benchmarks/advice.py $(ARGS)
 
 package: dev
 	tests/check_package.sh $(BIN)/python $(or $(FROM),wheel)

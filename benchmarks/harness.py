@@ -68,7 +68,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print(flush=True)
 
 
-def target(claim: str, value: float, *, at_most: float = 0, at_least: float = 0) -> None:
-    met = value <= at_most if at_most else value >= at_least
-    bound = f"at most {at_most:g}" if at_most else f"at least {at_least:g}"
+def target(claim: str, value: float, *, at_most: float | None = None, at_least: float = 0) -> None:
+    met = value >= at_least if at_most is None else value <= at_most
+    bound = f"at least {at_least:g}" if at_most is None else f"at most {at_most:g}"
     print(f"{'met   ' if met else 'MISSED'} {claim}: {value:,.2f} ({bound})", flush=True)

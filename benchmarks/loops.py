@@ -15,7 +15,7 @@ from harness import Results, heading, table, target
 
 import instrument
 
-SECONDS, ROUNDS = 4, 5
+STEPS, ROUNDS = 400, 5
 MODEL = torch.nn.Linear(8, 1)
 OPTIMIZER = torch.optim.SGD(MODEL.parameters(), 0)
 BATCH = torch.ones(4, 8)
@@ -40,7 +40,7 @@ def train(x: Any, step_s: float) -> None:
 
 def cost(source: str, step_s: float, recording: bool) -> float:
     """Nanoseconds a step, without the first fifth, in which the loop is found and traced most."""
-    steps, items = round(SECONDS / step_s), batches()
+    steps, items = STEPS, batches()
     with instrument.profile() if recording else contextlib.nullcontext():
         for step in range(steps):
             if step == steps // 5:
@@ -54,7 +54,7 @@ def main() -> None:
     torch.set_num_threads(1)
     heading("Added to a step by watching the loop")
     rows, shares = [], []
-    for source, step_s in ("a function", 0.01), ("a generator", 0.01), ("a function", 0.1):
+    for source, step_s in ("a function", 0.01), ("a generator", 0.01), ("a function", 0.04):
         trials = {str(on): lambda on=on: cost(source, step_s, on) for on in (False, True)}  # noqa: B023
         results = Results(trials, ROUNDS, warm_up=False)
         added = results.median("True") - results.median("False")

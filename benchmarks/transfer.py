@@ -1,4 +1,4 @@
-"""What a DataLoader's workers cost, beside the figures that the diagnosis assumes for them."""
+"""What a DataLoader's workers cost, beside the prices that the diagnosis sets on them."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ import torch
 from harness import Results, heading, table, timed
 from torch.utils.data import DataLoader
 
+from instrument.adapters.dataloader import pricing
 from instrument.adapters.dataloader.weighing import weigh
 from instrument.base import machine
-from instrument.diagnosis import changes
+from instrument.diagnosis.prices import Batch, Prices
 
 BATCHES = 60
 KINDS: dict[str, Any] = {
@@ -63,19 +64,19 @@ def sending_ns(batch: Any) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     trials = {name: functools.partial(sending_ns, batch) for name, batch in KINDS.items()}
-    assumed = {}
+    priced, prices = {}, Prices(pricing.speeds())
     for name, batch in KINDS.items():
-        contents = {part: amount for part, amount in weigh(batch).items() if part != "weighed"}
-        assumed[name] = sum(changes.Batch(**contents).transfer_ns())
+        found = weigh(batch)
+        contents = Batch(found.tensors, found.tensor_bytes, found.pickled_bytes, found.objects)
+        priced[name] = sum(prices.transfer(contents))
     for workers in (1, 2):
         name = f"starting and stopping {workers}"
         trials[name] = functools.partial(timed, functools.partial(epoch, 1, 1, workers))
-        forking = changes.FORK_NS + changes.FORK_BYTE_NS * machine.resident_bytes()
-        assumed[name] = workers * forking + changes.FIRST_BATCH_NS
+        priced[name] = workers * prices.fork() + prices.boot(machine.resident_bytes(), forks=True)
     results = Results(trials, rounds=5)
     heading("CPU time to pass a batch from a worker, and the time of an empty epoch, in ms")
-    rows = [[n, f"{results.median(n) / 1e6:.2f}", f"{assumed[n] / 1e6:.2f}"] for n in trials]
-    table(["", "measured", "assumed"], rows)
+    rows = [[n, f"{results.median(n) / 1e6:.2f}", f"{priced[n] / 1e6:.2f}"] for n in trials]
+    table(["", "measured", "priced"], rows)
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ import pyarrow.parquet  # noqa: F401
 import pytest
 
 ROOT = Path(__file__).parent.parent
-DECIDING = {"accounts", "changes", "cores", "findings", "model", "outliers", "remedies", "state"}
-DECIDING |= {"symptoms", "trends", "verdict"}
+DECIDING = {"accounts", "changes", "cores", "findings", "model", "outliers", "state", "advisor"}
+DECIDING |= {"cures", "for_loaders", "for_stages", "loaders", "symptoms", "trends", "verdict"}
 TESTS = [ROOT / "tests/instrument/diagnosis", "--without-peers", "--clock-free", "--exitfirst"]
 
 
@@ -56,7 +56,7 @@ def passes_with(path, rule, value):
 
 
 if __name__ == "__main__":
-    paths = sorted((ROOT / "instrument/diagnosis").absolute().glob("*.py"))
+    paths = sorted((ROOT / "instrument/diagnosis").absolute().rglob("*.py"))
     tried = [r for path in paths if path.stem in (sys.argv[1:] or [path.stem]) for r in rules(path)]
     with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
         if not pool.apply(passes_with, (paths[0], None, None)):

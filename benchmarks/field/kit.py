@@ -1,8 +1,6 @@
 """What the field programs share. It knows nothing of the profiler."""
 
 import contextlib
-import functools
-import json
 import os
 import shutil
 import sys
@@ -47,29 +45,3 @@ def timed_loop() -> Iterator[None]:
     start = time.perf_counter()
     yield
     print(f"LOOP {time.perf_counter() - start:.4f}", flush=True)
-
-
-def _take_advice(dataset: str, batches: int | None, options: dict[str, object]) -> None:
-    """Override the keywords of each DataLoader over a dataset of that class and length."""
-    from torch.utils.data import DataLoader
-
-    build = DataLoader.__init__
-
-    @functools.wraps(build)
-    def __init__(loader: DataLoader, data: object, *args: object, **given: object) -> None:
-        matches = type(data).__name__ == dataset
-        if matches and batches is not None:
-            build(probe := object.__new__(DataLoader), data, *args, **given)
-            matches = len(probe) == batches
-        if matches:
-            given |= options
-            if not given.get("num_workers"):
-                for name in ("prefetch_factor", "persistent_workers", "multiprocessing_context"):
-                    given.pop(name, None)
-        build(loader, data, *args, **given)
-
-    DataLoader.__init__ = __init__
-
-
-if advice := os.environ.get("FIELD_ADVICE"):
-    _take_advice(*json.loads(advice))

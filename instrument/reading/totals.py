@@ -76,7 +76,7 @@ class Definition:
     chained: bool = False  # it has pipespan's chained methods
     is_pipe: bool = False  # it is one of pipespan's, which a DataLoader can take
     intercepted: bool = False  # a method of a plain Dataset, or a transform
-    role: str | None = None  # "lookup" if its keys are indices, or a dataset's "transform"
+    role: str | None = None  # "lookup", "transform", or a loop's own "iterator" or "function"
     shards: bool = False  # it gives each of a DataLoader's workers its own samples
     never_blocks: bool = False  # a library's bookkeeping, with no I/O
     relay: bool = False  # the stored name of `pins`

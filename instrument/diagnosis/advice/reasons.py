@@ -17,7 +17,8 @@ def why_nothing_helps(advisor: Advisor) -> str:
     worthwhile = [each for each in advisor.tried if each.gain >= thresholds.WORTHWHILE]
     best = max(worthwhile, key=lambda each: each.gain, default=None)
     if best is not None and best.trial.ruled_out:
-        return f"No setting is safe, as {best.trial.ruled_out}"
+        plainest = next(each.trial.ruled_out for each in worthwhile if each.trial.ruled_out)
+        return f"No setting is safe, as {plainest}"
     if kind in OF_WORKERS:
         stay = advisor.loader is not None and advisor.loader.definition.persistent
         return "The workers stay already" if stay else "No setting spares an epoch enough of this"

@@ -146,7 +146,7 @@ def test_loaders_that_share_a_setting_are_judged_together():
             e for e in diagnose(two_loaders(shared=shared, **brief)).loops if e.starved
         ).remedy
 
-    assert remedy(False).options == {"num_workers": 4} and remedy(True) is None
+    assert remedy(False).action == "loader_workers" and remedy(True) is None
 
 
 def test_a_stage_that_is_slow_for_part_of_the_run_gets_workers_for_that_part():
