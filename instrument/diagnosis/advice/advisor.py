@@ -56,7 +56,7 @@ class Advisor:
 
     @functools.cached_property
     def remedies(self) -> list[Remedy]:
-        """A setting is the easier to try, so a cure comes first only if it is sure to gain more."""
+        """Keywords are easier to try, so a cure comes before them only if sure to gain more."""
         if self.is_silent or (cause := self.judged.cause) is None:
             return []
         allowed = [each for each in self.tried if not each.trial.ruled_out]
@@ -66,7 +66,8 @@ class Advisor:
         setting = self._best(keeping) or self._best(ready + allowed)
         cure = self.loader and self._best(self._tried(cures.trials(self.loader, self.culprit)))
         if setting and cure:
-            return [cure, setting] if cure.low > setting.speedup else [setting, cure]
+            gains_more = (cure.low if setting.options else cure.speedup) > setting.speedup
+            return [cure, setting] if gains_more else [setting, cure]
         last = for_stages.last_resorts(self.judged, self.culprit, cause)
         found = setting or cure or self._best(self._tried(last))
         return [found] if found else []

@@ -54,7 +54,7 @@ def _lists(loader: Loader, fetched: Fetched) -> Iterator[Trial]:
     collating = {site.key for site in behind if site.definition.label.startswith("Collate(")}
 
     def change(flow: Flow) -> None:
-        costs, left = changes.fetching(flow, loader.plain), flow.prices.pick(0.25, 0.1, 0.03)
+        costs, left = changes.fetching(flow, loader.plain), flow.prices.pick(0.18, 0.1, 0.06)
         samples = sum(cost.items for cost in costs if cost.site in collating) * _batch_size(fetched)
         converting = SLOWEST_NUMBER * flow.prices.speeds.objects_ns / 1000 * each * samples
         for cost in costs:
