@@ -221,12 +221,12 @@ class Place:
         held = sorted(_held(extra))
         items = self.input(source, Demand(held, marks.taken * scale))
         marks.taken -= len(held)
-        before = items.place
+        before, is_mapped = items.place, (self.upstream or NOTHING).mapped
 
         def mark(position: int) -> Restart:
             given, taken, extra = marks.before(position)
             own = {"given": given, "taken": taken, "extra": extra}
-            if self.upstream and self.upstream.mapped and given < (last := _point(marks))[0]:
+            if is_mapped and given < (last := _point(marks))[0]:
                 earlier = (_point(marks, at) for at in range(max(given, last[0] - 12), last[0]))
                 own["reached"] = [last, *earlier]
             return own, [(before, min(_held(extra), default=taken * scale))]

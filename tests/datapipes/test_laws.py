@@ -16,11 +16,13 @@ import sys
 import time
 import tracemalloc
 import warnings
+import weakref
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from every_case import CASE_MODULES, CASES, plain
+from workloads import eventually
 
 import datapipes
 import instrument
@@ -253,6 +255,20 @@ def left_after_stopping(built, stop, patience_s=10):
 def test_files_close_when_the_consumer_stops(name, stop, recording, build):
     with instrument.profile(enabled=recording, mode="summary"):
         assert left_after_stopping(build(name, 40), stop) == []
+
+
+@every_pipe
+def test_a_pipeline_is_freed_without_the_collector(name, build):
+    """Or one that is built anew for each epoch would get new rows in a profile."""
+    gc.disable()
+    try:
+        built = build(name)
+        built.epoch()
+        stages = [weakref.ref(each._stage) for each in built.pipes()]
+        del built
+        eventually(lambda: not any(each() for each in stages), 3)
+    finally:
+        gc.enable()
 
 
 def peak_bytes(built):

@@ -82,7 +82,10 @@ class Interception:
         if type(original) is not FunctionType:
             return False
         # grain's adapter times a lookup only within grain's own iterators, so it gives way.
-        replaced = found if type(found) is Replacement and method == "__getitem__" else original
+        # That of torch's datapipes times every lookup, and stays.
+        gives_way = type(found) is Replacement and method == "__getitem__"
+        gives_way &= not issubclass(owner, sys.modules["torch.utils.data"].MapDataPipe)
+        replaced = found if gives_way else original
         swap = _swaps.get(key := (id(owner), method, id(replaced)))
         if swap is None:
             stand_in = (
