@@ -14,9 +14,11 @@ import click
 from export.cli.snapshot import Snapshot, take_snapshot
 from export.cli.sources import profiles_argument
 from export.cli.where import open_spans, thread_of
-from instrument import Profile
+from instrument.analysis.stages import work_of
 from instrument.base.text import duration, printable, table
-from instrument.diagnosis.report import shares_of_wait
+from instrument.diagnosis.figures import Figures, caveats, figures_of
+from instrument.diagnosis.report import shares_of_wait, verdict, wrong_data
+from instrument.diagnosis.results import Diagnosis
 from instrument.reading.capture import Capture
 
 LONGEST_WINDOW_S = 60.0
@@ -65,9 +67,9 @@ def _screens(paths: Sequence[str], interval: float) -> Iterator[str]:
             history.pop()
         history.append((now, seen.capture))
         time.sleep(interval)
-    yield _screen(
-        "The run has ended. Over all of it:", Profile.from_capture(seen.capture), None, []
-    )
+    whole = Diagnosis(seen.capture)
+    heading = ["The run has ended. Over all of it:", *wrong_data(whole)]
+    yield _screen(heading, whole, seen.capture, None, [])
 
 
 def _recent(
@@ -75,8 +77,8 @@ def _recent(
 ) -> str:
     """The last interval; for a slow loop, as many more as a verdict needs."""
     for then, earlier in reversed(history):
-        prof, seconds = Profile.from_capture(seen.capture.totals_since(earlier)), now - then
-        if prof.diagnose().starved is not None:
+        capture, seconds = seen.capture.totals_since(earlier), now - then
+        if (diagnosis := Diagnosis(capture)).enough_data:
             break
     stuck = [
         f"In {span['name']} for {duration(span['duration_ns'])}: {thread_of(span)}."
@@ -85,36 +87,39 @@ def _recent(
     ]
     processes = f"{len(seen.alive)} process{'' if len(seen.alive) == 1 else 'es'}"
     heading = f"{time.strftime('%T')}, {processes}. In the last {duration(seconds * 1e9)}:"
-    return _screen(heading, prof, seconds, stuck)
+    wrong = wrong_data(Diagnosis(seen.capture))  # its evidence is in the whole run
+    return _screen([heading, *wrong], diagnosis, capture, seconds, stuck)
 
 
-def _screen(heading: str, prof: Profile, seconds: float | None, notes: list[str]) -> str:
-    diagnosis = prof.diagnose()
-    verdict = f"NO VERDICT: too little data ({diagnosis.steps:,} steps)"
-    if diagnosis.wait_fraction is not None:
-        waited = f"the loop waited for data {diagnosis.wait_fraction:.0%} of the time"
-        verdict = f"{diagnosis.verdict.upper()}: {waited} ({diagnosis.steps:,} steps)"
-    in_loop = {stage["name"]: stage for stage in diagnosis.to_dict()["stages"]}
-    is_hung = diagnosis.judged is not None and diagnosis.judged.hung
-    culprit, bound = diagnosis.bottleneck, diagnosis.bound or ("hung" if is_hung else "start-up")
+def _screen(
+    heading: list[str],
+    diagnosis: Diagnosis,
+    capture: Capture,
+    seconds: float | None,
+    notes: list[str],
+) -> str:
+    which = f", over {diagnosis.name}" * (len(diagnosis.loops) > 1)
+    said = f"{verdict(diagnosis, 'the time')} ({diagnosis.steps:,} steps{which})"
+    known = figures_of(diagnosis) if diagnosis.enough_data else {}
     rows = [["stage", "items", "items/s", "ms/item", "ms/step", "of wait", "errors", ""]]
-    own_ns = {
-        row.name: max(0, row.self_ns - row.queue_wait_ns) + row.work_ns for row in prof.stages()
-    }
-    for row in sorted(prof.stages(), key=lambda row: -own_ns[row.name]):
-        cost = in_loop.get(row.name) if diagnosis.starved is not None else None
-        rows.append(
-            [
-                row.name,
-                f"{row.items:,}",
-                f"{row.items / seconds:,.1f}" if seconds else "-",
-                f"{own_ns[row.name] / row.items / 1e6:,.3f}" if row.items else "-",
-                f"{cost['ms_per_step']:,.3f}" if cost else "-",
-                f"{cost['share_of_wait']:.0%}" if cost and diagnosis.starved else "-",
-                f"{row.errors:,}",
-                f"◀ bottleneck ({bound})" if culprit and culprit.name == row.name else "",
-            ]
-        )
-    if diagnosis.starved:
-        notes = [*shares_of_wait(diagnosis), *notes]
-    return "\n".join([heading, verdict, *map(printable, notes), "", table(rows, left=(0, 7))])
+    blamed_parts = [site for site, each in known.items() if each.is_blamed and not site.is_stage]
+    for site in sorted(capture.catalog.stages + blamed_parts, key=lambda site: -work_of(site)[0]):
+        rows.append(_cells(known.get(site) or Figures(site), seconds, diagnosis.doing))
+    lines = map(printable, [*heading, said, *shares_of_wait(diagnosis), *notes])
+    below = caveats(diagnosis, "ms/step and of wait", "ms/step") if known else []
+    return "\n".join([*lines, "", table(rows, left=(0, 7)), *below])
+
+
+def _cells(figures: Figures, seconds: float | None, doing: str | None) -> list[str]:
+    site, sums = figures.site, figures.site.totals.sums
+    ns, items = work_of(site)
+    return [
+        site.name,
+        f"{sums.items:,}",
+        f"{sums.items / seconds:,.1f}" if seconds else "-",
+        f"{ns / items / 1e6:,.3f}" if items else "-",
+        "-" if figures.step_ns is None else f"{figures.step_ns / 1e6:,.3f}",
+        "-" if figures.share is None else f"{figures.share:.0%}",
+        f"{sums.errors:,}",
+        ", ".join([f"◀ bottleneck ({doing})"] * figures.is_bottleneck + figures.besides_named),
+    ]

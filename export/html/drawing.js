@@ -1,7 +1,6 @@
 // Paints the part of the timeline that is in view.
 
-// No red among them: that is the bottleneck's.
-const HUES = [250, 185, 295, 140, 220, 95, 270, 165];
+const INK = "#101318"; // on a bar, whose colour is the same in both themes
 const NARROWEST_BAR = 3;
 
 // A canvas cannot read light-dark(), so an element resolves each colour.
@@ -13,7 +12,6 @@ function palette(element) {
   const names = ["card", "band", "line", "text", "muted", "red", "blue", "edge", "focus"];
   return {
     ...Object.fromEntries(names.map((name) => [name, resolve(`var(--${name})`)])),
-    hues: HUES.map((hue) => resolve(`light-dark(oklch(0.74 0.1 ${hue}), oklch(0.54 0.09 ${hue}))`)),
     font: getComputedStyle(element).fontFamily,
   };
 }
@@ -141,9 +139,10 @@ class Painter {
 
   row(row, y) {
     const { colours, model, view } = this;
-    const colour = row.blamed ? colours.red : colours.hues[row.hue % HUES.length];
+    const { colour } = row;
+    if (row.blamed) this.box(colours.red, 0, y, view.right, row.height, 0.14);
     const nameColour = row.blamed ? colours.red : colours.text;
-    this.label(row.name, nameColour, 14, y + LEVEL_HEIGHT / 2, view.left - 22);
+    this.label(row.name, nameColour, 14, y + LEVEL_HEIGHT / 2, view.left - 22, row.blamed ? 600 : 400);
 
     const bars = [];
     const shares = new Float32Array(view.right + 1);
@@ -196,6 +195,6 @@ class Painter {
     if (width < 56) return;
     const remark = outcome === "ok" ? textOf(model, "key", span) : outcome;
     const text = [formatTime(span.end - span.start), (width > 150 || outcome !== "ok") && remark].filter(Boolean).join("  ");
-    this.label(text, row.blamed ? colours.card : colours.text, x + 4, y + 8.5, width - 8);
+    this.label(text, INK, x + 4, y + 8.5, width - 8);
   }
 }

@@ -11,10 +11,17 @@ async function unpack(base64) {
   return new Response(stream).json();
 }
 
-function arrange(data, blamed) {
+function arrange(data, blamed, indexed) {
   const threads = data.threads.map((thread) => ({
     ...thread,
-    rows: thread.rows.map((name) => ({ name, blamed: blamed.includes(name), spans: [], ends: [] })),
+    rows: thread.rows.map((name, index) => ({
+      name,
+      colour: thread.colours[index],
+      blamed: blamed.includes(name),
+      indexed: indexed.includes(name),
+      spans: [],
+      ends: [],
+    })),
   }));
   const rows = threads.flatMap((thread) => thread.rows);
   const { row: rowOf, gap, duration } = data.spans;
@@ -29,14 +36,11 @@ function arrange(data, blamed) {
     spans.push({ index, start, end, level });
   }
 
-  const hues = new Map();
   let height = AXIS_HEIGHT;
   for (const thread of threads) {
     thread.top = height;
     height += HEADING_HEIGHT;
     for (const row of thread.rows) {
-      if (!hues.has(row.name)) hues.set(row.name, hues.size);
-      row.hue = hues.get(row.name);
       row.thread = thread;
       row.top = height;
       row.height = Math.max(1, row.ends.length) * LEVEL_HEIGHT;
@@ -76,17 +80,25 @@ function formatTime(ns, resolution = ns / 100) {
   return ns === 0 ? "0" : `${(ns / size).toFixed(digits)} ${unit}`;
 }
 
+// A sample has one name, the same as among the stragglers.
+function sampleOf(row, key, item) {
+  if (key === null) return { "item of its pass": item };
+  if (!row.indexed || !/^[\d,…]+$/.test(key)) return { key };
+  return key.includes(",") ? { indices: key } : { index: key };
+}
+
 function describe(model, row, span) {
   const number = (column) => model.spans[column][span.index];
   const outcome = textOf(model, "outcome", span);
+  const took = span.end - span.start;
   const facts = {
-    took: formatTime(span.end - span.start),
-    self: number("self_ns") === null ? null : formatTime(number("self_ns")),
+    took: formatTime(took),
+    "without the spans inside": (number("self_ns") ?? took) === took ? null : formatTime(number("self_ns")),
     outcome: outcome === "ok" ? null : outcome,
-    item: number("item"),
+    ...sampleOf(row, textOf(model, "key", span), number("item")),
     step: number("step"),
   };
-  for (const column of ["error", "key", "tags", "args"]) facts[column] = textOf(model, column, span);
+  for (const column of ["error", "tags", "args"]) facts[column] = textOf(model, column, span);
   const known = Object.entries(facts).filter(([, value]) => value !== null);
   return [row.name, ...known.map(([name, value]) => `${name}: ${value}`)].join("\n");
 }

@@ -67,7 +67,14 @@ class Timeline {
     this.draw();
   }
 
-  zoom(factor, pivot = this.view.start + this.width / 2) {
+  // The chosen span stays in view.
+  get centre() {
+    const { chosen, start, end } = this.view;
+    const middle = chosen && (chosen.start + chosen.end) / 2;
+    return chosen && start <= middle && middle <= end ? middle : (start + end) / 2;
+  }
+
+  zoom(factor, pivot = this.centre) {
     factor = Math.max(factor, SHORTEST_VIEW_NS / this.width);
     this.show(pivot - (pivot - this.view.start) * factor, this.width * factor);
   }
@@ -152,7 +159,7 @@ class Timeline {
     byId("zoom-in").onclick = actions["+"];
     byId("zoom-out").onclick = actions["-"];
     byId("zoom-reset").onclick = actions[0];
-    canvas.onkeydown = (event) => {
+    byId("timeline").onkeydown = (event) => {
       if (!event.ctrlKey && !event.metaKey && !event.altKey) actions[event.key]?.();
     };
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
@@ -166,13 +173,13 @@ class Timeline {
       const { row, span } = this.hit(event);
       this.choose(row, span);
       if (span) this.fit(span.start, span.end - span.start);
+      else this.draw();
     };
     for (const button of document.querySelectorAll("#stragglers button")) {
       const { start, duration, names } = button.dataset;
       button.onclick = () => this.reveal(+start, +duration, JSON.parse(names));
     }
     const draw = () => this.draw();
-    canvas.onblur = () => (byId("chosen").hidden = true);
     addEventListener("scroll", () => this.model.height > innerHeight && draw());
     byId("theme").addEventListener("click", draw);
     darkScheme.addEventListener("change", draw);
@@ -212,6 +219,7 @@ if (culprit) {
 
 if (byId("spans")) {
   const data = await unpack(byId("spans").textContent);
-  new Timeline(byId("timeline"), arrange(data, JSON.parse(byId("timeline").dataset.blamed)));
+  const { blamed, indexed } = byId("timeline").dataset;
+  new Timeline(byId("timeline"), arrange(data, JSON.parse(blamed), JSON.parse(indexed)));
 }
 document.body.dataset.ready = "true";

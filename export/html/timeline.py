@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from export.html.bins import Bins, Coverage
+from export.html.colours import colour_of
 from export.html.selection import Selection
 from export.html.text import shortened
 from export.numbering import Numbering, distinct
@@ -48,6 +49,7 @@ class Timeline:
         self._threads, self._lanes, self._queues = Threads(), Numbering(), queues
         self._first_alike: dict[object, int] = {}
         self._earliest_end: dict[ProcessId, int] = {}  # with no pid
+        self.longest: dict[str, int] = {}  # by name, with the spans inside
         self.origin = self.duration = self.span_count = 0
         self._rows = self._choose_rows(self._survey(capture), favoured)
         count = min(MOST_BINS, MOST_CELLS // max(1, len(self._rows)))
@@ -87,9 +89,11 @@ class Timeline:
             times += [pc.min(start).as_py(), pc.max(end).as_py()]
             lanes = pa.table({"lane": self._lanes_of(batch), "ns": duration, "end": end})
             groups = lanes.group_by("lane", use_threads=False)
-            sums = groups.aggregate([("ns", "sum"), ("end", "min")]).to_pydict()
-            for lane, first in zip(sums["lane"], sums["end_min"], strict=True):
-                place = self._threads.values[self._lanes.values[lane][0]].place._replace(pid=0)
+            sums = groups.aggregate([("ns", "sum"), ("ns", "max"), ("end", "min")]).to_pydict()
+            for lane, first, ns in zip(sums["lane"], sums["end_min"], sums["ns_max"], strict=True):
+                thread, name = self._lanes.values[lane]
+                self.longest[name] = max(ns, self.longest.get(name, 0))
+                place = self._threads.values[thread].place._replace(pid=0)
                 self._earliest_end[place] = min(first, self._earliest_end.get(place, first))
             busy.update(dict(zip(sums["lane"], sums["ns_sum"], strict=True)))
             self.span_count += batch.num_rows
@@ -184,7 +188,7 @@ class Timeline:
         names: dict[int, list[str]] = defaultdict(list)
         for lane in self._rows:
             thread, name = self._lanes.values[lane]
-            names[thread].append(shortened(name))
+            names[thread].append(name)
         for thread, rows in names.items():
             place = self._threads.values[thread].place
             role = place._replace(pid=0)
@@ -196,7 +200,8 @@ class Timeline:
                     str(place) if place.worker is None else str(role).replace(", pid 0", "")
                 ),
                 "keptFrom": kept_from,
-                "rows": rows,
+                "rows": list(map(shortened, rows)),
+                "colours": list(map(colour_of, rows)),
             }
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from instrument.reading.catalog import SiteSummary
@@ -13,6 +15,8 @@ MOST_LINES = 10
 SMALLEST_SHARE = 0.005
 MOST_OF_A_LINE = 0.5
 _OURS = ("instrument", "datapipes", "export")
+# By the path alone, as a profile must read the same on any machine.
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)|.*/lib/python3[\d.]*t?/|<frozen ")
 DOUBT_OF_ESTIMATE = 0.7  # of what the tracer takes its events to cost
 DOUBT_OF_MEAN = 0.03  # of the calls' mean time, however many there are, as machines drift
 
@@ -27,11 +31,23 @@ class Line:
     inside: str | None = None  # for a library's line, the functions that take most of its time
 
     @property
+    def library(self) -> str | None:
+        """The package that it is in; None for the program's own."""
+        if installed := _INSTALLED.match(self.file):
+            return installed[1] or "Python"
+        return "a library" if self.inside else None
+
+    @property
     def remark(self) -> str:
         """What follows its text."""
         parts = [f"in {self.transform}"] * bool(self.transform)
         parts += [f"mostly in {self.inside}"] * bool(self.inside)
         return f"  ({', '.join(parts)})" if parts else ""
+
+
+def own_first(lines: Iterable[Line]) -> list[Line]:
+    """The program's own lines are those that the user can change."""
+    return sorted(lines, key=lambda line: line.library is not None)
 
 
 def lines_of(stage: SiteSummary) -> list[Line]:

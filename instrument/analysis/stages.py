@@ -6,6 +6,21 @@ from dataclasses import dataclass, field
 
 from instrument.analysis.lines import Line, lines_of
 from instrument.reading.catalog import SiteSummary
+from instrument.reading.totals import Totals
+
+
+def calls_of(site: SiteSummary) -> Totals:
+    """A pool's own spans only wait, so it is described by its workers' calls."""
+    return (site.work if site.work and site.definition.queue == "pool" else site).totals
+
+
+def work_of(site: SiteSummary) -> tuple[int, int]:
+    """Its own time and its workers', and the items for that, without first batches and queues."""
+    parts = [each.totals for each in (site, site.work) if each is not None]
+    if items := site.totals.steady_items:
+        return sum(part.steady_ns for part in parts), items
+    # All its work went into the first batch.
+    return sum(part.sums.self_ns for part in parts), site.totals.sums.items
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from instrument.base.text import duration
@@ -15,7 +15,17 @@ _WRONG_DATA = (
     *("duplicates", "same_random"),
 )
 _MEMORY = "kept_batches", "memory_growth", "shared_memory"
-AFFECTS = dict.fromkeys(_WRONG_DATA, "data") | dict.fromkeys(_MEMORY, "memory")
+_SPEED = (
+    *("slowdown", "slow_first_pass", "wrapped", "busy_host", "gpu_unchecked", "gpu_ahead"),
+    *("collective", "empty_shard", "auto_size", "gc", "oversubscribed", "skipped_batches"),
+)
+AFFECTS = (
+    dict.fromkeys(_WRONG_DATA, "data")
+    | dict.fromkeys(_MEMORY, "memory")
+    | dict.fromkeys(_SPEED, "speed")
+)
+# Each loop has its own figures for these, but they are one fault with one fix.
+_OF_THE_MACHINE = "busy_host", "oversubscribed", "shared_memory"
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,16 @@ class Finding:
     def __post_init__(self) -> None:
         object.__setattr__(self, "affects", AFFECTS.get(self.kind, "speed"))
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Findings that share it are told once."""
+        return self.kind, "" if self.kind in _OF_THE_MACHINE else self.text
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """Each once, and wrong data first."""
+    return sorted(dict.fromkeys(findings), key=lambda each: each.affects != "data")
+
 
 def findings_of(loop: Judged) -> list[Finding]:
     over_time = (_slow_first_pass, _slowdown) if loop.scope.during == ALWAYS else ()
@@ -35,34 +55,58 @@ def findings_of(loop: Judged) -> list[Finding]:
 
 
 def is_first_pass_only(loop: Judged) -> bool:
-    """The first pass is slow, and for a cause that the later ones do not have."""
-    if loop.later_passes is None or not any(_slow_first_pass(loop)):
+    """The first pass is slow, and the later ones are not starved."""
+    return _starts_slowly(loop) and _first_and_later(loop)[1].starved is False
+
+
+def _starts_slowly(loop: Judged) -> bool:
+    if loop.later_passes is None:
         return False
-    return Judged(loop.later_passes, loop.root.key, 1.0).cause != loop.cause
+    later = loop.later_passes.during
+    first, rest = _stretch(loop, 0, later.start), _stretch(loop, later.start, later.stop)
+    if not trends.waits_longer(first, rest) or not trends.only_loads_slower(first, rest):
+        return False
+    # Start-up may make up the difference.
+    one, others = _first_and_later(loop)
+    return _wait_a_step(one) > thresholds.WAITS_LONGER * _wait_a_step(others)
+
+
+def _first_and_later(loop: Judged) -> tuple[Judged, Judged]:
+    first, *later = windows.passes(loop.scope, loop.root)
+    return (
+        _part(loop, first.start_ns, first.end_ns, loop.recurring),
+        _part(loop, later[0].start_ns, later[-1].end_ns, 1.0),
+    )
+
+
+def _wait_a_step(loop: Judged) -> float:
+    return loop.wait_ns / max(1, loop.timings.steps + loop.timings.passes)
 
 
 def _slow_first_pass(loop: Judged) -> Iterator[Finding]:
-    if loop.later_passes is None:
+    if not _starts_slowly(loop):
         return
-    later = loop.later_passes.during
-    first = windows.stretch(loop.root, 0, later.start)
-    rest = windows.stretch(loop.root, later.start, later.stop)
-    if trends.waits_longer(first, rest):
-        only = "Only the" if rest.wait_fraction <= thresholds.STARVED_ABOVE else "The"
-        yield Finding(
-            "slow_first_pass",
-            f"{only} first epoch is slow: it waited {first.wait_fraction:.0%} of its time"
-            f"{_for_what(loop, 0, later.start)}, and the later ones {rest.wait_fraction:.0%}. "
-            "A cache that starts cold looks like this.",
+    first, later = _first_and_later(loop)
+    if later.starved is False:
+        text = (
+            f"Only the first epoch is slow: it waited {first.wait_fraction:.0%} of its time"
+            f"{_for_what(first)}, and the later ones {later.wait_fraction:.0%}."
         )
+    else:
+        text = (
+            f"The first epoch is slower: a step waited {duration(_wait_a_step(first))}"
+            f"{_for_what(first)}, and in later ones {duration(_wait_a_step(later))}"
+            f"{_for_what(later) * (later.cause != first.cause)}."
+        )
+    yield Finding("slow_first_pass", f"{text} A cache that starts cold looks like this.")
 
 
 def _slowdown(loop: Judged) -> Iterator[Finding]:
     lanes = list(loop.measured.flow.lane.walk())
     cuts = windows.windows(loop.scope, loop.root, windows.fewest_steps(max(n for _, n in lanes)))
-    if any(_slow_first_pass(loop)):
+    if _starts_slowly(loop):
         cuts = [cut for cut in cuts if cut.epoch]
-    stretches = [windows.stretch(loop.root, cut.start_ns, cut.end_ns) for cut in cuts]
+    stretches = [_stretch(loop, cut.start_ns, cut.end_ns) for cut in cuts]
     buffered = sum(lane.buffer / lane.demand for lane, _ in lanes if lane.demand)
     onset = trends.slowdown(stretches, buffered)
     if onset is None:
@@ -70,7 +114,7 @@ def _slowdown(loop: Judged) -> Iterator[Finding]:
     before = trends.Stretch.joined(stretches[: onset.window])
     after = trends.Stretch.joined(stretches[onset.window + 1 :])
     step = cuts[onset.window].first_step + onset.offset
-    cause = _for_what(loop, cuts[onset.window + 1].start_ns, cuts[-1].end_ns)
+    cause = _for_what(_part(loop, cuts[onset.window + 1].start_ns, cuts[-1].end_ns, None))
     yield Finding(
         "slowdown",
         f"Loading slowed down at about step {step:,}: since then a step has waited "
@@ -79,9 +123,16 @@ def _slowdown(loop: Judged) -> Iterator[Finding]:
     )
 
 
-def _for_what(loop: Judged, start_ns: int, end_ns: int) -> str:
-    cause = Judged(loop.scope.between(start_ns, end_ns), loop.root.key).cause
-    return "" if cause is None else f", mostly for {wording.name_of(cause, loop)}"
+def _stretch(loop: Judged, start_ns: int, end_ns: int) -> trends.Stretch:
+    return windows.stretch(loop.root, start_ns, end_ns, loop.gpu_idle)
+
+
+def _part(loop: Judged, start_ns: int, end_ns: int, recurring: float | None) -> Judged:
+    return Judged(loop.scope.between(start_ns, end_ns, loop.root), loop.root.key, recurring)
+
+
+def _for_what(part: Judged) -> str:
+    return "" if part.cause is None else f", mostly for {wording.name_of(part.cause, part)}"
 
 
 def _wrapped(loop: Judged) -> Iterator[Finding]:
@@ -90,15 +141,15 @@ def _wrapped(loop: Judged) -> Iterator[Finding]:
         if share > thresholds.NOTABLE and not wrapper.is_loading:
             yield Finding(
                 "wrapped",
-                f"{share:.0%} of the time is in {wording.placed(wrapper.site)}, around the loader. "
-                "That may be loading or the loop's own work, and does not count as waiting. If it "
-                f"is loading, loop over {wording.iterate_line(wrapper.site)}.",
+                f"{share:.0%} of the time is in {wording.defined(wrapper.site)}, around the "
+                "loader. That may be loading or the loop's own work, and does not count as "
+                f"waiting. If it is loading, loop over {wording.iterate_line(wrapper.site)}.",
             )
     thread = loop.root.part("thread")
     if loop.lacks == "consumer" and thread is not None:
         yield Finding(
             "wrapped",
-            f"{wording.placed(thread)} reads {loop.root.name} on a thread, and hands the items on "
+            f"{wording.defined(thread)} reads {loop.root.name} on a thread, and hands the items on "
             "in a way that cannot be timed. To time the loop that takes them, have it read "
             "instrument.iterate(batches).",
         )

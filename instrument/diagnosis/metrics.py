@@ -16,7 +16,7 @@ from instrument.reading.running_sums import RunningSums
 from instrument.reading.totals import Process
 from instrument.writing.session import Session
 
-KINDS = ("stage", "sampler", "transfer", "startup", "gc", "unexplained")
+KINDS = ("stage", "sampler", "transfer", "startup", "shutdown", "gc", "unexplained")
 MOST_STAGES = 5
 
 
@@ -84,7 +84,7 @@ def reading_of(
     by_kind, by_stage = dict.fromkeys(KINDS, 0.0), Counter[str]()
     for (kind, key), ns in judged.counted.items():
         by_kind[kind] += ns / 1e9
-        if key is not None and kind != "startup":
+        if key is not None and kind not in ("startup", "shutdown"):
             by_stage[scope.catalog.sites[key].name] += ns / 1e9  # type: ignore[assignment]
     steps = judged.timings.steps + judged.timings.passes
     return Reading(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from instrument.analysis.stages import calls_of
 from instrument.diagnosis import lanes, thresholds
 from instrument.diagnosis.model import Lane
 from instrument.diagnosis.verdict import Judged
@@ -14,6 +16,8 @@ from instrument.reading.catalog import Catalog, SiteSummary
 from instrument.reading.totals import Process, Slow, Totals
 
 MOST_STRAGGLERS = 10
+MOST_INDICES = 3
+_INDICES = re.compile(r"(\.\.\.\d*,)?\d+(,\d+)*")  # a long batch's have lost their start
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,11 @@ class Straggler:
     def sample(self) -> str:
         if self.key is None:
             return f"item {self.item} of its pass"
-        return f"{'index' if self.is_index else 'key'} {self.key}"
+        if not self.is_index:
+            return f"key {self.key}"
+        indices = [each for each in self.key.split(",") if each.isdecimal()]
+        more = ", …" * (self.key.count(",") >= MOST_INDICES)
+        return f"{'indices' if indices[1:] else 'index'} {', '.join(indices[:MOST_INDICES])}{more}"
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ def stragglers(catalog: Catalog, loops: Sequence[Judged | None]) -> list[Straggl
     found: list[tuple[SiteSummary, Process, Slow]] = []
     pools = [each for each in catalog.stages if each.definition.threads_setting and each.work]
     crowded = {each for pool in pools for each in (pool, *lanes.upstream(pool))}
+    reading = _loops_by_stage(loops)
     for stage, site in _working(catalog):
         if site.totals.sums.queue_wait_ns:  # a fork's branch that waited for another
             continue
@@ -66,6 +75,7 @@ def stragglers(catalog: Catalog, loops: Sequence[Judged | None]) -> list[Straggl
             for process, totals in site.by_process
             for slow in totals.slowest
             if _is_exception(slow, totals, site.totals)
+            and _matters(slow, site.totals, process, reading.get(stage.key))
             and not (stage in crowded and _queued_for_the_gil(stage, slow, totals))
         ]
     found.sort(key=lambda each: -each[2].duration_ns)
@@ -73,10 +83,43 @@ def stragglers(catalog: Catalog, loops: Sequence[Judged | None]) -> list[Straggl
         Straggler(
             *(stage.name, s.key, s.duration_ns, s.step, s.item, process.rank, process.worker),
             stalled=any(_stalled(loop, catalog, stage, process, s) for loop in loops if loop),
-            is_index=(s.key or "").isdecimal() and _is_looked_up(stage, catalog),
+            is_index=bool(_INDICES.fullmatch(s.key or "")) and is_looked_up(stage, catalog),
         )
         for stage, process, s in found[:MOST_STRAGGLERS]
     ]
+
+
+def _loops_by_stage(loops: Sequence[Judged | None]) -> dict[str | None, tuple[Judged, float]]:
+    """The first loop that reads each stage, with the time of its usual step."""
+    found: dict[str | None, tuple[Judged, float]] = {}
+    for loop in filter(None, reversed(loops)):
+        flow, sites = loop.measured.flow, loop.scope.catalog.sites
+        # From medians, as one long stall would raise the mean and hide the other stragglers.
+        usual = flow.loop.measured + sum(
+            calls_of(sites[cost.site]).quantile(0.5) * cost.items / threads
+            for lane, threads in flow.lane.walk()
+            for cost in lane.costs
+            if cost.site is not None
+        )
+        step_ns = min(usual, loop.measured.step_ns)
+        found |= {cost.site: (loop, step_ns) for cost in flow.costs()}
+    return found
+
+
+def _matters(
+    slow: Slow, calls: Totals, where: Process, reader: tuple[Judged, float] | None
+) -> bool:
+    """It is long beside a step. Half of that will do for a stall on the rank that is starved."""
+    if reader is None:
+        return True
+    loop, step_ns = reader
+    if slow.duration_ns > thresholds.STRAGGLER_OF_STEP * step_ns:
+        return True
+    least = max(
+        thresholds.STRAGGLER_OF_STEP / 2 * step_ns, thresholds.STALL_FACTOR * calls.quantile(0.5)
+    )
+    is_there = any(process.rank == where.rank for process in loop.measured.processes)
+    return bool(loop.starved) and is_there and slow.duration_ns > least
 
 
 def _queued_for_the_gil(stage: SiteSummary, slow: Slow, totals: Totals) -> bool:
@@ -88,7 +131,7 @@ def _queued_for_the_gil(stage: SiteSummary, slow: Slow, totals: Totals) -> bool:
     return 2 * waiting > sums.self_ns and slow.duration_ns < thresholds.UNLUCKY_TURN * mean
 
 
-def _is_looked_up(stage: SiteSummary, catalog: Catalog) -> bool:
+def is_looked_up(stage: SiteSummary, catalog: Catalog) -> bool:
     """A transform has the key of the lookup that runs it."""
     if stage.definition.role != "transform":
         return stage.definition.role == "lookup"

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 from instrument.reading.catalog import Catalog, SiteSummary
 from instrument.reading.tallies import TRAINS
+
+_trains: WeakKeyDictionary[Catalog, bool] = WeakKeyDictionary()
 
 
 def purpose_of(root: SiteSummary, catalog: Catalog) -> str | None:
@@ -13,7 +17,13 @@ def purpose_of(root: SiteSummary, catalog: Catalog) -> str | None:
         return "training"
     if not only_ran:
         return None
-    return "validation" if any(_steps_seen(each)[0] for each in catalog.stages) else "inference"
+    return "validation" if _any_trains(catalog.whole) else "inference"
+
+
+def _any_trains(catalog: Catalog) -> bool:
+    if catalog not in _trains:  # every loop asks
+        _trains[catalog] = any(_steps_seen(each)[0] for each in catalog.stages)
+    return _trains[catalog]
 
 
 def _steps_seen(root: SiteSummary) -> tuple[int, int]:

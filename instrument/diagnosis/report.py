@@ -2,47 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from instrument.analysis.averages import key_averages
-from instrument.analysis.lines import lines_of
-from instrument.base.text import duration, printable, table
-from instrument.diagnosis import lanes, step_parts, thresholds, wording
+from instrument.base.text import duration, printable
+from instrument.diagnosis import step_parts, thresholds, wording
 from instrument.diagnosis.accounts import UNEXPLAINED
 from instrument.diagnosis.advice import sentences
-from instrument.diagnosis.findings import is_first_pass_only
+from instrument.diagnosis.causes import OWN_WORK, SMALLEST_SHARE, by_name
+from instrument.diagnosis.findings import Finding, is_first_pass_only
 from instrument.diagnosis.outliers import SlowProcess, Straggler
 from instrument.diagnosis.results import Diagnosis, Loop
-from instrument.diagnosis.scope import Scope
+from instrument.diagnosis.stage_table import other_stages, stage_table
 from instrument.diagnosis.verdict import Judged
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import SiteSummary
 
 MOST_LOOPS = 8
-MOST_ROWS = 60
 MOST_CAUSES = 5
-MOST_LINES = 3
 MOST_OUTLIERS = 3
-DEEPEST_INDENT = 16
-SMALLEST_SHARE = 0.02
+MOST_WRONG_DATA = 10
 
 
 def report(capture: Capture) -> str:
-    diagnosis = Diagnosis(capture)
+    return text_of(Diagnosis(capture), capture)
+
+
+def text_of(diagnosis: Diagnosis, capture: Capture) -> str:
     shown: set[SiteSummary] = set()
-    sections = []
+    sections = ["\n".join(wrong_data(diagnosis))]
     for loop in diagnosis.loops[:MOST_LOOPS] or [diagnosis]:
         title = printable(f"{loop.title}:") + "\n" if len(diagnosis.loops) > 1 else ""
-        sections.append(title + headline(loop, diagnosis.dropped))
-        if loop.root is not None:
-            sections.append(stage_table(loop, [loop.root], shown))
-        sections.append("\n".join(advice(loop)))
+        sections += [title + headline(loop, diagnosis.dropped), stage_table(loop, shown)]
+        sections.append("\n".join(advice(loop) + own_findings(diagnosis, loop)))
     if len(diagnosis.loops) > MOST_LOOPS:
         sections.append(f"… and {len(diagnosis.loops) - MOST_LOOPS} more loops: see stages().")
-    elif rest := _outermost([stage for stage in capture.catalog.stages if stage not in shown]):
-        sections.append(stage_table(Loop(Scope(capture.catalog), None), rest, shown))
-    sections += [_user_spans(capture), "\n".join(remarks(diagnosis))]
+    else:
+        sections.append(other_stages(capture.catalog, shown))
+    sections += ["\n".join(shared_findings(diagnosis)), _user_spans(capture)]
+    sections.append("\n".join(remarks(diagnosis)))
     return "\n\n".join(section for section in sections if section)
+
+
+def wrong_data(diagnosis: Diagnosis) -> list[str]:
+    """These stand above the verdict, and nowhere else."""
+    lines = []
+    for each in (each for each in diagnosis.findings if each.affects == "data"):
+        where = loops_named(diagnosis, each)
+        lines.append(printable(f"WRONG DATA{where and f' in {where}'}: {each.text}"))
+    if len(lines) > MOST_WRONG_DATA:
+        lines[MOST_WRONG_DATA:] = [f"… and {len(lines) - MOST_WRONG_DATA:,} more: see findings."]
+    return lines
+
+
+def own_findings(diagnosis: Diagnosis, loop: Loop) -> list[str]:
+    """Those of this loop alone, apart from wrong data."""
+    alone = (each for each in loop.findings if diagnosis.loops_with.get(each) == [loop])
+    return [printable(each.text) for each in alone if each.affects != "data"]
+
+
+def shared_findings(diagnosis: Diagnosis) -> list[str]:
+    """Those that several loops have, apart from wrong data."""
+    return [
+        printable(f"In {loops_named(diagnosis, each)}: {each.text}")
+        for each, loops in diagnosis.loops_with.items()
+        if len(loops) > 1 and each.affects != "data"
+    ]
+
+
+def loops_named(diagnosis: Diagnosis, finding: Finding) -> str:
+    """The loops that have it; empty if there is only one loop."""
+    roots = [loop.root for loop in diagnosis.loops_with[finding] if loop.root]
+    return wording.loops(roots) if len(diagnosis.loops) > 1 else ""
 
 
 def headline(loop: Loop, dropped: int) -> str:
@@ -51,55 +80,50 @@ def headline(loop: Loop, dropped: int) -> str:
         again = f" in each of {loop.epochs:,} passes" if loop.epochs > 1 else ""
         details.append(f"first batch {duration(loop.first_batch_ns)}{again}")
     details.append(f"{dropped:,} spans dropped")
-    verdict = "NO VERDICT: too little data"
-    if loop.wait_fraction is not None and loop.judged is not None:
-        when = ", MOSTLY IN THE FIRST EPOCH" * bool(
-            loop.starved and is_first_pass_only(loop.judged)
-        )
-        rank = f" on rank {loop.rank}" if len(loop.ranks) > 1 else ""
-        waited = f"{loop.wait_fraction:.0%} of {duration(loop.steady_ns)}{rank}"
-        verdict = f"{loop.verdict.upper()}{when}: the loop waited for data {waited}"
-        if loop.starved and loop.judged.device_is_unasked:
-            verdict += ", by the host's clock: its device was not asked"
-    return f"{verdict}   ({', '.join(details)})"
+    return f"{verdict(loop, duration(loop.steady_ns))}   ({', '.join(details)})"
 
 
-def advice(loop: Loop, brief: bool = False) -> list[str]:
-    """The causes and the remedy. Unless `brief`, the slow lines and the findings too."""
+def verdict(loop: Loop, of_what: str) -> str:
+    if loop.wait_fraction is None or loop.judged is None:
+        return "NO VERDICT: too little data"
+    when = ", MOSTLY IN THE FIRST EPOCH" * bool(loop.starved and is_first_pass_only(loop.judged))
+    rank = f" on rank {loop.rank}" if loop.rank_count > 1 else ""
+    unasked = bool(loop.starved) and loop.judged.device_is_unasked
+    waited = f"the loop waited for data {loop.wait_fraction:.0%} of {of_what}{rank}"
+    clock = ", by the host's clock: its device was not asked" * unasked
+    return f"{loop.verdict.upper()}{when}: {waited}{clock}"
+
+
+def advice(loop: Loop) -> list[str]:
+    """The causes, the slow lines and the remedy."""
     lines, judged = [], loop.judged
     if judged is None or loop.why_no_verdict:
         lines += [loop.why_no_verdict or "", *(wording.hang(judged) if judged else ())]
     elif judged.hung:
         lines += shares_of_wait(loop) + wording.hang(judged)
     else:
-        lines += _starved(loop, judged, brief) if loop.starved else []
+        lines += _starved(loop, judged) if loop.starved else []
         lines += sentences.first_batches(judged)
-        if not lines and not any(finding.kind == "wrapped" for finding in loop.findings):
+        if not lines and not any(each.kind in ("wrapped", "slowdown") for each in loop.findings):
             lines.append("The loop is not starved: faster loading would gain little.")
-        lines += [] if brief else step_parts.sentences(loop.step_parts, bool(loop.starved))
-    findings = [] if brief else [finding.text for finding in loop.findings]
-    return [printable(line) for line in lines + findings]
+        lines += step_parts.sentences(loop.step_parts, judged)
+    return [printable(line) for line in lines]
 
 
 def shares_of_wait(loop: Loop) -> list[str]:
-    """One line, or none where there was no wait."""
-    judged = loop.judged
-    assert judged is not None
-    shares = [
-        f"{wording.name_of(reason, judged)} {cause.share:.0%}"
-        for reason, cause in zip(judged.accounts.waits, loop.causes, strict=True)
-        if cause.share >= SMALLEST_SHARE
-    ]
-    return [f"The wait: {', '.join(shares[:MOST_CAUSES])}."] if shares else []
+    """One line, or none where the loop is not starved."""
+    shares = by_name(loop.causes).items() if loop.starved else ()
+    named = [f"{name} {share:.0%}" for name, share in shares if share >= SMALLEST_SHARE]
+    return [f"The wait: {', '.join(named[:MOST_CAUSES])}."] if named else []
 
 
-def _starved(loop: Loop, judged: Judged, brief: bool) -> list[str]:
+def _starved(loop: Loop, judged: Judged) -> list[str]:
     lines = shares_of_wait(loop)
     if len(loop.ranks) > 1:
         fed = sum(each.starved is False for each in loop.ranks.values())
         lines.append(
             f"Rank {loop.rank} waits most, and holds back any ranks that keep in step with it. "
-            f"{fed} of the {len(loop.ranks)} are fed."
+            f"{fed or 'None'} of the {len(loop.ranks)} {'are' if fed > 1 else 'is'} fed."
         )
     unexplained = judged.counted.get(UNEXPLAINED, 0) / judged.wait_ns
     if judged.cause is None or unexplained > thresholds.NOTABLE:
@@ -109,9 +133,9 @@ def _starved(loop: Loop, judged: Judged, brief: bool) -> list[str]:
     if judged.cause is None or loop.culprit is None:
         return lines
     lines.append(sentences.cause(judged.cause, judged))
-    if judged.cause.kind in ("stage", "sampler") and not brief:
-        costliest = lines_of(judged.scope.catalog.sites[loop.culprit.key])[:MOST_LINES]
-        lines += [f"  {wording.line(e)}" for e in costliest if e.share > thresholds.NOTABLE]
+    if judged.cause.kind in OWN_WORK:
+        slow = wording.notable_lines(loop.on_its_rank(loop.culprit))
+        lines += [f"  {wording.line(each)}" for each in slow]
     assert loop.advisor is not None
     return lines + [f"  {each}" for each in sentences.advice(loop.advisor)]
 
@@ -119,20 +143,23 @@ def _starved(loop: Loop, judged: Judged, brief: bool) -> list[str]:
 def remarks(diagnosis: Diagnosis) -> list[str]:
     """Stragglers, slow processes and the profiler's own cost."""
     alike: dict[object, list[Straggler]] = {}
-    for each in (e for e in diagnosis.stragglers if 2 * e.duration_ns > diagnosis.step_ns):
+    for each in diagnosis.stragglers:
         alike.setdefault(each if each.key is None else (each.stage, each.key), []).append(each)
     lines = [
         ("Stragglers: " if index == 0 else " " * 12) + _straggler(group[0], len(group))
         for index, group in enumerate(list(alike.values())[:MOST_OUTLIERS])
     ]
-    for slow in (diagnosis.slow_ranks, diagnosis.slow_workers):
-        lines += map(slow_process, slow[:MOST_OUTLIERS])
-    return [printable(line) for line in (*lines, overhead(diagnosis))]
+    return [printable(line) for line in (*lines, *slow_processes(diagnosis), overhead(diagnosis))]
+
+
+def slow_processes(diagnosis: Diagnosis) -> list[str]:
+    slow = diagnosis.slow_ranks[:MOST_OUTLIERS] + diagnosis.slow_workers[:MOST_OUTLIERS]
+    return list(map(_slow_process, slow))
 
 
 def overhead(diagnosis: Diagnosis) -> str:
     whole = sum(
-        loop.judged.accounts.total_ns * max(1, len(loop.ranks))
+        loop.judged.accounts.total_ns * max(1, loop.rank_count)
         for loop in diagnosis.loops
         if loop.judged
     )
@@ -154,73 +181,9 @@ def _straggler(each: Straggler, times: int) -> str:
     return f"{each.sample} took {duration(each.duration_ns)} in {where}{stalled}.{again}"
 
 
-def slow_process(each: SlowProcess) -> str:
+def _slow_process(each: SlowProcess) -> str:
     place = _place(each.rank, each.worker)
     return f"Slow: {place} takes {each.factor:.1f}× as long as its peers in {each.stage}."
-
-
-def _sources(site: SiteSummary, loop: Loop) -> list[SiteSummary]:
-    """A sampler or a wrapper has a row only where it matters."""
-    notable = thresholds.DOES_NOTHING * loop.step_ns
-    parts = [each for each in site.parts if each in loop.costs]
-    return [
-        *(e for e in parts if loop.costs[e].measured > notable or e.inputs or e is loop.culprit),
-        *lanes.sources(site),
-    ]
-
-
-def _outermost(stages: list[SiteSummary]) -> list[SiteSummary]:
-    consumed = {source for stage in stages for source in lanes.sources(stage)}
-    return [stage for stage in stages if stage not in consumed]
-
-
-def _tree(loop: Loop, roots: list[SiteSummary]) -> Iterator[tuple[SiteSummary, int, bool]]:
-    """Each stage with its depth, and whether it has appeared already, as one behind a fork does."""
-    seen: set[SiteSummary] = set()
-    pending = [(root, 0) for root in reversed(roots)]
-    while pending:
-        site, depth = pending.pop()
-        yield site, depth, site in seen
-        if site not in seen:
-            seen.add(site)
-            pending += [(source, depth + 1) for source in reversed(_sources(site, loop))]
-
-
-def stage_table(loop: Loop, roots: list[SiteSummary], shown: set[SiteSummary]) -> str:
-    rows = [["stage", "items", "ms/step", "of wait", "cpu", "p50", "max", ""]]
-    hidden = 0
-    for site, depth, repeated in _tree(loop, roots):
-        shown.add(site)
-        name = "  " * (min(depth, DEEPEST_INDENT) - 1) + "└ " * bool(depth) + site.name
-        if len(rows) > MOST_ROWS and site is not loop.culprit:
-            hidden += 1
-        elif repeated:
-            rows.append([f"{name} (above)", *[""] * 7])
-        else:
-            rows.append([name, *_figures(loop, site)])
-    return table(rows, left=(0, 7)) + (f"\n… and {hidden:,} more: see stages()." if hidden else "")
-
-
-def _figures(loop: Loop, site: SiteSummary) -> list[str]:
-    cost, definition = loop.costs.get(site), site.definition
-    calls = site.work.totals if site.work and definition.queue == "pool" else site.totals
-    notes = ["◀ bottleneck"] * (site is loop.culprit)
-    if definition.queue in ("pool", "loader") and definition.workers:
-        notes.append(f"{definition.workers} worker{'s' * (definition.workers > 1)}")
-    if definition.collective:
-        notes.append("waits for other ranks")
-    if site.totals.sums.errors:
-        notes.append(f"{site.totals.sums.errors:,} failed")
-    known = cost is not None and loop.steps > loop.epochs
-    return [
-        f"{site.totals.sums.items:,}" if calls.spans or site.is_stage else "-",
-        f"{cost.measured / 1e6:,.{3 if loop.step_ns < 1e6 else 1}f}" if cost and known else "-",
-        f"{loop.blame.get(site, 0):.0%}" if loop.blame else "-",
-        f"{cost.cpu / cost.measured:.0%}" if cost and cost.measured else "-",
-        duration(calls.quantile(0.5)) if calls.spans else "-",
-        duration(calls.max_ns) if calls.spans else "-",
-        ", ".join(notes),
-    ]
 
 
 def _user_spans(capture: Capture) -> str:

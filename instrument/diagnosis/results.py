@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from instrument.analysis.lines import lines_of
-from instrument.analysis.stages import StageRow
+from instrument.analysis.stages import StageRow, calls_of
 from instrument.base.text import printable
 from instrument.diagnosis import (
     changes,
@@ -24,7 +24,8 @@ from instrument.diagnosis import (
 )
 from instrument.diagnosis.advice.advisor import Advisor
 from instrument.diagnosis.advice.remedies import Remedy
-from instrument.diagnosis.findings import Finding, findings_of
+from instrument.diagnosis.causes import Cause, causes_of, own_shares
+from instrument.diagnosis.findings import Finding, findings_of, in_order
 from instrument.diagnosis.model import Cost
 from instrument.diagnosis.overhead import overhead_ns
 from instrument.diagnosis.scope import ALWAYS, Scope
@@ -37,13 +38,6 @@ MOST_RIVALS = 4  # the ranks after the worst that may limit what a change gains
 
 
 @dataclass(frozen=True)
-class Cause:
-    kind: str  # "stage", "sampler", "transfer", "startup", "gc" or "unexplained"
-    stage: str | None
-    share: float  # of the whole wait, start-up included
-
-
-@dataclass(frozen=True)
 class Window:
     start_ns: int
     end_ns: int
@@ -53,6 +47,7 @@ class Window:
     wait_fraction: float
     bottleneck: str | None
     causes: list[Cause]
+    loop_ns: int  # less than its length where another loop ran meanwhile
 
 
 class Loop:
@@ -68,13 +63,14 @@ class Loop:
         self._by_rank = {
             rank: Judged(each, key, recurring)
             for rank, each in scope.ranks.items()
-            if key is not None and any(root.key == key for root in each.roots)
+            if key is not None and each.is_read(key)
         }
         self._peers = collectives.Ranks(self._by_rank)  # all, also in the diagnosis of one
         self.rank = max(self._by_rank, key=lambda n: _severity(self._by_rank[n]), default=None)
         self.judged = judged = self._by_rank.get(self.rank) if self.rank is not None else None
         if judged is None and key is not None:
             self.judged = judged = Judged(scope, key, recurring)
+        self.rank_count = len(self._by_rank)
         self.name = self.root.name if self.root else None
         self.purpose = self.root and purposes.purpose_of(self.root, scope.catalog)
         self.epochs = judged.timings.passes if judged else 0
@@ -112,12 +108,15 @@ class Loop:
 
     @functools.cached_property
     def causes(self) -> list[Cause]:
-        """Largest first. The shares sum to 1."""
-        waits, sites = self.judged.accounts.waits if self.judged else {}, self._scope.catalog.sites
-        whole = sum(waits.values())
-        return [
-            Cause(kind, key and sites[key].name, ns / whole) for (kind, key), ns in waits.items()
-        ]
+        """Of the wait that the verdict counts, largest first. The shares sum to 1."""
+        return causes_of(self.judged) if self.judged else []
+
+    @property
+    def once_ns(self) -> int:
+        """The start-up that came only once, and so is in neither the verdict nor its causes."""
+        judged = self.judged
+        opening = sum(judged.accounts.opening.values()) if judged else 0
+        return round(opening * (1 - ((judged and judged.recurring) or 0)))
 
     @functools.cached_property
     def step_parts(self) -> list[StepPart]:
@@ -131,7 +130,8 @@ class Loop:
         if self._scope.during != ALWAYS:
             return findings_of(self.judged)
         across = collectives.findings_of(self._by_rank, self._peers)
-        return [*findings_of(self.judged), *across, *state.findings_of(self.judged, self.root)]
+        inside = state.findings_of(self.judged, self.root)
+        return in_order([*findings_of(self.judged), *across, *inside])
 
     @functools.cached_property
     def ranks(self) -> dict[int, Loop]:
@@ -159,13 +159,14 @@ class Loop:
             part = self._part(cut)
             fraction = part.judged.wait_fraction if part.judged else 0.0
             blamed = part.culprit.name if part.culprit else None
-            found.append(Window(*cut, fraction, blamed, part.causes))
+            ran_ns = round(part.judged.accounts.total_ns) if part.judged else 0
+            found.append(Window(*cut, fraction, blamed, part.causes, ran_ns))
         return found
 
     def _part(self, cut: windows.Cut) -> Loop:
         assert self.judged is not None
         recurring = self.judged.recurring if cut.epoch == 0 else 1.0
-        scope = self.judged.scope.between(cut.start_ns, cut.end_ns)
+        scope = self.judged.scope.between(cut.start_ns, cut.end_ns, self.judged.root)
         return Loop(scope, self.judged.root.key, recurring)
 
     @functools.cached_property
@@ -181,14 +182,21 @@ class Loop:
 
     @functools.cached_property
     def blame(self) -> dict[SiteSummary, float]:
-        """Each stage's share of the wait; empty unless the loop is starved."""
-        waits = self.judged.accounts.waits if self.judged and self.starved else {}
-        shares: dict[SiteSummary, float] = {}
-        for (_, key), ns in waits.items():
-            if key is not None:
-                site = self._scope.catalog.sites[key]
-                shares[site] = shares.get(site, 0) + ns / sum(waits.values())
-        return shares
+        """The share of the wait that is each stage's own work; empty unless the loop is starved."""
+        if self.judged is None or not self.starved:
+            return {}
+        sites, blamed = self._scope.catalog.sites, own_shares(self.judged)
+        return dict.fromkeys(self.costs, 0.0) | {sites[key]: each for key, each in blamed.items()}
+
+    @functools.cached_property
+    def workers(self) -> dict[str | None, int]:
+        """By a stage's key, the threads or processes over which its cost is summed."""
+        walk = self.judged.measured.flow.lane.walk() if self.judged else ()
+        return {cost.site: count for lane, count in walk for cost in lane.costs}
+
+    def on_its_rank(self, site: SiteSummary) -> SiteSummary:
+        """With the totals of the rank that decides, whose slow line healthy ranks would hide."""
+        return self.judged.scope.catalog.sites.get(site.key, site) if self.judged else site
 
     @property
     def culprit(self) -> SiteSummary | None:
@@ -197,17 +205,28 @@ class Loop:
 
     @property
     def bottleneck(self) -> StageRow | None:
-        return None if self.culprit is None else StageRow.of(self.culprit)
+        if (site := self.culprit) is None:
+            return None
+        return dataclasses.replace(StageRow.of(site), lines=lines_of(self.on_its_rank(site)))
 
     @property
     def bound(self) -> str | None:
         """What the bottleneck does, unless it starts up or hangs. Lacking a core is computing."""
         cause = self.judged and self.judged.cause
-        if self.judged is None or not cause or cause.site is None or cause.kind == "startup":
+        if self.judged is None or not cause or cause.site is None:
             return None
-        if self.judged.hung:  # what the call does is measured when it ends
+        # What a call does is measured when it ends.
+        if cause.kind in ("startup", "shutdown") or self.judged.hung:
             return None
         return changes.locate(self.judged.measured.flow, cause.site)[1].bound
+
+    @property
+    def doing(self) -> str | None:
+        """`bound`, or the word for why the bottleneck has none."""
+        judged = self.judged
+        if judged is None or judged.cause is None:
+            return None
+        return self.bound or ("hung" if judged.hung else wording.name_of(judged.cause, judged))
 
     @functools.cached_property
     def advisor(self) -> Advisor | None:
@@ -256,7 +275,9 @@ class Loop:
     def to_dict(self) -> dict[str, Any]:
         brief, stages = self._brief(), filter(_has_a_row, self.costs)
         for row, site in zip(brief["stages"], stages, strict=True):
-            row["lines"] = [dataclasses.asdict(each) for each in lines_of(site)]
+            calls = calls_of(site)
+            row["call_p50_ns"], row["call_max_ns"] = calls.quantile(0.5), calls.max_ns
+            row["lines"] = [dataclasses.asdict(each) for each in lines_of(self.on_its_rank(site))]
         return brief | {
             "step_parts": [dataclasses.asdict(each) for each in self.step_parts],
             "passes": [each._brief() for each in self.passes],
@@ -265,7 +286,7 @@ class Loop:
 
     def _brief(self) -> dict[str, Any]:
         which = ("name", "title", "verdict", "why_no_verdict", "starved", "wait_fraction", "rank")
-        figures = ("steps", "epochs", "first_batch_ns", "wait_ns", "steady_ns", "bound")
+        figures = ("steps", "epochs", "first_batch_ns", "wait_ns", "steady_ns", "once_ns", "bound")
         return {
             **{name: getattr(self, name) for name in (*which, *figures)},
             "purpose": self.purpose,
@@ -279,6 +300,7 @@ class Loop:
                 {
                     "name": site.name,
                     "ms_per_step": cost.measured / 1e6,
+                    "workers": self.workers[site.key],
                     "share_of_wait": self.blame.get(site, 0.0),
                 }
                 for site, cost in self.costs.items()
@@ -291,8 +313,8 @@ def _has_a_row(site: SiteSummary) -> bool:
     return site.is_stage or site.definition.part in ("wrapper", "preparing")
 
 
-def _severity(loop: Judged) -> tuple[bool, float]:
-    return loop.starved is not None, loop.wait_ns / max(1, loop.measured.steps)
+def _severity(loop: Judged) -> tuple[bool, bool, float]:
+    return loop.starved is not None, bool(loop.starved), loop.wait_ns / max(1, loop.measured.steps)
 
 
 def _importance(loop: Loop) -> tuple[bool, bool, float]:
@@ -320,21 +342,32 @@ class Diagnosis(Loop):
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
-        """Those of every loop."""
-        return list(dict.fromkeys(each for loop in self.loops for each in loop.findings))
+        """Those of every loop, each once, and wrong data first."""
+        return in_order(self.loops_with)
+
+    @functools.cached_property
+    def loops_with(self) -> dict[Finding, list[Loop]]:
+        first: dict[tuple[str, str], Finding] = {}
+        found: dict[Finding, list[Loop]] = {}
+        for loop in self.loops:
+            for each in loop.findings:
+                found.setdefault(first.setdefault(each.identity, each), []).append(loop)
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
         loops = [loop.to_dict() for loop in self.loops]
-        lists = ("findings", "stragglers", "slow_workers", "slow_ranks")
+        lists = ("findings", "slow_workers", "slow_ranks")
         return {
             **(loops[0] if loops else super().to_dict()),
             **{name: [dataclasses.asdict(each) for each in getattr(self, name)] for name in lists},
+            "stragglers": [dataclasses.asdict(e) | {"sample": e.sample} for e in self.stragglers],
             "dropped": self.dropped,
             "overhead_ns": self.overhead_ns,
             "loops": loops,
         }
 
     def __repr__(self) -> str:
-        blamed = f" by {self.culprit.name} ({self.bound or 'start-up'})" if self.culprit else ""
-        return printable(f"<Diagnosis: {self.verdict}{blamed}>")
+        blamed = f" by {self.culprit.name} ({self.doing})" if self.culprit else ""
+        wrong = "wrong data, " * any(each.affects == "data" for each in self.findings)
+        return printable(f"<Diagnosis: {wrong}{self.verdict}{blamed}>")

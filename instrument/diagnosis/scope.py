@@ -8,6 +8,7 @@ from collections import defaultdict
 from instrument.diagnosis.measuring import Measured
 from instrument.reading.catalog import Catalog, SiteSummary
 from instrument.reading.counters import Counters
+from instrument.reading.excerpts import Excerpt
 from instrument.reading.totals import OpenWait, Process
 
 ALWAYS = range(1 << 63)
@@ -23,13 +24,24 @@ class Scope:
         for process in catalog.processes:
             for wait in process.waits:
                 self.open_waits.setdefault(wait.loop, []).append(wait)
-        self.roots = [
-            stage
-            for stage in catalog.stages
-            if (sums := stage.totals.sums).steps
-            or (sums.first_wait_ns or sums.last_wait_ns or stage.key in self.open_waits)
-        ]
         self._measured: dict[str, Measured] = {}
+
+    @functools.cached_property
+    def roots(self) -> list[SiteSummary]:
+        """The stages that loops read."""
+        return [stage for stage in self.catalog.stages if self.is_read(stage.key)]
+
+    def is_read(self, key: str) -> bool:
+        site = self.catalog.sites.get(key)
+        if site is None or not site.is_stage:
+            return False
+        sums = site.totals.sums
+        return bool(sums.steps or sums.first_wait_ns or sums.last_wait_ns) or key in self.open_waits
+
+    @functools.cached_property
+    def total_ns(self) -> float:
+        """The time of all its loops."""
+        return sum(self.measured(root.key).accounts.total_ns for root in self.roots)
 
     def measured(self, key: str) -> Measured:
         if key not in self._measured:
@@ -50,9 +62,9 @@ class Scope:
             for rank, group in sorted(groups.items())
         }
 
-    def between(self, start_ns: int, end_ns: int) -> Scope:
-        processes = [process.between(start_ns, end_ns) for process in self.catalog.processes]
-        return Scope(Catalog(processes, self.catalog), range(start_ns, end_ns), self.everyone)
+    def between(self, start_ns: int, end_ns: int, loop: SiteSummary | None = None) -> Scope:
+        """With `loop`, the other loops are left out, unless that one waits for some of them."""
+        return _Stretch(self, range(start_ns, end_ns), loop)
 
     def moments(self, root: SiteSummary) -> list[int]:
         """The times at which the counters of the loop are known, from its start to its end."""
@@ -78,6 +90,25 @@ class Scope:
             return len(self.during)
         histories = [process.history for process in _loops(root)]
         return sum(max(0, each.ended - each.moments[0].at) for each in histories if each.moments)
+
+
+class _Stretch(Scope):
+    def __init__(self, whole: Scope, during: range, loop: SiteSummary | None) -> None:
+        super().__init__(Excerpt(whole.catalog, during), during, whole.everyone)
+        self._whole, self._loop = whole, loop
+
+    @functools.cached_property
+    def roots(self) -> list[SiteSummary]:
+        loop = self._loop
+        roots = [loop] if loop and not loop.totals.sums.loop_wait_ns else self._whole.roots
+        return [self.catalog.sites[root.key] for root in roots if self.is_read(root.key)]
+
+    @functools.cached_property
+    def ranks(self) -> dict[int, Scope]:
+        return {
+            rank: self if each is self._whole else _Stretch(each, self.during, self._loop)
+            for rank, each in self._whole.ranks.items()
+        }
 
 
 def gained(root: SiteSummary, start_ns: int, end_ns: int) -> Counters:

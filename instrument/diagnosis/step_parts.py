@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from instrument.analysis.lines import Line, lines_of
-from instrument.diagnosis import thresholds
+from instrument.analysis.lines import Line, lines_of, own_first
+from instrument.diagnosis import thresholds, wording
 from instrument.diagnosis.verdict import Judged
 from instrument.reading.catalog import SiteSummary
 from instrument.reading.tallies import STEP
@@ -69,12 +68,12 @@ def _own_times(loop: Judged) -> dict[str, Counter[_Place | None]]:
 
 def _traced_site(loop: Judged) -> SiteSummary:
     """Where a loop zips several loaders, the step lies after the last one's call."""
-    steps = loop.root.totals.sums.steps
-    alike = [each for each in loop.scope.roots if abs(each.totals.sums.steps - steps) <= 1]
     if loop.measured.handed_on:
         return loop.root.part("thread") or loop.root
     if not loop.root.totals.sums.loop_wait_ns:
         return loop.root
+    steps = loop.root.totals.sums.steps
+    alike = [each for each in loop.scope.roots if abs(each.totals.sums.steps - steps) <= 1]
     return max(alike, key=lambda each: each.totals.sums.gaps_ns / max(1, each.totals.sums.gaps))
 
 
@@ -93,12 +92,20 @@ def _lines(places: Counter[_Place | None]) -> list[Line]:
     return [Line(file, line, share, text) for (file, line, text), share in largest[:MOST_LINES]]
 
 
-def sentences(parts: list[StepPart], is_starved: bool) -> list[str]:
+def sentences(parts: list[StepPart], loop: Judged) -> list[str]:
     """For the report. Lines are shown if they are neither the model's nor those of the wait."""
     others = [line for part in parts if part.kind in ("other", "copy") for line in part.lines]
-    notable = [line for line in others if line.share > thresholds.NOTABLE]
-    if not notable and (is_starved or {part.kind for part in parts} <= {"data", "other"}):
+    notable = own_first(line for line in others if line.share > thresholds.NOTABLE)
+    if not notable and (loop.starved or {part.kind for part in parts} <= {"data", "other"}):
         return []
-    shares = [f"{part.kind} {part.share:.0%}" for part in parts if part.share >= SMALLEST_SHARE]
-    lines = [f"  {e.share:4.0%}  {os.path.basename(e.file)}:{e.line}  {e.text}" for e in notable]
-    return [f"A step: {', '.join(shares)}.", *lines]
+    shares = [_share(part, loop) for part in parts if part.share >= SMALLEST_SHARE]
+    return [f"A step: {', '.join(shares)}.", *(f"  {wording.line(each)}" for each in notable)]
+
+
+def _share(part: StepPart, loop: Judged) -> str:
+    """The host's wait is longer than the verdict's by what the device hid."""
+    if part.kind != "data":
+        return f"{part.kind} {part.share:.0%}"
+    hidden = part.share - loop.wait_fraction
+    more = f" (and {hidden:.0%} while the device was busy)" * (hidden >= SMALLEST_SHARE)
+    return f"data {loop.wait_fraction:.0%}{more}"

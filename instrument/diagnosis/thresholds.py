@@ -37,6 +37,7 @@ ONSET = 0.25  # of the whole rise
 UNLUCKY_TURN = 20  # times the mean call, which a thread may spend in the queue for the GIL
 STRAGGLER_FACTOR = 3
 STRAGGLER_EXCESS_NS = 1_000_000
+STRAGGLER_OF_STEP = 0.5
 SLOW_FACTOR = 1.5
 SLOW_SHARE = 0.2  # of a slow worker's or rank's time
 

@@ -44,6 +44,13 @@ def waits_longer(slow: Stretch, quick: Stretch) -> bool:
     return slower and longer and slow.wait_fraction > thresholds.STARVED_ABOVE
 
 
+def only_loads_slower(slow: Stretch, quick: Stretch) -> bool:
+    """Where the loop's own work is slower alike, the machine is to blame and not the loading."""
+    if slow.wait_fraction > 1 - thresholds.DOES_NOTHING:
+        return True
+    return slow.wait_ns * quick.own_ns > thresholds.WAITS_LONGER * quick.wait_ns * slow.own_ns
+
+
 def slowdown(windows: Sequence[Stretch], buffered: float = 0) -> Onset | None:
     """Where the wait rose for good. The first `buffered` steps may have come from full queues."""
 

@@ -53,13 +53,15 @@ def fewest_steps(threads: int) -> int:
     return max(thresholds.FEWEST_STEPS, threads) + 1
 
 
-def stretch(root: SiteSummary, start_ns: int, end_ns: int) -> Stretch:
+def stretch(root: SiteSummary, start_ns: int, end_ns: int, idle: float) -> Stretch:
+    """`idle` is the share of the host's wait in which the device waited too."""
     sums = gained(root, start_ns, end_ns)
     if is_read_for_main(root.totals.sums):
-        return Stretch(sums.steps, sums.taker_wait_ns, sums.taker_ns - sums.taker_wait_ns)
-    usual = sums.steps - sums.early_calls
-    own = sums.loop_ns * usual / max(1, sums.steps)
-    return Stretch(max(0, usual), max(0, sums.wait_ns - sums.early_wait_ns), own)
+        steps, wait, own = sums.steps, sums.taker_wait_ns, sums.taker_ns - sums.taker_wait_ns
+    else:
+        steps, wait = max(0, sums.steps - sums.early_calls), sums.wait_ns - sums.early_wait_ns
+        own = round(sums.loop_ns * steps / max(1, sums.steps))
+    return Stretch(steps, max(0, wait) * idle, own + max(0, wait) * (1 - idle))
 
 
 def _cuts(root: SiteSummary, times: list[int]) -> list[Cut]:

@@ -4,36 +4,64 @@ from __future__ import annotations
 
 import os
 
-from instrument.analysis.lines import Line
+from instrument.analysis.lines import Line, lines_of, own_first
 from instrument.base.text import duration
 from instrument.diagnosis import thresholds
 from instrument.diagnosis.accounts import Reason
 from instrument.diagnosis.verdict import Judged
 from instrument.reading.catalog import SiteSummary
 
-_KINDS = {"transfer": "transfer", "startup": "start-up", "unexplained": "unexplained"}
+MOST_LINES = 3
+MOST_LOOPS_NAMED = 3
+_KINDS = {
+    "startup": "start-up",
+    "shutdown": "shutdown",
+    "gc": "garbage collection",
+    "unexplained": "unexplained",
+}
 
 
 def name_of(reason: Reason, loop: Judged) -> str:
-    if reason.kind == "gc":
-        return "garbage collection"
+    """A stage's name stands only for its own work."""
     site = loop.scope.catalog.sites.get(reason.site or "")
-    if site is None or reason.kind == "startup" or site.definition.queue == "loader":
-        return _KINDS.get(reason.kind) or (site.name if site else reason.kind)
-    return f"transfer in {site.name}" if reason.kind == "transfer" else site.name
+    if site is None or reason.kind in _KINDS:
+        return _KINDS.get(reason.kind, reason.kind)
+    if reason.kind == "transfer":
+        return "transfer" if site.definition.queue == "loader" else f"transfer in {site.name}"
+    return site.name
+
+
+def notable_lines(site: SiteSummary) -> list[Line]:
+    return own_first(e for e in lines_of(site) if e.share > thresholds.NOTABLE)[:MOST_LINES]
 
 
 def placed(site: SiteSummary) -> str:
+    """With its slow line, if it has one."""
+    for slow in notable_lines(site):
+        return f"{site.name} ({os.path.basename(slow.file)}:{slow.line})"
+    return defined(site)
+
+
+def defined(site: SiteSummary) -> str:
     source = site.definition.source
     return f"{site.name} ({os.path.basename(source)})" if source else site.name
 
 
 def title(root: SiteSummary) -> str:
     """Tells a loop from the others, as the training loader from the validation loader."""
-    definition = root.definition
-    over = f" over {definition.dataset}" if definition.dataset else ""
-    place = definition.line or os.path.basename(definition.source or "")
-    return f"{root.name}{over} ({place})" if place else f"{root.name}{over}"
+    place = root.definition.line or os.path.basename(root.definition.source or "")
+    return f"{_loader(root)} ({place})" if place else _loader(root)
+
+
+def loops(roots: list[SiteSummary]) -> str:
+    names = [_loader(root) for root in roots[:MOST_LOOPS_NAMED]]
+    *others, last = names + [f"{len(roots) - len(names):,} more"] * (len(roots) > len(names))
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _loader(root: SiteSummary) -> str:
+    dataset = root.definition.dataset
+    return f"{root.name} over {dataset}" if dataset else root.name
 
 
 def iterate_line(wrapper: SiteSummary) -> str:
@@ -65,7 +93,7 @@ def hang(loop: Judged) -> list[str]:
     if (wait := loop.hung) is None:
         return []
     site = loop.scope.catalog.sites.get(wait.culprit or "")
-    running = f": {placed(site)} has not returned" if site else ""
+    running = f": {defined(site)} has not returned" if site else ""
     return [f"The loop has been waiting for {duration(wait.ns)}{running}."]
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from instrument.base.sizes import SIZING, largest
@@ -31,8 +32,10 @@ class SiteSummary:
 
 
 class Catalog:
+    sites: Mapping[str, SiteSummary]
+
     def __init__(self, processes: Iterable[Process], within: Catalog | None = None) -> None:
-        """A catalog of some ranks or some time keeps the names of the one that it is `within`."""
+        """A catalog of some ranks keeps the names of the one that it is `within`."""
         self.processes = list(processes)
         found: dict[str, list[tuple[Process, SiteTotals]]] = defaultdict(list)
         for process in self.processes:
@@ -42,7 +45,8 @@ class Catalog:
         def birth(key: str) -> tuple[int, str]:
             return min(site.definition.born for _, site in found[key]), key
 
-        self.sites: dict[str, SiteSummary] = {}
+        sites: dict[str, SiteSummary] = {}
+        self.sites = sites
         self._names: set[str] = set()
         self._clashes: Counter[str] = Counter()
         for index, key in enumerate(sorted(found, key=birth)):
@@ -52,9 +56,17 @@ class Catalog:
                 definition = _as_sized(definition, key, parts)
             totals = Totals.merged(part for _, part in parts)
             name = within.sites[key].name if within else self._name(definition)
-            self.sites[key] = SiteSummary(key, index, name, definition, totals, parts)
-        self._connect({key: [site.caller for _, site in found[key]] for key in self.sites})
-        self.stages = [site for site in self.sites.values() if site.is_stage]
+            sites[key] = SiteSummary(key, index, name, definition, totals, parts)
+        self._connect({key: [site.caller for _, site in found[key]] for key in sites})
+
+    @property
+    def whole(self) -> Catalog:
+        """Over all of the time."""
+        return self
+
+    @functools.cached_property
+    def stages(self) -> list[SiteSummary]:
+        return [site for site in self.sites.values() if site.is_stage]
 
     def _name(self, definition: Definition) -> str:
         name = label = definition.label
@@ -80,8 +92,9 @@ class Catalog:
             caller = next((key for key in callers[site.key] if key in self.sites), None)
             if caller is not None and self.sites[caller].definition.part == "start":
                 caller = self.sites[caller].definition.work_of
-            if site.is_stage and site.key not in declared and site.key != caller in self.sites:
-                self.sites[caller].inputs.append(site)
+            consumer = self.sites.get(caller or "")
+            if site.is_stage and site.key not in declared and consumer and consumer is not site:
+                consumer.inputs.append(site)
 
 
 def _as_sized(definition: Definition, key: str, parts: list[tuple[Process, Totals]]) -> Definition:

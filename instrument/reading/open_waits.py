@@ -61,7 +61,7 @@ class OpenCalls:
     def _wait(self, span: OpenSpan) -> OpenWait | None:
         site = self._sites[span.site]
         if site.definition.part in ("start", "stop") and site.definition.work_of in self._sites:
-            loop, is_first = self._sites[site.definition.work_of], True
+            loop, is_first = self._sites[site.definition.work_of or ""], True
         elif site.is_stage:
             loop, is_first = site, span.item == 0
         else:

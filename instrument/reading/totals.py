@@ -93,6 +93,7 @@ class Definition:
     processes_setting: str | None = None  # of processes for the pipeline
     # A DataLoader:
     dataset: str | None = None  # its class
+    batch_size: int = 0  # 0 where it makes no batches of a fixed size
     iterable: bool = False
     persistent: bool = False
     start_method: str | None = None
@@ -123,6 +124,7 @@ class Definition:
             queue=optional(value.get("queue"), str, "queue"),
             workers=expect(value.get("workers", 1), int, "workers"),
             buffer=expect(value.get("buffer", 0), int, "buffer"),
+            batch_size=expect(value.get("batch_size", 0), int, "batch_size"),
             resident=expect(value.get("resident", 0), int, "resident"),
             **texts,
             **flags,

@@ -35,6 +35,7 @@ def register(loader: Any, line: str | None) -> Stage:
         workers=workers,
         buffer=workers * int(loader.prefetch_factor or 0),
         dataset=variant,
+        batch_size=_batch_size(loader),
         iterable=iterable,
         persistent=bool(loader.persistent_workers),
         start_method=_start_method(loader.multiprocessing_context),
@@ -53,6 +54,12 @@ def register(loader: Any, line: str | None) -> Stage:
 
 def index_sampler(loader: Any) -> Any:
     return loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+
+
+def _batch_size(loader: Any) -> int:
+    """From the sampler's `__dict__`, as a property would run the user's code."""
+    size = loader.batch_size or getattr(loader.batch_sampler, "__dict__", {}).get("batch_size")
+    return size if type(size) is int else 0
 
 
 def _users_sampler(loader: Any) -> object:

@@ -308,7 +308,7 @@ def test_a_resumed_pass_is_recorded_with_its_catching_up_as_the_first_step(tmp_p
     with instrument.profile() as prof:
         assert len(list(resumed(pipe, state))) == 20
     assert [row.items for row in prof.stages() if row.name != "Counting"] in ([20, 200], [200, 20])
-    assert prof.diagnose().steps == 20 and prof.diagnose().causes[0].kind == "startup"
+    assert prof.diagnose().steps == 20 and prof.diagnose().once_ns > prof.diagnose().wait_ns
 
     lines = written(tmp_path, {"a": b"x\n" * 9}).open_files().readlines()
     state = state_after(lines, 7)

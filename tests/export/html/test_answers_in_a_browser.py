@@ -126,7 +126,8 @@ def test_show_marks_the_span_and_a_sample_says_what_it_is(opened):
     page = opened(epochs(), height=700)
     page.get_by_role("button", name="Show index 233").first.click()
     expect(page.locator("#chosen")).to_be_in_viewport()
-    expect(page.locator("#chosen")).to_contain_text(re.compile("Photos.*key: 233"))
+    expect(page.locator("#chosen")).to_contain_text(re.compile("Photos.*index: 233"))
+    expect(page.locator("#chosen")).not_to_contain_text("item")
     expect(page.locator("canvas")).to_be_focused()
     marked = page.locator("canvas").evaluate("canvas => canvas.toDataURL()")
     page.keyboard.press("Escape")
@@ -134,6 +135,21 @@ def test_show_marks_the_span_and_a_sample_says_what_it_is(opened):
     eventually(lambda: page.locator("canvas").evaluate("canvas => canvas.toDataURL()") != marked)
     page = opened(samples.blaming_decode(samples.threads()))
     expect(page.locator("#stragglers tbody th").first).to_have_text("key 17.jpg")
+
+
+def test_a_chosen_span_stays_while_zooming_and_leaves_the_footer_free(opened):
+    page = opened(epochs(), height=500)
+    page.get_by_role("button", name="Show index 233").first.click()
+    chosen, canvas = page.locator("#chosen"), page.locator("canvas")
+    page.click("#zoom-out")
+    before = canvas.get_attribute("data-start")
+    page.keyboard.press("+")  # the button has the focus
+    expect(canvas).not_to_have_attribute("data-start", before)
+    expect(chosen).to_be_in_viewport()
+    page.locator("footer").scroll_into_view_if_needed()
+    box, footer = chosen.bounding_box(), page.locator("footer").bounding_box()
+    assert box["y"] + box["height"] <= footer["y"]
+    expect(page.locator("#hint kbd")).to_have_text(["+", "-", "←", "→", "0", "Esc"])
 
 
 def test_a_fed_loop_blames_nothing(opened):

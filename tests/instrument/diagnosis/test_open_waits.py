@@ -31,7 +31,7 @@ def test_a_brief_one_is_not_pointed_out():
 
 def test_a_first_item_is_start_up():
     found = waiting(60, is_first=True).diagnose()
-    assert found.causes[0].kind == "startup" and found.starved is False
+    assert found.once_ns == pytest.approx(60e9) and found.starved is False
 
 
 def test_with_no_stage_running_it_is_unexplained():

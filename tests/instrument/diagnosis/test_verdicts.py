@@ -406,6 +406,49 @@ def test_later_epochs_that_are_starved_too_keep_the_remedy():
     assert found.findings[0].text.startswith("The first epoch") and found.remedy is not None
 
 
+def test_later_epochs_that_are_starved_by_another_stage_keep_the_remedy():
+    def epoch(reading):
+        return [loader(10, blocked=reading, sampler=12, steps=20)]
+
+    run = over_time(epoch(90), epoch(4), epoch(4))
+    found = diagnose(run)
+    assert found.remedy is not None and "MOSTLY" not in report(run)
+    assert found.findings[0].text.startswith(
+        "The first epoch is slower: a step waited 102 ms, mostly for Photos, and in later ones "
+        "16 ms, mostly for Sampler(Photos)."
+    )
+
+
+def test_a_first_epoch_that_is_slower_throughout_is_no_cold_cache():
+    run = over_time(*([loader(own, blocked=4 * own, steps=20)] for own in (14, 3, 3)))
+    assert kinds(diagnose(run)) == [] and diagnose(run).remedy and "MOSTLY" not in report(run)
+    idle = over_time(*([loader(ms / 1000, blocked=ms, steps=20)] for ms in (50, 10, 10)))
+    assert kinds(diagnose(idle)) == ["slow_first_pass"]
+
+
+def test_a_first_epochs_figure_is_that_of_its_own_diagnosis():
+    def epoch(ms):
+        return [loader(10, blocked=ms, steps=20, boot=12)]
+
+    found = diagnose(over_time(epoch(20), epoch(0.1), epoch(0.1)))
+    first, later, _ = (f"{each.wait_fraction:.0%}" for each in found.passes)
+    assert f"waited {first} of its time, mostly for Photos, and the later ones {later}." in (
+        found.findings[0].text
+    )
+
+
+@pytest.mark.parametrize("passes", [[[40, 40], [1, 1], [1, 1]], [[1] * 5 + [40] * 5]])
+def test_a_wait_that_the_device_hid_has_no_trend(passes):
+    run = over_time(*(windows(*waits) for waits in passes))
+    plus(run.sites[0], looks_with_cuda=1, gpu_checked_ns=100, gpu_idle_ns=1)
+    assert not {"slow_first_pass", "slowdown"} & set(kinds(diagnose(run)))
+
+
+def test_a_loop_that_slowed_down_late_is_not_told_that_loading_would_gain_little():
+    text = report(over_time(windows(*[0.1] * 30, *[6] * 4)))
+    assert text.startswith("NOT STARVED") and "slowed down" in text and "gain little" not in text
+
+
 def test_a_slowdown_is_found_after_a_cold_first_epoch():
     run = over_time(windows(*[200] * 6), windows(1, 1, 1), windows(20, 20, 20))
     assert kinds(diagnose(run)) == ["slow_first_pass", "slowdown"]
@@ -428,6 +471,30 @@ def test_even_epochs_have_no_finding():
 def test_what_makes_a_straggler(usual, ms, item, key, found):
     sites = [slow_call(*serial(5, cpu=usual), ms, item, key)]
     assert [each.stalled for each in diagnose(sites).stragglers] == [True] * found
+
+
+@pytest.mark.parametrize(
+    ("rank", "ms", "found"),
+    [(0, 2, False), (0, 15, False), (0, 30, True), (1, 15, True), (1, 2, False)],
+)
+def test_a_straggler_is_long_beside_a_step(rank, ms, found):
+    healthy, starved = serial(40, cpu=1, each=10), serial(10, cpu=31, each=310)
+    slow_call((healthy, starved)[rank][0], ms, key="7")
+    assert bool(diagnose(process(healthy, rank=0), process(starved, rank=1)).stragglers) == found
+
+
+@pytest.mark.parametrize(
+    ("key", "sample"),
+    [
+        ("7", "index 7"),
+        ("7,8", "indices 7, 8"),
+        ("...5,6,7,8,9", "indices 6, 7, 8, …"),
+        ("a", "key a"),
+    ],
+)
+def test_a_batch_of_indices_is_named_briefly(key, sample):
+    sites = [slow_call(*serial(5, cpu=1, role="lookup"), 300, key=key)]
+    assert diagnose(sites).stragglers[0].sample == sample
 
 
 @pytest.mark.parametrize(("wait_at", "stalled"), [(1100, True), (1295, False), (5000, False)])
