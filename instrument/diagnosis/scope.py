@@ -70,7 +70,7 @@ class Scope:
         """The times at which the counters of the loop are known, from its start to its end."""
         starts = self.pass_starts(root)
         histories = [process.history for process in _loops(root)]
-        times = {moment.at for each in histories for moment in each.moments}
+        times = {at for each in histories for at in each.times_around_steps(root.key)} | {*starts}
         if not times:
             return []
         first = starts[0] if starts and not any(sums_before(root, starts[0])) else min(times)
@@ -81,8 +81,7 @@ class Scope:
 
     def pass_starts(self, root: SiteSummary) -> list[int]:
         marking = (root.part("start") or root).key
-        moments = (moment for process in _loops(root) for moment in process.history.moments)
-        return sorted(moment.at for moment in moments if moment.begins == marking)
+        return sorted(at for each in _loops(root) for at in each.history.starts.get(marking, ()))
 
     def elapsed_ns(self, root: SiteSummary) -> int:
         """From the first outermost call to the last, in the processes that read `root`."""

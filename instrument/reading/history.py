@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 from array import array
 from dataclasses import dataclass, field
@@ -29,6 +30,24 @@ class History:
     def gain(self, start_ns: int, end_ns: int, key: str, final: Counters) -> Counters:
         """What a site's counters gained in that time, on their way to `final`."""
         return self._at(end_ns, key, final).less(self._at(start_ns, key, final))
+
+    @functools.cached_property
+    def starts(self) -> dict[str | None, list[int]]:
+        """By site, when its passes began."""
+        found: dict[str | None, list[int]] = {}
+        for moment in self.moments:
+            found.setdefault(moment.begins, []).append(moment.at)
+        return found
+
+    def times_around_steps(self, key: str) -> list[int]:
+        """The first and last moments, and those between which that loop is known to have stepped."""
+        known = self.columns.get(key, {})
+        columns = [known[name] for name in ("first_steps", "steps") if name in known]
+        times, at = [moment.at for moment in self.moments[:1] + self.moments[-1:]], 0
+        for _, alike in itertools.groupby(zip(*columns, strict=True)):
+            first, at = at, at + len(list(alike))
+            times += [self.moments[first].at, self.moments[at - 1].at]
+        return times
 
     def _at(self, time: int, key: str, final: Counters) -> Counters:
         """Counters are taken to have grown evenly between two moments."""

@@ -17,14 +17,13 @@ def loops(count):
     def sites(number):
         return made_up.serial(5, cpu=20 if number % 2 else 0.1, steps=10, label=f"load{number}")
 
-    every = [[each for number in range(count) for each in sites(number)] for _ in range(2)]
-    run = made_up.over_time(*([each] for each in every))
-    moments = run.history.moments
-    run.history.moments[:] = [m._replace(begins=each.key) for m in moments for each in every[0]]
-    for columns in run.history.columns.values():
-        for name, values in columns.items():
-            columns[name] = [value for value in values for _ in range(count)]
-    run.tallies = Tallies({each.key: {TRAINS: Tally("", [0, 9])} for each in every[0]})
+    run = made_up.over_time(*([sites(number)] for _ in range(2) for number in range(count)))
+    for at, site in enumerate(run.sites):  # it has a value only for each of its own epochs
+        for name, (_, half) in run.history.columns[site.key].items():
+            whole = getattr(site.totals.sums, name)
+            column = [0] * (at + 1) + [half] * count + [whole] * (count - at - 1)
+            run.history.columns[site.key][name] = column
+    run.tallies = Tallies({site.key: {TRAINS: Tally("", [0, 9])} for site in run.sites})
     return made_up.profile(run)
 
 
@@ -54,4 +53,4 @@ def test_four_times_the_loops_take_four_times_the_work(view, tmp_path):
         return calls_made(lambda: CliRunner().invoke(top.command, [path], catch_exceptions=False))
 
     work(2)  # imports
-    assert work(24) < 4.6 * work(6)
+    assert work(24) < 4.4 * work(6)
