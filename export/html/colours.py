@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 
 # No red, which marks the bottleneck.
@@ -18,10 +19,11 @@ _OF_KINDS = {
 
 
 def colour_of(name: str) -> str:
-    """
-    >>> colour_of("decode"), colour_of("start-up")
+    """A stage's number depends on what else was built, so it does not count.
+
+    >>> colour_of("decode#2"), colour_of("start-up")
     ('oklch(0.78 0.12 280)', 'oklch(0.5 0.07 55)')
     """
-    number = zlib.crc32(name.encode(errors="replace"))
+    number = zlib.crc32(re.sub(r"#\d+$", "", name).encode(errors="replace"))
     shade, hue = divmod(number % (len(_HUES) * len(_LIGHTNESS)), len(_HUES))
     return _OF_KINDS.get(name) or f"oklch({_LIGHTNESS[shade]} 0.12 {_HUES[hue]})"

@@ -79,4 +79,5 @@ def _cuts(root: SiteSummary, times: list[int]) -> list[Cut]:
 
 
 def _joined(first: Cut, second: Cut) -> Cut:
-    return first._replace(end_ns=second.end_ns, steps=first.steps + second.steps)
+    epoch = first.epoch if first.steps else second.epoch  # a pass is counted at its first step
+    return first._replace(end_ns=second.end_ns, steps=first.steps + second.steps, epoch=epoch)

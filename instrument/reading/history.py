@@ -40,7 +40,7 @@ class History:
         return found
 
     def times_around_steps(self, key: str) -> list[int]:
-        """The first and last moments, and those between which that loop is known to have stepped."""
+        """The first and last moments, and those between which that loop is known to step."""
         known = self.columns.get(key, {})
         columns = [known[name] for name in ("first_steps", "steps") if name in known]
         times, at = [moment.at for moment in self.moments[:1] + self.moments[-1:]], 0

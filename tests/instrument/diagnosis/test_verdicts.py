@@ -385,6 +385,17 @@ def test_a_slowdown_has_its_step_and_cause():
     assert history[-1].wait_fraction == approx(0.75)
 
 
+def test_the_start_of_workers_belongs_to_the_epoch_that_follows():
+    def epoch():
+        starting = loader(0, steps=0, passes=0)
+        plus(starting[2], first_wait_ns=MS)
+        return starting, loader(10, blocked=5, steps=20)
+
+    run = over_time(*([sites] for _ in range(2) for sites in epoch()))
+    run.history.moments[1::2] = [each._replace(begins=None) for each in run.history.moments[1::2]]
+    assert [(each.epoch, each.first_step) for each in profile(run).history()] == [(0, 0), (1, 21)]
+
+
 def test_windows_too_short_to_judge_are_joined():
     brief = [loader(10, blocked=5, steps=2) for _ in range(9)]
     assert [each.steps for each in profile(over_time(brief)).history()] == [5, 6, 8]
