@@ -41,8 +41,9 @@ def truth_of(program: Path) -> dict[str, Any]:
 def is_right(truth: dict[str, Any], found: Any, report: str) -> bool:
     if truth["cause"] is None:
         return found.starved is False
-    told = found.starved or "waiting for first batches" in report  # as for a single epoch
-    if not told or truth.get("rank", found.rank) != found.rank:
+    if truth["cause"] == "startup" and "waiting for first batches" in report:  # as in one epoch
+        return True
+    if not found.starved or truth.get("rank", found.rank) != found.rank:
         return False
     first = found.causes[0]
     kind = "startup" if first.kind == "shutdown" else first.kind

@@ -48,7 +48,8 @@ class Judged:
         if wait.is_first:
             return Reason("startup", wait.loop)
         costs = (c for c in self.measured.flow.costs() if c.site and c.site == wait.culprit)
-        return next((Reason(cost.kind, cost.site) for cost in costs), UNEXPLAINED)
+        ranked = sorted(costs, key=lambda cost: cost.kind != "stage")  # a pool hands over too
+        return next((Reason(cost.kind, cost.site) for cost in ranked), UNEXPLAINED)
 
     @property
     def hung(self) -> OpenWait | None:
@@ -145,9 +146,8 @@ class Judged:
 
     def run(self) -> Run:
         own, timings, flow = self.measured.accounts, self.timings, self.measured.flow
-        total = own.total_ns + sum(each.accounts.total_ns for each in self._others())
         # Loops may lie within one another.
-        total = max(own.total_ns, min(total, self.scope.elapsed_ns(self.root)))
+        total = max(own.total_ns, min(self.scope.total_ns, self.scope.elapsed_ns(self.root)))
         steps, passes = timings.steps + timings.passes, max(1, timings.passes)
         filling = passes * flow.pass_time(steps / passes) - steps * flow.period()
         filling = min(filling, max(0, sum(own.opening.values()) - flow.start_time()))

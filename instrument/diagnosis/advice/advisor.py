@@ -152,7 +152,7 @@ class Advisor:
         waits = [windows.stretch(root, *span).wait_a_step for span in spans]
         if len(waits) < 2 or max(waits) <= thresholds.UNEVEN * min(waits):
             return []
-        parts = [scope.between(*span).measured(root.key) for span in spans]
+        parts = [scope.between(*span, root).measured(root.key) for span in spans]
         return parts if all(_shape(each.flow) == _shape(flow) for each in parts) else []
 
     def _unevenness(self, change: Change, outlook: int, changed: Flow) -> float:

@@ -73,7 +73,8 @@ def first_batches(judged: Judged) -> list[str]:
 def cause(reason: Reason, loop: Judged) -> str:
     site = loop.scope.catalog.sites[reason.site or ""]
     if reason.kind == "startup":
-        parts = _listed([(each.ns, each.what) for each in startup.parts_of(loop)])
+        recurring = loop.counted[reason] / loop.accounts.waits[reason]
+        parts = _listed([(each.ns * recurring, each.what) for each in startup.parts_of(loop)])
         return f"Start-up takes {duration(_a_pass(loop, reason))} in each epoch{parts}."
     if reason.kind == "shutdown":
         return f"Stopping the workers takes {duration(_a_pass(loop, reason))} in each epoch."
@@ -101,7 +102,7 @@ def _listed(parts: list[tuple[float, str]]) -> str:
 
 
 def _a_pass(loop: Judged, reason: Reason) -> float:
-    return loop.accounts.waits[reason] / startup.passes_of(loop)
+    return loop.counted[reason] / startup.passes_of(loop)
 
 
 def _contents(loader: SiteSummary, prices: Prices) -> str:
