@@ -149,7 +149,7 @@ class Advisor:
         cuts = windows.windows(scope, root, fewest)
         ends = [cuts[len(cuts) * part // PARTS].start_ns for part in range(PARTS)] if cuts else []
         spans = list(itertools.pairwise(sorted({*ends, *(each.end_ns for each in cuts[-1:])})))
-        waits = [windows.stretch(root, *span).wait_a_step for span in spans]
+        waits = [windows.stretch(root, *span, 1.0).wait_a_step for span in spans]
         if len(waits) < 2 or max(waits) <= thresholds.UNEVEN * min(waits):
             return []
         parts = [scope.between(*span, root).measured(root.key) for span in spans]
