@@ -61,7 +61,7 @@ def command(
     PROGRAM is a Python script, or a command that starts Python, such as torchrun. All that follows
     it is its own. The report goes to stderr, and the exit status is the program's.
     """
-    start = [sys.executable, "-m", program] if is_module else _command_for(program)
+    start = [sys.executable, "-m", program] if is_module else command_for(program)
     given = {autostart.MODE: mode, autostart.MAX_BYTES: max_bytes}
     given |= {autostart.SWITCHES[option]: value for option, value in switches.items()}
     for name, value in given.items():
@@ -94,7 +94,7 @@ def command(
     exit_as(status)
 
 
-def _command_for(program: str) -> list[str]:
+def command_for(program: str) -> list[str]:
     if not program.endswith(".py"):
         # The environment's own commands are found even if it has not been activated.
         found = shutil.which(program) or shutil.which(program, path=os.path.dirname(sys.executable))

@@ -1,1 +1,1 @@
-"""Finds a DataLoader's best settings by short trials."""
+"""Finds a DataLoader's best settings, by trying them in turn in a running loop."""

@@ -11,56 +11,35 @@ from functools import partial
 from typing import Any
 
 from _native.system.errors import pass_on_interrupt
-from instrument.base import hooks, locations
+from instrument.tuning.sources import is_iterable
 
 _DEEPEST, _WIDEST = 5, 64
 
 
-def is_iterable(loader: Any) -> bool:
-    return isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset)
-
-
-def has_same_samples_with_any_workers(loader: Any) -> bool:
-    """An iterable dataset has to divide them itself, and each worker drops its own last batch."""
+def copy_of(loader: Any, iterator_for: Callable[[Any], Any]) -> Any:
+    """A loader with a sampler and a dataset of its own, whose iterators come from `iterator_for`."""
+    copied, values = object.__new__(type(loader)), vars(loader)
+    if "base_dataloader" in values:  # accelerate's
+        inner = copy_of(loader.base_dataloader, iterator_for)
+        if getattr(values.get("state"), "num_processes", 1) > 1:
+            return inner  # it would wait for the other ranks with each batch
+        vars(copied).update(values, base_dataloader=inner, rng_types=None)
+        return copied
     dataset = loader.dataset
-    if not is_iterable(loader):
-        return True
-    if loader.drop_last:
-        return False
-    for knows in hooks.divides_among_workers:
-        if (answer := knows(dataset)) is not None:
-            return answer
-    if type(dataset).__module__.partition(".")[0] == "datasets":
-        return True
-    methods = (each for base in type(dataset).__mro__ for each in vars(base).values())
-    functions = filter(None, map(locations.python_function, filter(callable, methods)))
-    return {"get_worker_info", "num_workers"} <= {n for f in functions for n in f.__code__.co_names}
-
-
-def may_persist(loader: Any) -> bool:
-    """Workers that stay would not hear of a dataset's own `set_epoch`."""
-    method = getattr(type(loader.dataset), "set_epoch", None)
-    reaches_them = str(getattr(method, "__module__", "")).startswith(("datapipes.", "datasets."))
-    return method is None or reaches_them
-
-
-def copy_of(loader: Any, options: dict[str, Any]) -> Any:
-    """A loader with these options, and with a sampler and a dataset of its own."""
-    copied, dataset = copy.copy(loader), loader.dataset
     try:
         own = copy.deepcopy(dataset) if is_iterable(loader) else copy.copy(dataset)
         memo = {id(dataset): own}
-        parts = copy.deepcopy(
-            {name: vars(loader)[name] for name in ("sampler", "batch_sampler")}, memo
-        )
+        parts = copy.deepcopy({name: values[name] for name in ("sampler", "batch_sampler")}, memo)
     except Exception as error:
         pass_on_interrupt(error)
         raise ValueError(
             f"the loader's dataset or sampler cannot be copied, so trials would use it up: {error}"
         ) from error
-    vars(copied).update(parts, dataset=own, _iterator=None, **options)
-    if not copied.num_workers:
-        vars(copied).update(timeout=0, _DataLoader__multiprocessing_context=None)
+    iterators = sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter
+    kept = [name for name, value in values.items() if isinstance(value, iterators)]
+    vars(copied).update(values | dict.fromkeys(kept), **parts, dataset=own)
+    vars(copied)["_get_iterator"] = partial(iterator_for, copied)
+    vars(copied).update({name: iterator_for(copied) for name in kept if name != "_iterator"})
     return copied
 
 

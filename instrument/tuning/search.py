@@ -1,165 +1,222 @@
-"""Which setting to try next. Plain numbers in and out, with no clock."""
+"""Which setting the next stretch has, and which is best. Plain numbers in and out, with no clock."""
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from instrument.tuning.settings import Setting
+from instrument.tuning import gains
+from instrument.tuning.gains import EQUAL, Gain
+from instrument.tuning.settings import Limits, Setting
+from instrument.tuning.stretches import Epoch, Rhythm, Stretch
 
-EQUAL = 1.05  # rates that differ by less are the same, and the cheaper setting wins
-CLOSE = 1.25
-DISTURBED = 2  # a trial that is this much slower than it should be may have met a stall
-SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-
-
-class Outcome(NamedTuple):
-    """What one trial measured, and what the diagnosis made of it."""
-
-    rate: float  # 0 if it failed
-    wait: float = 0.0  # the share of the time
-    startup: float = 0.0  # of an epoch, for starting and stopping workers
-    gains: Mapping[int, float] = {}  # that the model expects of other numbers of workers
-    moves_more_than_it_makes: bool = False  # transfer or start-up is the largest cause
-    is_uneven: bool = False
-    has_library_threads: bool = False
-    worker_bytes: int = 0
-    batch_bytes: int = 0
+SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+NOTABLE = 0.04  # of the time: a smaller wait or start-up is worth no trial
+PRECISE = 0.03  # a gain with less relative noise needs no more stretches
+FEWEST_STRETCHES, MOST_STRETCHES = 4, 24
+EXPLORING = 0.7  # of the time: a setting that is first tried later could not be confirmed
+MOST_HELD_BYTES = 1 << 30
 
 
-class Limits(NamedTuple):
-    cores: float
-    memory: int
-    shared_memory: int
-    fewest_workers: int = 0
-    most_workers: int = SIZES[-1]
-    may_persist: bool = True
+class Order(NamedTuple):
+    setting: Setting | None  # None: serve batches from memory
+    batches: int
+    seconds: float  # that it should take
 
 
 @dataclass
 class Search:
-    first: Setting
+    own: Setting
     limits: Limits
-    outcomes: dict[Setting, list[Outcome]] = field(default_factory=dict)
+    epoch: Epoch
+    seconds: float  # for all stretches
+    spent: float = 0.0
+    burst: int = 1
+    has_seen_an_epoch_end: bool = False
+    stretches: list[Stretch] = field(default_factory=list)
 
-    def record(self, setting: Setting, outcome: Outcome) -> None:
-        """A setting that has failed once is out, unless it is the user's own."""
-        earlier = self.outcomes.setdefault(setting, [])
-        earlier.append(
-            earlier[0] if earlier and not outcome.rate and setting == self.first else outcome
-        )
+    def of(self, setting: Setting | None) -> list[Stretch]:
+        return [each for each in self.stretches if each.setting == setting and not each.error]
 
-    def rate(self, setting: Setting) -> float:
-        rates = [each.rate for each in self.outcomes.get(setting, ())]
-        if not rates or not all(rates):
-            return 0.0
-        return statistics.mean(rate for rate in rates if rate * DISTURBED > max(rates))
+    def error(self, setting: Setting | None) -> str | None:
+        return next((s.error for s in self.stretches if s.setting == setting and s.error), None)
+
+    def tried(self) -> list[Setting]:
+        return list(dict.fromkeys([self.own, *(s.setting for s in self.stretches if s.setting)]))
+
+    def gain(self, setting: Setting | None) -> Gain | None:
+        if setting == self.own:
+            return Gain(1.0, 0.0)
+        if self.error(setting) or not self.of(setting) or not self.of(self.own):
+            return None
+        return gains.gain(self.of(self.own), self.of(setting), self.epoch)
+
+    def ceiling(self) -> Gain | None:
+        return self.gain(None) if self.limits.may_load_ahead else None
 
     def best(self) -> Setting:
-        """The cheapest that is as good as the fastest, and is no slower than the first."""
-        enough = max(map(self.rate, self.outcomes), default=0) / EQUAL
-        return min(
-            (each for each in self.outcomes if self.rate(each) >= enough), default=self.first
-        )
+        """The loader as it is, unless another setting gains more than the noise."""
+        return self._cheapest({s: gain for s, gain in self._candidates().items() if gain.is_real})
 
-    def trials(self) -> Iterator[Setting]:
-        """Each must be recorded before the next is asked for."""
-        yield self.first
-        while setting := self._unlucky() or self._untried() or self._in_doubt():
-            yield setting
+    def leader(self) -> Setting:
+        """The best if there were no noise."""
+        return self._cheapest({s: g for s, g in self._candidates().items() if g.speedup >= EQUAL})
 
-    def _untried(self) -> Setting | None:
-        return next(filter(self._is_new, self._ideas()), None)
+    def _cheapest(self, found: dict[Setting, Gain]) -> Setting:
+        enough = max((gain.speedup for gain in found.values()), default=0) / EQUAL
+        return min((each for each in found if found[each].speedup >= enough), default=self.own)
 
-    def _unlucky(self) -> Setting | None:
-        """More workers that should have gained, and lost much, would end the search too soon."""
-        best = self.best()
-        for workers, gain in self.outcomes[best][-1].gains.items():
-            setting = best.with_workers(workers)
-            is_surprise = gain > EQUAL and 0 < self.rate(setting) * DISTURBED < self.rate(best)
-            if is_surprise and len(self.outcomes[setting]) == 1:
-                return setting
-        return None
+    def _candidates(self) -> dict[Setting, Gain]:
+        """The limits may have narrowed since a setting was tried."""
+        allowed = filter(self.allows, self.tried()[1:])
+        return {each: gain for each in allowed if (gain := self.gain(each))}
 
-    def _in_doubt(self) -> Setting | None:
-        """The best of many short trials is partly luck, so what is close to it is timed again."""
-        best = self.best()
-        close = [each for each in self.outcomes if self.rate(each) * CLOSE > self.rate(best)]
-        doubted = [best, self.first, *close] if close[1:] or best != self.first else []
-        return next((each for each in doubted if len(self.outcomes[each]) < 2), None)
+    def allows(self, setting: Setting) -> bool:
+        limits = self.limits
+        if not limits.fewest_workers <= setting.workers <= limits.most_workers:
+            return False
+        if not setting.workers:
+            return True
+        if setting.persistent != self.own.persistent and not limits.may_persist:
+            return False
+        return (setting.persistent or not limits.must_persist) and self.has_room_for(setting)
+
+    def has_room_for(self, setting: Setting) -> bool:
+        batches = (setting.workers * setting.prefetch + self.burst) * self.limits.batch_bytes
+        workers = setting.workers * max((each.worker_bytes for each in self.stretches), default=0)
+        return batches <= self.limits.shared_memory and batches + workers <= self.limits.memory
+
+    def order(self, period: float) -> Order | None:
+        """None once all is known. `period` is a guess for the first stretch."""
+        if not self.of(self.own):
+            return self._sized(self.own, period)
+        candidate, last = self._next_candidate(), self.stretches[-1].setting
+        wants_ceiling = self._wants_ceiling()
+        if candidate is None and not wants_ceiling:
+            return None
+        is_behind = 2 * len(self.of(None)) < len(self.of(self.own)) + 2
+        if last == self.own:
+            return self._sized(candidate, self._period(candidate))
+        if last is not None and wants_ceiling and is_behind:
+            return self._sized(None, self._period(None))
+        return self._sized(self.own, self._period(self.own))
+
+    def _sized(self, setting: Setting | None, period: float) -> Order:
+        """Early stretches are short, so that a short program has a result when it ends."""
+        seconds = min(self.seconds / 30, 0.15 + self.spent / 6)
+        rhythm = Rhythm(setting.workers if setting else 0, self.burst)
+        wanted = min(seconds / period, self._most_held() if setting is None else math.inf)
+        batches = rhythm.batches_for(wanted)
+        return Order(setting, batches, batches * period)
+
+    def _period(self, setting: Setting | None) -> float:
+        """What a batch should cost the stretch. One from memory has to be loaded first."""
+        latest = (self.of(setting) if setting else []) or self.of(self.leader())
+        period, workers = latest[-1].period, self.leader().workers
+        if setting is None:
+            return 2 * period - latest[-1].wait
+        return period if self.of(setting) else period * max(1, workers / max(1, setting.workers))
+
+    def _most_held(self) -> float:
+        """How many batches may be timed from memory, besides those that come before."""
+        room = self.room_for_held_batches() / max(1, self.limits.batch_bytes)
+        return room - 1.5 * self.burst - 1
+
+    def room_for_held_batches(self) -> int:
+        return min(MOST_HELD_BYTES, self.limits.memory // 2)
+
+    def _wants_ceiling(self) -> bool:
+        return self.limits.may_load_ahead and not self.error(None) and not self._is_known(None)
+
+    def _is_known(self, setting: Setting | None) -> bool:
+        count, gain = len(self.of(setting)), self.gain(setting)
+        is_precise = gain is not None and gain.noise <= PRECISE * gain.speedup
+        return count >= (FEWEST_STRETCHES if is_precise else MOST_STRETCHES)
+
+    def _next_candidate(self) -> Setting | None:
+        leader, found = self.leader(), self._candidates()
+        if leader != self.own == self.best() and len(self.of(leader)) < 2:
+            return leader
+        if self.spent < EXPLORING * self.seconds:
+            for idea in map(self._completed, self._ideas(leader)):
+                if self._is_new(idea):
+                    return idea
+        top = found[leader].speedup if leader in found else EQUAL
+        rivals = [
+            each
+            for each, gain in found.items()
+            # A single stretch may have met a stall.
+            if gain.speedup + min(gain.noise, gain.speedup / 4) >= top and not self._is_known(each)
+        ]
+        return min(rivals, key=lambda s: len(self.of(s)) / (1 + (s == leader)), default=None)
+
+    def _completed(self, setting: Setting) -> Setting:
+        """With what the dataset needs, and with room for a whole burst where that fits."""
+        if not setting.workers:
+            return setting
+        setting = setting._replace(persistent=setting.persistent or self.limits.must_persist)
+        deep = setting._replace(prefetch=max(setting.prefetch, -(-self.burst // setting.workers)))
+        return deep if self.has_room_for(deep) else setting
 
     def _is_new(self, setting: Setting) -> bool:
-        limits, seen = self.limits, [each for some in self.outcomes.values() for each in some]
-        batches = setting.workers * setting.prefetch * max(each.batch_bytes for each in seen)
-        memory = setting.workers * max(each.worker_bytes for each in seen) + batches
+        tried = self.tried()
         has_failed = any(
-            not self.rate(each) and 0 < each.workers <= setting.workers and each[1:] == setting[1:]
-            for each in self.outcomes
+            self.error(each) and 0 < each.workers <= setting.workers and each[1:] == setting[1:]
+            for each in tried
         )
-        return (
-            setting not in self.outcomes
-            and not has_failed
-            and limits.fewest_workers <= setting.workers <= limits.most_workers
-            and memory <= limits.memory
-            and batches <= limits.shared_memory
-        )
+        return setting not in tried and not has_failed and self.allows(setting)
 
-    def _ideas(self) -> Iterator[Setting]:
-        """For the best so far: first what should be faster, then what would be cheaper."""
-        best = self.best()
-        found, workers = self.outcomes[best][-1], best.workers
-        if not found.rate:
-            return
-        if (
-            workers
-            and not best.persistent
-            and self.limits.may_persist
-            and found.startup > EQUAL - 1
-        ):
-            yield best._replace(persistent=True)
-        if workers and found.has_library_threads and not best.threads:
-            yield best._replace(threads=1)
-        if found.wait > EQUAL - 1:
-            yield from self._faster(best, found)
+    def _typical(self, setting: Setting) -> Stretch:
+        stretches = self.of(setting)
+        middle = statistics.median_low(map(self.epoch.seconds, stretches))
+        return next(each for each in stretches if self.epoch.seconds(each) == middle)
+
+    def _ideas(self, leader: Setting) -> Iterator[Setting]:
+        """First what should be faster than the leader, then what would be cheaper."""
+        found, workers = self._typical(leader), leader.workers
+        seconds = self.epoch.seconds(found)
         # Workers whose start costs more than they gain may pay once they stay.
-        for setting, (outcome, *_) in list(self.outcomes.items()):
-            if self.limits.may_persist and outcome.rate > self.rate(best) * EQUAL * (
-                1 - outcome.startup
-            ):
-                yield setting._replace(persistent=bool(setting.workers))
-        yield from self._cheaper(best, found)
-
-    def _faster(self, best: Setting, found: Outcome) -> Iterator[Setting]:
-        workers, cores = best.workers, max(1, round(self.limits.cores))
-        tried = {each.workers for each in self.outcomes if each[1:3] == best[1:3]}
-        # Not past a number that has been tried and was no better.
-        ceiling = min((each for each in tried if each > workers), default=math.inf)
-        more = {n: gain for n, gain in found.gains.items() if workers < n < ceiling}
-        more = {n: gain for n, gain in more.items() if self._is_new(best.with_workers(n))}
-        if more and max(more.values()) > EQUAL:
-            yield best.with_workers(min(n for n in more if more[n] * EQUAL >= max(more.values())))
-        if found.moves_more_than_it_makes:
+        for setting in [leader, *self._candidates()] if self.has_seen_an_epoch_end else ():
+            stretch = self._typical(setting)
+            if setting.workers and self.epoch.seconds(stretch) - stretch.startup < seconds / EQUAL:
+                yield setting._replace(persistent=True)
+        if workers and found.has_library_threads and not leader.threads:
+            yield leader._replace(threads=1)
+        if found.wait > NOTABLE * found.period:
+            yield from self._faster(leader, found)
+        ceiling, speedup = self.ceiling(), self.gain(leader)
+        if not workers or speedup is None:
+            return
+        has_more = ceiling is not None and ceiling.speedup > EQUAL * speedup.speedup
+        # Sending and starting may cost more than loading does, or workers take the step's cores.
+        costs = found.own_cpu + found.startup / self.epoch.batches
+        if costs > max(NOTABLE * found.period, found.workers_cpu / 3):
             yield Setting(0)
-        if workers and found.is_uneven and best.prefetch < 8:
-            yield best._replace(prefetch=4 * best.prefetch)
-        if ceiling == math.inf:  # the model may be wrong
-            yield best.with_workers(
-                cores
-                if workers < cores
-                else next((n for n in SIZES if n >= 1.5 * workers), workers)
-            )
-        if 0 < 2 * workers <= cores and workers == self.limits.most_workers:
-            yield best._replace(threads=cores // workers)
+        if leader != self.own or has_more:
+            floor = max((s.workers for s in self.tried() if s.workers < workers), default=0)
+            if fewer := [n for n in SIZES if floor < n < workers]:
+                yield leader.with_workers(fewer[len(fewer) // 2])
 
-    def _cheaper(self, best: Setting, found: Outcome) -> Iterator[Setting]:
-        alike = [each for each in self.outcomes if each[1:] == best[1:] or not each.workers]
-        floor = max((each.workers for each in alike if each.workers < best.workers), default=-1)
-        fewer = [n for n in SIZES if floor < n < best.workers and found.gains.get(n, 1) > 0.85]
-        fewer = [n for n in fewer if self._is_new(best.with_workers(n))]
-        if fewer:
-            yield best.with_workers(fewer[(len(fewer) - 1) // 2])
-        if best.prefetch > 2:
-            yield best._replace(prefetch=max(2, best.prefetch // 2))
+    def _faster(self, leader: Setting, found: Stretch) -> Iterator[Setting]:
+        workers, cores = leader.workers, max(1, round(self.limits.cores))
+        yield leader  # with room for a burst
+        load = workers * found.period if workers else found.wait  # seconds that a batch takes
+        cpu, step = found.workers_cpu if workers else found.own_cpu, found.period - found.wait
+        pace = max(step, cpu / self.limits.cores, load / max(16, 4 * workers))
+        # Not past a number that has been tried and was no better.
+        alike = [s.workers for s in self.tried() if s.persistent == leader.persistent]
+        limit = min((n for n in alike if n > workers), default=math.inf)
+        more = [n for n in SIZES if workers < n < limit]
+        more = [n for n in more if self._is_new(self._completed(leader.with_workers(n)))]
+        enough = next((n for n in more if n * EQUAL >= load / pace), more[-1] if more else 0)
+        if enough and limit == math.inf:
+            yield leader.with_workers(enough)
+        elif more:
+            yield leader.with_workers(min(enough, more[len(more) // 2]))
+        if workers and found.is_uneven and leader.prefetch < 8:
+            yield leader._replace(prefetch=4 * leader.prefetch)
+        if 0 < 2 * workers <= cores and workers == self.limits.most_workers:
+            yield leader._replace(threads=cores // workers)

@@ -1,11 +1,13 @@
-"""What a trial varies, and what it finds."""
+"""What a trial varies, and within which limits."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+MOST_WORKERS = 64
 
 
 class Setting(NamedTuple):
@@ -15,6 +17,12 @@ class Setting(NamedTuple):
     threads: int = 0  # in each worker; 0 leaves the libraries alone
     prefetch: int = 2
     persistent: bool = False
+
+    @classmethod
+    def of(cls, loader: Any) -> Setting:
+        if not (workers := int(loader.num_workers)):
+            return cls(0)
+        return cls(workers, 0, loader.prefetch_factor, bool(loader.persistent_workers))
 
     def with_workers(self, workers: int) -> Setting:
         return self._replace(workers=workers) if workers else Setting(0)
@@ -37,6 +45,29 @@ class Setting(NamedTuple):
         return ", ".join(parts)
 
 
+class Limits(NamedTuple):
+    """Which settings would give the same samples, and fit into the machine."""
+
+    cores: float
+    memory: int
+    shared_memory: int
+    batch_bytes: int = 0
+    fewest_workers: int = 0
+    most_workers: int = MOST_WORKERS
+    may_persist: bool = True
+    must_persist: bool = False
+    may_load_ahead: bool = True
+    reasons: tuple[str, ...] = ()  # for the user
+
+    def and_also(self, other: Limits) -> Limits:
+        upper = ("batch_bytes", "fewest_workers", "must_persist")
+        both: dict[str, Any] = {
+            name: (max if name in upper else min)(mine, theirs)
+            for name, mine, theirs in zip(self._fields, self, other, strict=True)
+        }
+        return Limits(**both)._replace(reasons=tuple(dict.fromkeys(self.reasons + other.reasons)))
+
+
 @dataclass(frozen=True)
 class WorkerThreads:
     """A `worker_init_fn`: sets the threads of torch, OpenMP, BLAS and OpenCV, and calls `then`."""
@@ -53,34 +84,3 @@ class WorkerThreads:
             cv2.setNumThreads(self.threads if self.threads > 1 else 0)
         if self.then is not None:
             self.then(worker)
-
-
-@dataclass(frozen=True)
-class Trial:
-    options: dict[str, Any]  # DataLoader keywords
-    batches_per_second: float  # over an epoch, with its start; 0 if the trial failed
-    seconds: float  # that the trial took
-    error: str | None = None
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """`speedup` is measured against the loader as it was."""
-
-    options: dict[str, Any]
-    speedup: float
-    trials: list[Trial] = field(repr=False)
-
-    def __str__(self) -> str:
-        keywords = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
-        gain = f"{self.speedup:.2f}× as fast" if abs(self.speedup - 1) > 0.005 else "as fast as now"
-        return f"DataLoader(..., {keywords}): {gain}, after {len(self.trials)} trials"
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON."""
-
-        def plain(options: dict[str, Any]) -> dict[str, Any]:
-            return {k: repr(v) if callable(v) else v for k, v in options.items()}
-
-        trials = [vars(each) | {"options": plain(each.options)} for each in self.trials]
-        return {"options": plain(self.options), "speedup": self.speedup, "trials": trials}

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import shutil
+import contextlib
 import sys
-import warnings
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from instrument.base import machine
 from instrument.base.text import printable
-from instrument.base.warning import describe
-from instrument.tuning import isolation
-from instrument.tuning.search import Limits, Outcome, Search
-from instrument.tuning.settings import Setting, Trial, Tuning
-from instrument.tuning.trials import GRACE_S, Run
+from instrument.tuning import inspection, isolation, results
+from instrument.tuning.ranks import Ranks
+from instrument.tuning.readers import GRACE_S
+from instrument.tuning.results import Tuning
+from instrument.tuning.session import Session
+from instrument.tuning.sources import Source
+from instrument.tuning.stand_in import StandIn
 
-SHARE_OF_MEMORY = 0.5
-LONGEST_TRIAL_S = 3.0
+
+class _Over(BaseException):
+    """Ends the loop, through a subclass's `except Exception`."""
 
 
 def tune(
@@ -28,63 +29,82 @@ def tune(
     *,
     progress: bool = True,
 ) -> Tuning:
-    """Try other settings on copies of a DataLoader for at most `seconds`, and give the best.
+    """Try other settings on a copy of a DataLoader for at most `seconds`, and give the best.
 
     `step(batch)` stands for the training step, and really runs. Without it, the result is the
     fastest way to load, which may take more workers than the loop needs.
     """
     data = sys.modules.get("torch.utils.data")
-    if data is None or not issubclass(type(loader), data.DataLoader):
+    if data is None or not isinstance(loader, data.DataLoader):
         raise TypeError(f"loader must be a torch DataLoader, not {type(loader).__name__}")
     if step is not None and not callable(step):
         raise TypeError(f"step must be callable, not {type(step).__name__}")
     if not isinstance(seconds, int | float) or not 0 < seconds < float("inf"):
         raise ValueError(f"seconds must be above 0, not {seconds!r}")
-    deadline = monotonic() + seconds - min(GRACE_S, seconds / 10)
-    workers = int(loader.num_workers)
-    first = Setting(workers, 0, loader.prefetch_factor or 2, bool(loader.persistent_workers))
-    search, trials = Search(first, _limits(loader)), list[Trial]()
-    each = min(LONGEST_TRIAL_S, seconds / 20)
-    with isolation.random_state_kept(loader), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This DataLoader will create")
-        for setting in search.trials():
-            if trials and monotonic() + 1.5 * min(t.seconds for t in trials) > deadline:
-                break
-            options, began, error = setting.options(loader.worker_init_fn), monotonic(), None
-            try:
-                outcome = Run(isolation.copy_of(loader, options), step, each, deadline).measure()
-            except Exception as failure:
-                if not trials:  # the loader fails as it is
-                    raise
-                outcome, error = Outcome(0), describe(failure).strip().rpartition("\n")[2]
-            is_cut_short = error is not None and monotonic() > deadline
-            if not is_cut_short:
-                search.record(setting, outcome)
-            trials.append(Trial(options, outcome.rate, monotonic() - began, error))
-            if progress:
-                result = f"failed: {error}" if error else f"{outcome.rate:,.1f} batches a second"
-                print(
-                    printable(f"pipespan: trial {len(trials)}, {setting}: {result}"),
-                    file=sys.stderr,
-                )
-    best = search.best()
-    return Tuning(
-        best.options(loader.worker_init_fn), search.rate(best) / search.rate(first), trials
-    )
+    with isolation.random_state_kept(loader):
+        return _Loop(loader, step, seconds, progress).run()
 
 
-def _limits(loader: Any) -> Limits:
-    ranks, workers = machine.local_ranks() or 1, int(loader.num_workers)
-    memory = round(SHARE_OF_MEMORY * machine.available_bytes() / ranks)
-    try:
-        shared = round(SHARE_OF_MEMORY * shutil.disk_usage("/dev/shm").free / ranks)
-    except OSError:
-        shared = memory
-    cores = machine.cores() / (machine.ranks_on_these_cores() or 1)
-    limits = Limits(cores, memory, min(shared, memory), may_persist=isolation.may_persist(loader))
-    if isolation.has_same_samples_with_any_workers(loader):
-        # A worker_init_fn does not run without workers, and the dataset may need it.
-        return limits._replace(fewest_workers=int(bool(workers and loader.worker_init_fn)))
-    return limits._replace(
-        fewest_workers=workers if workers > 1 else 0, most_workers=max(1, workers)
-    )
+class _Loop:
+    """Stands for the program's loop."""
+
+    def __init__(
+        self, loader: Any, step: Callable[[Any], object] | None, seconds: float, progress: bool
+    ) -> None:
+        deadline = monotonic() + seconds - min(GRACE_S, seconds / 10)
+        self.step, self.progress = step, progress
+        self.taken = self.announced = 0
+        self.loader = isolation.copy_of(
+            loader, lambda own: StandIn(own, self._take, lambda _: True)
+        )
+        inner = vars(self.loader).get("base_dataloader", self.loader)
+        found = inspection.Inspection(inner, inspection.code_on_the_stack())
+        if step is None:  # nothing would be left to time
+            found.limits = found.limits._replace(may_load_ahead=False)
+        self.session = Session(found, seconds, Ranks(), self._hear, deadline, burst=1)
+
+    def run(self) -> Tuning:
+        try:
+            with contextlib.suppress(_Over):
+                while True:
+                    self._epoch()
+        finally:
+            for reader in self.session.source.readers() if self.session.source else ():
+                reader.abort()
+        return self.session.result()
+
+    def _epoch(self) -> None:
+        before = self.taken
+        try:
+            for batch in self.loader:
+                if self.taken == before:
+                    raise ValueError(
+                        f"{type(self.loader).__name__} does not read through torch's iterators,"
+                        " so its settings would take no effect"
+                    )
+                if self.step is not None:
+                    self.step(batch)
+        finally:
+            # accelerate takes a loader whose epoch was cut short for the one in use.
+            state = vars(self.loader).get("gradient_state")
+            if state is not None and state.active_dataloader is self.loader:
+                self.loader.end()
+        if self.taken == before:
+            raise ValueError("the loader has no batches")
+
+    def _take(self, source: Source) -> Any:
+        batch = self.session.take(source)
+        self.taken += 1
+        return batch
+
+    def _hear(self, session: Session) -> None:
+        search = session.search
+        timed = [each for each in search.tried() if search.of(each) or search.error(each)]
+        for setting in timed[self.announced :] if self.progress else ():
+            self.announced += 1
+            error, rate = search.error(setting), results.rate(search, setting)
+            result = f"failed: {error}" if error else f"{rate:,.1f} batches a second"
+            line = f"pipespan: trial {self.announced}, {setting}: {result}"
+            print(printable(line), file=sys.stderr)
+        if session.is_over:
+            raise _Over

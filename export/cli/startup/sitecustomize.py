@@ -107,11 +107,27 @@ def record(is_a_child: bool = False) -> None:
         sys.path[:] = path
 
 
+def tune() -> None:
+    path = list(sys.path)
+    try:
+        root = find_root()
+        if PathFinder.find_spec("changes", [os.path.join(root, "_native/system")]) is not None:
+            sys.path[:0] = [os.path.dirname(os.__file__), root]
+            import_module("instrument.tuning.program").start()
+    except Exception as error:
+        say(f"this program cannot be tuned: {error}")
+        os._exit(2)  # or it would train to its end
+    finally:
+        sys.path[:] = path
+
+
 if __name__ == "sitecustomize":
     try:
         hand_over()
     finally:
-        if os.environ.get("PIPESPAN_DIR") and hasattr(sys, "orig_argv"):  # 3.10 or newer
+        if os.environ.get("_PIPESPAN_TUNE"):
+            tune()
+        elif os.environ.get("PIPESPAN_DIR") and hasattr(sys, "orig_argv"):  # 3.10 or newer
             if was_started_by_the_program():
                 sys.meta_path.insert(0, OnFirstUse())  # type: ignore[arg-type]
             else:
