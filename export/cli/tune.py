@@ -7,6 +7,7 @@ import math
 import os
 import sys
 import tempfile
+import time
 
 import click
 
@@ -58,9 +59,11 @@ def command(
     if not math.isfinite(seconds):
         raise ValueError(f"--seconds must be a finite number, not {seconds}")
     start = [sys.executable, "-m", script] if is_module else command_for(script)
+    rank = topology.rank()  # a launcher may have started this command for each rank
+    files = Files(may_change, time.time() if rank else None)
     is_short = len(os.fsencode(tempfile.gettempdir())) < _LONGEST_FOLDER
     with tempfile.TemporaryDirectory(dir=None if is_short else "/tmp") as folder:
-        run = Throwaway(folder, seconds, Files(may_change))
+        run = Throwaway(folder, seconds, files)
         _announce(run, script)
         status = _supervise(run, [*start, *args])
         run.clean_up()
@@ -82,8 +85,7 @@ def command(
         say(stopped)
     elif not run.was_stopped:
         say(f"{script} has ended before the trials did")
-    rank = topology.rank()
-    if rank is None or not rank.number:  # a launcher may have started this command for each rank
+    if rank is None or not rank.number:
         text = "\n".join(map(printable, run.result.pop("text").splitlines()))
         result = run.result | {"stopped_before": run.objection, "new_files": new_files}
         click.echo(json.dumps(result, indent=2) if as_json else text)

@@ -32,7 +32,7 @@ def listen(address: str, hear: Callable[[str, Any], bool]) -> None:
 
 
 def send(address: str, subject: str, content: object = None) -> None:
-    """Ends this process unless the command lets it go on: without that, nothing guards its files."""
+    """Ends this process unless the command lets it go on, as nothing else guards its files."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(None)
         connection.connect(address)

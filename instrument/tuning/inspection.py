@@ -16,11 +16,12 @@ from instrument.adapters.dataloader.dataset_state import Container, State, state
 from instrument.base import hooks, locations, machine
 from instrument.tuning.settings import Limits, Setting
 from instrument.tuning.sources import bytes_of, is_iterable
+from instrument.tuning.stand_in import keeps_its_iterator
 
 SHARE_OF_MEMORY = 0.5
 _READERS = {"__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward"}
 _BUILDERS = {"__init__", "__post_init__", "__setstate__", "__getstate__"}
-# Their `set_epoch` reaches workers that stay, and their streams keep no state in a worker.
+# Their `set_epoch` reaches workers that stay, and their private state is made for workers.
 _AWARE_OF_WORKERS = ("datapipes", "datasets")
 
 
@@ -32,22 +33,34 @@ class Inspection:
         self._epoch_began = self._latest = state = self._state()
         self._reading, others = _methods(state.classes, loader.collate_fn)
         self._read = {name for code in self._reading for name in code.co_names}
+        sampling = _methods(state_of(loader._index_sampler).classes, None)[0]
+        self._read_by_sampler = {name for code in sampling for name in code.co_names}
+        self._assigned_by_reading = _assigned(self._reading)
         self._moved_itself: set[str] = set()
+        self._is_kept, self._against_persistence = False, ""
         self._sampler: State | None = None
         self._drawn = _random_states(state)
         self._handles = state.handles
         self.limits = _of_the_machine()
         self._check_sharing(state)
+        if keeps_its_iterator(loader):
+            self._note_kept_iterator()
         self._check_persistence(state, [c for c in (*program, *others) if c not in self._reading])
         self._check_for_a_model(state_of(loader.dataset))
 
     def _state(self) -> State:
         """Of all that a worker has a copy of."""
         dataset, collate = state_of(self.loader.dataset), state_of(self.loader.collate_fn)
-        return State(
+        values, generators = (
             collate.values | dataset.values,
-            dataset.handles + collate.handles,
             collate.generators | dataset.generators,
+        )
+        aware = [path for path, kind in values.items() if _is_aware(kind)]
+        internal = tuple(f"{path}._" for path in aware)
+        return State(
+            {path: each for path, each in values.items() if not path.startswith(internal)},
+            dataset.handles + collate.handles,
+            {path: each for path, each in generators.items() if not path.startswith(internal)},
             dataset.classes | collate.classes,
         )
 
@@ -64,9 +77,12 @@ class Inspection:
 
     def _keep_persistence(self, reason: str) -> None:
         said = f"Persistent workers are ruled out, as {reason}."
-        is_moot = self.own.persistent or not self.limits.most_workers
+        is_moot = self.own.persistent or self._is_kept or not self.limits.most_workers
         self._narrow("" if is_moot else said, may_persist=False)
-        if self.limits.must_persist:
+        self._against_persistence = self._against_persistence or reason
+        if self._is_kept:
+            self._note_kept_iterator()
+        elif self.limits.must_persist:
             self._keep_workers("they would lose what the dataset keeps from epoch to epoch")
 
     def _depends_on_the_step(self, reason: str) -> None:
@@ -77,14 +93,20 @@ class Inspection:
     def _keeps_state(self, path: str) -> None:
         """A cache or a counter of epochs would be lost with each epoch's workers."""
         reason = f"reading changes {path}"
+        if self._is_kept:
+            return
         if self.limits.may_persist:
-            self._narrow(f"Only persistent workers were tried, as {reason}.", must_persist=True)
+            self._narrow(
+                f"Only persistent workers were tried, as {reason}. If that is a cache, epochs after"
+                " the first may gain less.",
+                must_persist=True,
+            )
         else:
             self._keep_workers(f"{reason}, which they would lose after each epoch")
 
     def _is_read(self, path: str) -> bool:
         """A dataset may hold much that its samples do not depend on, such as a trainer."""
-        return set(re.findall(r"\.(\w+)", path)) <= self._read
+        return _attributes(path) <= self._read
 
     def _check_sharing(self, state: State) -> None:
         if is_iterable(self.loader) and not _divides_among_workers(self.loader, self._read):
@@ -98,15 +120,15 @@ class Inspection:
         for kind in state.classes:
             if (method := getattr(kind, "set_epoch", None)) and not _is_aware(method):
                 self._keep_persistence(f"they would not hear of {kind.__name__}.set_epoch")
-        if "initial_seed" in self._read or {"get_worker_info", "seed"} <= self._read:
+        if any(_reads_a_seed(set(code.co_names)) for code in self._reading):
             self._keep_persistence("the dataset reads its worker's seed, which would stay the same")
-        assigned = _assigned(others, ("STORE_ATTR", "STORE_GLOBAL"))
+        assigned = _assigned(others)
         for path in filter(self._is_read, state.values):
             if _name(path) in assigned:
                 self._keep_persistence(f"the program assigns to {path}")
         if is_iterable(self.loader) and not self.own.workers:
             own = [code for code in self._reading if locations.is_the_programs(code.co_filename)]
-            assigned = _assigned(own, ("STORE_ATTR",))
+            assigned = _assigned(own)
             for path in (path for path in state.values if _name(path) in assigned):
                 self._keeps_state(path)
 
@@ -120,10 +142,14 @@ class Inspection:
     @contextlib.contextmanager
     def watching_a_batch(self, follows_a_step: bool) -> Iterator[None]:
         """Tells what reading changes from what the program's step does. It is slow."""
+        if keeps_its_iterator(self.loader):
+            self._note_kept_iterator()
         before, sampler = self._state(), state_of(self.loader._index_sampler)
         if follows_a_step and self._sampler is not None:
             changed = list(filter(self._is_read, before.changed_since(self._latest)))
-            for path in [*changed, *sampler.changed_since(self._sampler)][:1]:
+            drawn = sampler.changed_since(self._sampler)
+            changed += [path for path in drawn if _attributes(path) <= self._read_by_sampler]
+            for path in changed[:1]:
                 self._depends_on_the_step(f"the program changes {path} between batches")
         modules = sys.modules["torch.nn.modules.module"]
         try:
@@ -153,6 +179,24 @@ class Inspection:
                     f"each would draw the same numbers from {path}. Seed it in a worker_init_fn"
                 )
 
+    def _note_kept_iterator(self) -> None:
+        """Such a loader's workers stay, whatever `persistent_workers` says."""
+        self._is_kept = True
+        if self._against_persistence and not self.own.workers:
+            self._keep_workers(f"this loader would keep them, and {self._against_persistence}")
+
+    def look_again(self) -> None:
+        """Within an epoch: the program may change the dataset only now and then."""
+        before, self._latest = self._latest, self._state()
+        for path in self._latest.changed_since(before):
+            is_its_own = path in self._moved_itself or _name(path) in self._assigned_by_reading
+            if (
+                self._is_read(path)
+                and not is_its_own
+                and type(before.values[path]) is not Container
+            ):
+                self._depends_on_the_step(f"the program changes {path} between batches")
+
     def weigh(self, batch: object) -> None:
         self._narrow("", batch_bytes=bytes_of(batch))
 
@@ -164,10 +208,11 @@ class Inspection:
         if loader is not self.loader:
             self.loader = loader
             self._keep_persistence("the program makes a new loader for each epoch")
-        before, self._epoch_began = self._epoch_began, self._state()
+        before, self._latest = self._epoch_began, self._state()
+        self._epoch_began = self._latest
         for path in self._epoch_began.changed_since(before):
             if path not in self._moved_itself:
-                self._keep_persistence(f"the program changes {path} between epochs")
+                self._keep_persistence(f"{path} changes from epoch to epoch")
         if set(self._epoch_began.handles) - set(self._handles):
             self._check_sharing(self._epoch_began)
 
@@ -212,14 +257,22 @@ def _methods(classes: set[type], collate: Any) -> tuple[list[CodeType], list[Cod
     return reading, [code for code in others if locations.is_the_programs(code.co_filename)]
 
 
-def _assigned(codes: Iterable[CodeType], operations: tuple[str, ...]) -> set[str]:
+def _assigned(codes: Iterable[CodeType]) -> set[str]:
     running = (code for code in codes if code.co_name not in _BUILDERS)
     return {
         step.argval
         for code in running
         for step in dis.get_instructions(code)
-        if step.opname in operations
+        if step.opname in ("STORE_ATTR", "STORE_GLOBAL")
     }
+
+
+def _reads_a_seed(names: set[str]) -> bool:
+    return "initial_seed" in names or {"get_worker_info", "seed"} <= names
+
+
+def _attributes(path: str) -> set[str]:
+    return set(re.findall(r"\.(\w+)", path))
 
 
 def _name(path: str) -> str:

@@ -17,7 +17,7 @@ _DEEPEST, _WIDEST = 5, 64
 
 
 def copy_of(loader: Any, iterator_for: Callable[[Any], Any]) -> Any:
-    """A loader with a sampler and a dataset of its own, whose iterators come from `iterator_for`."""
+    """A loader with its own sampler and dataset, whose iterators come from `iterator_for`."""
     copied, values = object.__new__(type(loader)), vars(loader)
     if "base_dataloader" in values:  # accelerate's
         inner = copy_of(loader.base_dataloader, iterator_for)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
+import gc
+import math
 import sys
 import threading
 import traceback
 import weakref
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from instrument.tuning import inspection
@@ -32,6 +36,7 @@ class Loops:
         self._session: Session | None = None
         self._tuned: object = None  # the loop that has the session
         self._trains = False
+        self._until = math.inf  # how long to wait for a loop that trains
         self._sessions = collections.Counter[bool]()
         self._by_loader = weakref.WeakKeyDictionary[Any, object]()
         self._numbers: dict[object, int] = {}
@@ -81,6 +86,8 @@ class Loops:
 
     def _choose(self, source: Source) -> None:
         loop = self._by_loader[source.loader]
+        if monotonic() > self._until:
+            self._stop()
         if self._trains:
             return
         # Within one pass, or a look at one batch before training would count.
@@ -94,7 +101,9 @@ class Loops:
             self._begin(source, loop, trains)
 
     def _begin(self, source: Source, loop: object, trains: bool) -> None:
-        self._session, self._tuned, self._trains = None, loop, trains
+        if self._session is not None:
+            self._session.abandon()
+        self._session, self._tuned, self._trains, self._until = None, loop, trains, math.inf
         self._sessions[trains] += 1
         ranks = Ranks.of_this_job(f"{trains}-{self._sessions[trains]}")
         if ranks.join():
@@ -116,11 +125,25 @@ class Loops:
             ]
             lines.append(f"In TrainingArguments, that is {', '.join(keywords)}.")
         self._send("result", {"text": "\n".join(lines), "loader": name, **found.to_dict()})
-        if session.is_over:
-            if session.source is not None:
-                session.source.end()
+        if session.is_over and not self._trains and _may_train_later():
+            self._until = monotonic() + 2 * self._seconds
+        elif session.is_over:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._session is not None and self._session.source is not None:
+            self._session.source.end()
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # it is the program's
             sys.stdout.flush()
-            self._send("stop")
+        self._send("stop")
+
+
+def _may_train_later() -> bool:
+    """This loop may be an evaluation that comes first."""
+    torch = sys.modules["torch"]
+    kinds = set(map(type, gc.get_objects()))
+    has_optimizer = any(torch.optim.Optimizer in kind.__mro__ for kind in kinds)
+    return has_optimizer or not torch.is_grad_enabled()
 
 
 def _is_in_the_trainer() -> bool:

@@ -22,7 +22,7 @@ _ATTRIBUTES = ("dataset", "collate_fn", "worker_init_fn", "pin_memory", "generat
 
 class Usage(NamedTuple):
     cpu: float = 0.0  # of all workers, in seconds
-    has_library_threads: bool = False
+    other_threads_cpu: float = 0.0  # the part of it that their main threads did not use
     worker_bytes: int = 0
 
 
@@ -113,7 +113,7 @@ class Reader:
                 times = {each.id: each.user_time + each.system_time for each in threads}
                 main, whole = main + times.get(worker.pid, 0.0), whole + sum(times.values())
         size = machine.dirty_bytes(workers[0].pid)[0] if workers else 0
-        return Usage(whole, whole > 1.5 * main > 0, size)
+        return Usage(whole, whole - main, size)
 
     def close(self) -> None:
         """Each worker finishes its batch, as it may be writing to a cache."""
@@ -136,7 +136,7 @@ class Reader:
 
 
 def _plain(loader: Any, setting: Setting, indices: Iterable[Any] | None) -> Any:
-    """Of torch's own class: a copy of a subclass might end the original's workers as it is freed."""
+    """Of torch's own class, as a subclass's copy might end the original's workers when freed."""
     plain = object.__new__(sys.modules["torch.utils.data"].DataLoader)
     values = vars(plain)
     values.update(

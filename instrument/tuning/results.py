@@ -78,6 +78,10 @@ def _clears_the_loader(ceiling: Gain) -> bool:
     return not ceiling.is_real and ceiling.speedup + ceiling.noise < SMALL
 
 
+def _is_open(gain: Gain | None) -> bool:
+    return gain is not None and SMALL < gain.speedup + gain.noise < math.inf
+
+
 def _noise(gain: Gain | None) -> float | None:
     return gain.noise if gain and math.isfinite(gain.noise) else None
 
@@ -127,12 +131,12 @@ def _verdict(search: Search, options: dict[str, Any], is_cleared: bool) -> str:
         verdict = f"Use DataLoader(..., {keywords}), which gains {_shown(gain)}."
     elif is_cleared:
         verdict = "The loader is not the problem: keep its settings."
-    elif len(search.of(search.own)) < 2:
+    elif len(search.of(search.own)) < 2 and search.order(1.0) is not None:
         verdict = "Too few steps were timed to compare settings. Tune for longer."
-    elif search.leader() != search.own:
+    elif search.leader() != search.own or any(map(_is_open, map(search.gain, search.tried()))):
         verdict = "No gain was larger than its noise: keep the settings, or tune for longer."
     elif search.tried()[1:]:
-        verdict = "No other setting was faster: keep the settings."
+        verdict = "No other setting was clearly faster: keep the settings."
     else:
         verdict = "No other setting was tried: keep the settings."
     return f"{verdict} {free}".strip()

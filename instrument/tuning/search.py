@@ -1,4 +1,4 @@
-"""Which setting the next stretch has, and which is best. Plain numbers in and out, with no clock."""
+"""Which setting the next stretch has, and which is best. Plain numbers, with no clock."""
 
 from __future__ import annotations
 
@@ -97,7 +97,8 @@ class Search:
         wants_ceiling = self._wants_ceiling()
         if candidate is None and not wants_ceiling:
             return None
-        is_behind = 2 * len(self.of(None)) < len(self.of(self.own)) + 2
+        is_behind = 2 * len(self.of(None)) < len(self.of(self.own)) + 1
+        is_behind = is_behind and not self._needs_confirming()
         if last == self.own:
             return self._sized(candidate, self._period(candidate))
         if last is not None and wants_ceiling and is_behind:
@@ -110,7 +111,23 @@ class Search:
         rhythm = Rhythm(setting.workers if setting else 0, self.burst)
         wanted = min(seconds / period, self._most_held() if setting is None else math.inf)
         batches = rhythm.batches_for(wanted)
-        return Order(setting, batches, batches * period)
+        earlier = self.of(setting or self.filler(batches))
+        return Order(setting, batches, batches * period + (earlier[-1].startup if earlier else 0))
+
+    def filler(self, batches: int) -> Setting:
+        """The setting that loads so many batches soonest."""
+
+        def seconds(setting: Setting) -> float:
+            latest = self.of(setting)[-1]
+            starts = latest.seconds - latest.batches * latest.period if setting.workers else 0
+            return starts + batches * latest.period
+
+        return min(self.own, self.leader(), key=seconds)
+
+    def _needs_confirming(self) -> bool:
+        """The first gain is timed again at once, in case the program ends."""
+        leader = self.leader()
+        return leader != self.own == self.best() and len(self.of(leader)) < 2
 
     def _period(self, setting: Setting | None) -> float:
         """What a batch should cost the stretch. One from memory has to be loaded first."""
@@ -138,7 +155,7 @@ class Search:
 
     def _next_candidate(self) -> Setting | None:
         leader, found = self.leader(), self._candidates()
-        if leader != self.own == self.best() and len(self.of(leader)) < 2:
+        if self._needs_confirming():
             return leader
         if self.spent < EXPLORING * self.seconds:
             for idea in map(self._completed, self._ideas(leader)):
@@ -200,6 +217,10 @@ class Search:
             if fewer := [n for n in SIZES if floor < n < workers]:
                 yield leader.with_workers(fewer[len(fewer) // 2])
 
+    def _is_hopeless(self, setting: Setting, leaders: Stretch) -> bool:
+        """If so many workers were far slower even once they ran, fewer will not gain."""
+        return any(each.period > 2 * leaders.period for each in self.of(setting)[-1:])
+
     def _faster(self, leader: Setting, found: Stretch) -> Iterator[Setting]:
         workers, cores = leader.workers, max(1, round(self.limits.cores))
         yield leader  # with room for a burst
@@ -214,7 +235,7 @@ class Search:
         enough = next((n for n in more if n * EQUAL >= load / pace), more[-1] if more else 0)
         if enough and limit == math.inf:
             yield leader.with_workers(enough)
-        elif more:
+        elif more and not self._is_hopeless(leader.with_workers(int(limit)), found):
             yield leader.with_workers(min(enough, more[len(more) // 2]))
         if workers and found.is_uneven and leader.prefetch < 8:
             yield leader._replace(prefetch=4 * leader.prefetch)

@@ -15,7 +15,7 @@ from instrument.tuning.results import Tuning
 from instrument.tuning.search import Order, Search
 from instrument.tuning.settings import Limits
 from instrument.tuning.sources import Source, is_iterable, length_of
-from instrument.tuning.stand_in import StandIn
+from instrument.tuning.stand_in import keeps_its_iterator
 from instrument.tuning.stretches import Epoch, Rhythm, Stretch
 from instrument.tuning.timing import Timing
 
@@ -58,7 +58,7 @@ class Session:
         self._deadline, self._burst, self._began = deadline, burst, monotonic()
         self._is_warm = self._is_kept = self._has_ended = False
         self._timing: Timing | None = None
-        self._epochs = self._position = self._taken = self._warm_batches = 0
+        self._epochs = self._position = self._taken = self._warm_batches = self._cut_at = 0
         self._length = length_of(inspection.loader)
         self._returned: float | None = None
         self._gaps = collections.deque[float](maxlen=MOST_WARM_BATCHES)
@@ -70,14 +70,25 @@ class Session:
     def result(self) -> Tuning:
         return results.summarise(self.search, self.inspection.loader.worker_init_fn)
 
+    def abandon(self) -> None:
+        """The loop goes on with its loader as it is."""
+        if self._timing is not None:
+            self._timing.source.close()
+
     def take(self, source: Source) -> Any:
         now = monotonic()
         is_new_epoch = source is not self.source or source.epochs != self._epochs
-        self._note_gap(now, is_new_epoch)
+        is_new_lap = bool(self._is_kept and self._length and not self._position % self._length)
+        self._note_gap(now, is_new_epoch or is_new_lap)
         if self._timing and (is_new_epoch or self._timing.taken >= self._timing.count):
             self._finish()
         if is_new_epoch:
             self._begin_epoch(source)
+        elif is_new_lap:  # of a loader that keeps its iterator
+            self.inspection.begin_epoch(source.loader)
+        if self._length and source.position > self._length + 1 and not self._is_kept:
+            stated = length_of(source.loader) or 0
+            self._length = stated if stated > source.position else None
         if self._is_out_of_time():
             self._end()
         if self._is_warm and not self._timing and not self.is_over:
@@ -111,8 +122,7 @@ class Session:
         if self._returned is None:
             return
         gap = now - self._returned
-        ends_a_lap = self._is_kept and self._length and not self._position % self._length
-        if not (is_new_epoch or ends_a_lap or (was_interrupted and gap > 3 * self._step() > 0)):
+        if not (is_new_epoch or (was_interrupted and gap > 3 * self._step() > 0)):
             self._gaps.append(gap)
             return
         aside = gap if self._has_ended else max(0.0, gap - self._step())
@@ -125,10 +135,15 @@ class Session:
         if self.source is None:
             self._taken = source.position
         elif not source.position:
+            if self.search.limits.must_persist and not self.search.has_seen_an_epoch_end:
+                self.search.stretches.clear()  # the first epoch may have filled a cache
             self.search.has_seen_an_epoch_end = True
             self.inspection.begin_epoch(source.loader)
-            if not self._has_ended and self._position > 1:  # the loop may take only a part
+            if self._has_ended:
+                source.earlier_length = self._length
+            elif self._position > 1 or self._position == self._cut_at:  # the loop takes only a part
                 self._length = self._position
+            self._cut_at = self._position
         if self.source is not None and self.source is not source:
             self.source.end()
         self.source, self._epochs = source, source.epochs
@@ -142,10 +157,7 @@ class Session:
         self.inspection.weigh(batch)
         if is_iterable(source.loader) and len(self._seen) < 2:
             self._seen.add(repr(batch))
-        self._is_kept = any(
-            name != "_iterator" and isinstance(value, StandIn) and value.source is source
-            for name, value in vars(source.loader).items()
-        )
+        self._is_kept = keeps_its_iterator(source.loader)
         self._warm_batches += 1
         self._meet(None)
         if self._is_warm and self._deadline is None:
@@ -205,8 +217,8 @@ class Session:
         search, batches = self.search, self.search.epoch.batches
         is_endless = self._is_kept or batches == ENDLESS
         left = ENDLESS if is_endless else batches - source.position
-        # A loop may take more than an earlier epoch had.
-        left = ENDLESS if source.position > 1.5 * batches + 1 else left
+        if source.position > 1.5 * batches + 1:  # an earlier epoch was only a look
+            left = ENDLESS
         if left <= 0 or source.is_at_end():
             return
         order = search.order(self._period)
@@ -223,11 +235,13 @@ class Session:
 
     def _start(self, source: Source, order: Order, is_whole: bool) -> None:
         search = self.search
+        if source.position:
+            self.inspection.look_again()
         # A worker that is spawned imports the program again, which may take long.
         patience = min(max(1.0, search.seconds - search.spent), 30 + 20 * max(self._waits))
         self._timing = timing = Timing(source, order, search.burst, is_whole)
         if order.setting is None:
-            timing.hold(search.room_for_held_batches(), search.leader(), patience)
+            timing.hold(search.room_for_held_batches(), search.filler(order.batches), patience)
         else:
             timing.open(patience, self._is_kept, len(self._seen) > 1)
 

@@ -61,9 +61,9 @@ class Limits(NamedTuple):
 
     def and_also(self, other: Limits) -> Limits:
         upper = ("batch_bytes", "fewest_workers", "must_persist")
-        both: dict[str, Any] = {
-            name: (max if name in upper else min)(mine, theirs)
-            for name, mine, theirs in zip(self._fields, self, other, strict=True)
+        both = {
+            name: (max if name in upper else min)(getattr(self, name), getattr(other, name))
+            for name in self._fields
         }
         return Limits(**both)._replace(reasons=tuple(dict.fromkeys(self.reasons + other.reasons)))
 

@@ -48,6 +48,7 @@ class Source(abc.ABC):
         self.position = 0  # how many batches of this epoch the loop has had
         self.epochs = 0  # that this object has begun before
         self.length: int | None = None  # of the epoch, once a reader has reached its end
+        self.earlier_length: int | None = None  # of an earlier epoch that was read to its end
         self.held = collections.deque[Any]()
 
     @abc.abstractmethod
@@ -219,7 +220,7 @@ class Streamed(Source):
 
     def _mix(self) -> None:
         if not self._is_mixed:
-            self._is_mixed, self._stated = True, length_of(self.loader)
+            self._is_mixed, self._stated = True, self.earlier_length or length_of(self.loader)
 
     def hold(self, count: int, room: int, setting: Setting, patience: float) -> None:
         super().hold(count, room, self.own, patience)
@@ -256,6 +257,10 @@ class Streamed(Source):
         else:
             _wait_until_idle(self.reader)
             self.reader = None
+
+    def abort(self) -> None:
+        if self.reader is not self._own:
+            super().abort()
 
     def readers(self) -> list[Reader]:
         return [each for each in (self.reader, self._own) if each]

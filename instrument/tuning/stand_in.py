@@ -49,3 +49,8 @@ class StandIn:
     def state_dict(self) -> dict[str, Any]:
         """torchdata takes this for a loader at its start. A throwaway run is not to be resumed."""
         return {}
+
+
+def keeps_its_iterator(loader: Any) -> bool:
+    """A subclass may read all of its epochs from one. `_iterator` is torch's own, and is reset."""
+    return any(name != "_iterator" and type(each) is StandIn for name, each in vars(loader).items())

@@ -37,7 +37,7 @@ class Epoch(NamedTuple):
 
 
 def steps_among(gaps: Sequence[float]) -> list[int]:
-    """Which of the loop's times between two batches hold a step. The longest may be a compiler's."""
+    """Which of the times between two batches hold a step. The longest may be a compiler's."""
     usual = sorted(gaps)[:-1]
     least = max(SHORTEST_STEP_S, statistics.fmean(usual) / 2) if usual else math.inf
     return [at for at, gap in enumerate(gaps) if gap > least]
@@ -58,7 +58,7 @@ class Rhythm(NamedTuple):
 
     @property
     def first(self) -> int:
-        """The batch from which a stretch is timed: each worker has delivered, and a step has run."""
+        """The batch that timing begins with: each worker has delivered, and a step has run."""
         return max(self.workers - 1, self.burst)
 
     @property
@@ -87,18 +87,20 @@ def timed(
     step: float,
 ) -> Stretch:
     """`arrivals` count from the loader's start. `step` is the time after an epoch's last batch."""
-    count, whole = len(arrivals), arrivals[-1] + step
+    count = len(arrivals)
     if (window := rhythm.window(count)) is None:  # an epoch of a few batches
-        wait = sum(waits[1:]) / count
+        wait, whole = sum(waits[1:]) / count, arrivals[-1] + step
         period = min(whole / count, wait + step / rhythm.burst)
         return Stretch(setting, period, whole - count * period, count, wait)
     first, last = window
     period, waits = (arrivals[last] - arrivals[first]) / (last - first), waits[first + 1 : last + 1]
+    # An epoch ends with the step after a burst's last batch, wherever in one the stretch has ended.
+    ends = [arrivals[at] + step - (at + 1) * period for at in range(count - rhythm.burst, count)]
     return Stretch(
         setting,
         period,
         # Without workers nothing overlaps, so only a slow first batch is start-up.
-        whole - count * period if rhythm.workers else max(0.0, arrivals[0] - max(waits)),
+        min(ends) if rhythm.workers else max(0.0, arrivals[0] - max(waits)),
         last - first,
         statistics.fmean(waits),
         is_uneven=max(waits) > 1.5 * max(1, rhythm.workers) * period,

@@ -13,6 +13,7 @@ from instrument.base.warning import describe
 from instrument.tuning import stretches
 from instrument.tuning.readers import Reader, Usage
 from instrument.tuning.search import Order
+from instrument.tuning.settings import Setting
 from instrument.tuning.sources import Source, Streamed
 from instrument.tuning.stretches import Rhythm, Stretch
 
@@ -54,9 +55,9 @@ class Timing:
         except Exception as error:
             self._fail(error)
 
-    def hold(self, *args: Any) -> None:
+    def hold(self, room: int, filler: Setting, patience: float) -> None:
         try:
-            self.source.hold(self.count, *args)
+            self.source.hold(self.count, room, filler, patience)
         except Exception as error:
             self._fail(error)
         if len(self.source.held) < self.count and not self.rhythm.window(len(self.source.held)):
@@ -87,6 +88,8 @@ class Timing:
         except Exception as error:
             self._fail(error)
             return self.source.take()
+        if self._reader is not None and self.source.reader is not self._reader:
+            return batch  # a stream has begun again
         self._waits.append(monotonic() - began)
         self._cpu += thread_time() - cpu
         if len(self._arrivals) in self._marks:
@@ -129,13 +132,14 @@ class Timing:
         if reader is not None and not is_kept:
             startup = found.startup + self.source.missed_startup(reader, self._arrivals[0])
             if not reader.setting.persistent:
-                # Midway, workers first finish their batches. Stopping costs about what starting did.
+                # Midway, workers first finish their batches, so their start stands for their stop.
                 startup += now - closing if is_at_end else min(now - closing, reader.opening_s)
         return found._replace(
             startup=max(0.0, startup),
             own_cpu=self._cpu / count,
             workers_cpu=usage.cpu / max(count, reader.taken if reader else 0),
-            has_library_threads=usage.has_library_threads,
+            has_library_threads=usage.other_threads_cpu
+            > max(usage.cpu / 3, self._arrivals[-1] / 10),
             worker_bytes=usage.worker_bytes or machine.anonymous_bytes() // 8,
             seconds=now - self._made,
         )

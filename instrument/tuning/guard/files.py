@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import shutil
 import stat
+import struct
 import tempfile
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -15,6 +17,7 @@ _EXPENDABLE = re.compile(
     r"^/(proc|sys)/|/__pycache__/|/lock\.mdb$|/torchinductor_[^/]*/|/\.triton/|/\.nv/"
 )
 _TEMPORARY = ("tmp", "pymp-", "torchelastic_")  # how the names of temporary folders begin
+_NO_FOLLOWING, _BIRTH = 0x100, 0x800
 
 
 class Change(NamedTuple):
@@ -32,7 +35,10 @@ def opening(path: str, flags: int) -> Change | None:
 
 
 class Files:
-    def __init__(self, may_change: Iterable[str] = ()) -> None:
+    """Where each rank has a guard of its own, what is made after `shared_since` is the run's."""
+
+    def __init__(self, may_change: Iterable[str] = (), shared_since: float | None = None) -> None:
+        self.shared_since = shared_since
         self.may_change = tuple(os.path.join(os.path.realpath(each), "") for each in may_change)
         self.made: set[str] = set()
 
@@ -77,6 +83,8 @@ class Files:
             found = os.lstat(path)
         except OSError:
             return False
+        if self.shared_since is not None and _birth(path, found) > self.shared_since:
+            return False
         if stat.S_ISREG(found.st_mode):
             return bool(found.st_size) or not path.endswith(".lock")
         return stat.S_ISDIR(found.st_mode) or stat.S_ISLNK(found.st_mode)
@@ -105,6 +113,15 @@ def _entry(path: str) -> str:
     """With links resolved, except for the last part."""
     folder, name = os.path.split(path.rstrip("/"))
     return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+
+def _birth(path: str, found: os.stat_result) -> float:
+    """0 if it is unknown. On Linux, only statx(2) tells."""
+    statx, answer = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(256)
+    if statx is None or statx(0, os.fsencode(path), _NO_FOLLOWING, _BIRTH, answer):
+        return float(getattr(found, "st_birthtime", 0))
+    known, seconds, nanoseconds = struct.unpack_from("I76xqI", answer)
+    return float(seconds + nanoseconds / 1e9) if known & _BIRTH else 0
 
 
 def _is_an_empty_folder(path: str) -> bool:
