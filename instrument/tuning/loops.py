@@ -75,27 +75,31 @@ class Loops:
         self._here.is_reading = True
         try:
             with self._lock:
-                self._choose(source)
+                has_trained = self._count(source)
+                self._choose(source, has_trained)
             if self._session is not None and self._is_tuned(source):
-                return self._session.take(source)
+                return self._session.take(source, has_trained if self._trains else None)
             if self._session is not None:
                 self._session.is_interrupted = True
             return source.take()
         finally:
             self._here.is_reading = False
 
-    def _choose(self, source: Source) -> None:
+    def _count(self, source: Source) -> bool:
+        """Whether a backward pass has run since this loop's last batch."""
+        loop, passes = self._by_loader[source.loader], self._backward_passes
+        before, self._passes_before[loop] = self._passes_before.get(loop, passes), passes
+        self._taken[loop] += 1
+        return passes > before
+
+    def _choose(self, source: Source, has_trained: bool) -> None:
         loop = self._by_loader[source.loader]
         if monotonic() > self._until:
             self._stop()
         if self._trains:
             return
         # Within one pass, or a look at one batch before training would count.
-        before = self._passes_before.get(loop, self._backward_passes)
-        trains = self._backward_passes > before and source.position > 0
-        trains = trains and sys.modules["torch"].is_grad_enabled()
-        self._passes_before[loop] = self._backward_passes
-        self._taken[loop] += 1
+        trains = has_trained and source.position > 0 and sys.modules["torch"].is_grad_enabled()
         is_busiest = self._taken[loop] > max(FEWEST_BATCHES - 1, 2 * self._taken[self._tuned])
         if trains or (loop != self._tuned and is_busiest):
             self._begin(source, loop, trains)

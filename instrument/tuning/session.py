@@ -62,9 +62,10 @@ class Session:
         self._length = length_of(inspection.loader)
         self._returned: float | None = None
         self._gaps = collections.deque[float](maxlen=MOST_WARM_BATCHES)
+        self._signs = self._gaps.copy()  # of a step in each gap: a backward pass, or its length
         self._waits = collections.deque[float](maxlen=MOST_WARM_BATCHES)
         self._aside, self._aside_for_each = 0.0, 0.0
-        self._period = 0.0
+        self._period, self._longest_burst = 0.0, 1
         self._seen: set[str] = set()  # the first batches of a stream
 
     def result(self) -> Tuning:
@@ -75,11 +76,12 @@ class Session:
         if self._timing is not None:
             self._timing.source.close()
 
-    def take(self, source: Source) -> Any:
+    def take(self, source: Source, has_trained: bool | None = None) -> Any:
+        """`has_trained`: whether a backward pass has followed the last batch, where that is known."""
         now = monotonic()
         is_new_epoch = source is not self.source or source.epochs != self._epochs
         is_new_lap = bool(self._is_kept and self._length and not self._position % self._length)
-        self._note_gap(now, is_new_epoch or is_new_lap)
+        self._note_gap(now, is_new_epoch or is_new_lap, has_trained)
         if self._timing and (is_new_epoch or self._timing.taken >= self._timing.count):
             self._finish()
         if is_new_epoch:
@@ -113,10 +115,11 @@ class Session:
     def _step(self) -> float:
         """The loop's usual time after a burst."""
         gaps = list(self._gaps)
-        steps = [gaps[at] for at in stretches.steps_among(gaps)] if self.search.burst > 1 else gaps
-        return statistics.median_low(steps) if steps else 0.0
+        if self.search.burst > 1:
+            gaps = [gaps[at] for at in stretches.steps_among(self._signs)]
+        return statistics.median_low(gaps) if gaps else 0.0
 
-    def _note_gap(self, now: float, is_new_epoch: bool) -> None:
+    def _note_gap(self, now: float, is_new_epoch: bool, has_trained: bool | None) -> None:
         """Validation and whatever else comes between epochs is no part of a step."""
         was_interrupted, self.is_interrupted = self.is_interrupted, False
         if self._returned is None:
@@ -124,6 +127,7 @@ class Session:
         gap = now - self._returned
         if not (is_new_epoch or (was_interrupted and gap > 3 * self._step() > 0)):
             self._gaps.append(gap)
+            self._signs.append(gap if has_trained is None else float(has_trained))
             return
         aside = gap if self._has_ended else max(0.0, gap - self._step())
         self._aside += aside
@@ -170,13 +174,13 @@ class Session:
         if self._burst is not None:
             return self._warm_batches >= WARM_STEPS
         is_long = self._warm_batches > WARM_STEPS and sum(self._waits) > self.search.seconds / 4
-        is_enough = len(stretches.steps_among(self._gaps)) >= WARM_STEPS
+        is_enough = len(stretches.steps_among(self._signs)) >= WARM_STEPS
         return is_enough or is_long or self._warm_batches >= MOST_WARM_BATCHES
 
     def _meet(self, stretch: Stretch | None) -> None:
         """All that a decision rests on comes from here, so every rank makes the same."""
         search = self.search
-        burst = self._burst or stretches.burst_of(self._gaps)
+        burst = self._burst or stretches.burst_of(self._signs)
         mine = _View(
             self.inspection.limits,
             Epoch(self._length or ENDLESS, self._aside_for_each),
@@ -199,7 +203,10 @@ class Session:
         search.burst, search.spent = views[0].burst, max(view.spent for view in views)
         self._period = max(1e-6, *(view.period for view in views))
         self._is_warm = all(view.is_warm for view in views)
-        if stretch is not None:
+        if search.burst > self._longest_burst:  # earlier stretches have cut through bursts
+            self._longest_burst = search.burst
+            search.stretches.clear()
+        elif stretch is not None:
             found = stretches.of_all_ranks(
                 [view.stretch or stretch for view in views], search.epoch
             )

@@ -47,7 +47,7 @@ def burst_of(gaps: Sequence[float]) -> int:
     """How many batches the loop takes at once, as under gradient accumulation."""
     distances = [later - earlier for earlier, later in pairwise(steps_among(gaps))]
     usual = statistics.median_low(distances) if distances else 1
-    return usual if 2 * distances.count(usual) > len(distances) else 1
+    return usual if 2 * distances.count(usual) > max(2, len(distances)) else 1
 
 
 class Rhythm(NamedTuple):

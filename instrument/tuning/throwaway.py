@@ -19,7 +19,9 @@ class Throwaway:
     """Covers the programs that the main thread starts with `environment`."""
 
     def __init__(self, folder: str, seconds: float, files: Files) -> None:
-        self.files, self._lock = files, threading.RLock()
+        import psutil
+
+        self.files, self._lock, self._process = files, threading.RLock(), psutil.Process()
         self.result: dict[str, Any] | None = None  # the latest
         self.objection: str | None = None  # what the program was about to do to a file
         self.was_stopped = False
@@ -57,7 +59,7 @@ class Throwaway:
             self.was_stopped = True
             seen, frozen = set[psutil.Process](), []
             # All are frozen first, or a launcher would report its ranks' ends or start new ones.
-            while new := [p for p in psutil.Process().children(recursive=True) if p not in seen]:
+            while new := [p for p in self._process.children(recursive=True) if p not in seen]:
                 seen.update(new)
                 for process in new:
                     with contextlib.suppress(psutil.Error):

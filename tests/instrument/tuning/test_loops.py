@@ -87,15 +87,20 @@ def test_the_loop_gets_the_sampler_s_batches_in_their_order(tuned):
     assert epochs[1:] and all(each == list(range(30)) for each in epochs[:-1])
 
 
-def test_batches_that_are_taken_in_bursts(tuned):
+@pytest.mark.parametrize(("pause", "step"), [(0, spend), (4, step)])
+def test_batches_that_are_taken_in_bursts(tuned, pause, step):
+    """Either the gaps show a burst, or the backward passes do."""
+
     def program():
         batches = iter(DataLoader(Slow(4000), 2))
         while True:
-            for _ in [next(batches) for _ in range(4)]:
+            for _ in [(next(batches), spend(pause)) for _ in range(4)]:
                 step(4)
 
     found = tuned(program)
-    assert (found["speedup"], found["ceiling"]) == pytest.approx((1.25, 1.25), rel=0.01)
+    assert [found["speedup"], found["ceiling"]] == pytest.approx(
+        [(5 + pause) / (4 + pause)] * 2, rel=0.01
+    )
     assert (found["options"]["num_workers"], found["options"]["prefetch_factor"]) == (1, 4)
 
 
