@@ -113,7 +113,7 @@ def compare(name: str, seconds: float, rounds: int) -> list[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=20, help="for tuning each program")
+    parser.add_argument("--seconds", type=float, default=15, help="for tuning each program")
     parser.add_argument("--train", choices=PROGRAMS, help="only train, until this is stopped")
     parser.add_argument("names", nargs="*", default=PROGRAMS)
     arguments = parser.parse_args()

@@ -77,7 +77,7 @@ class Session:
             self._timing.source.close()
 
     def take(self, source: Source, has_trained: bool | None = None) -> Any:
-        """`has_trained`: whether a backward pass has followed the last batch, where that is known."""
+        """`has_trained`: whether a backward pass has followed the last batch, if that is known."""
         now = monotonic()
         is_new_epoch = source is not self.source or source.epochs != self._epochs
         is_new_lap = bool(self._is_kept and self._length and not self._position % self._length)

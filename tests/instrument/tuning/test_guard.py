@@ -18,7 +18,7 @@ def refuse(change):
         raise PermissionError
 audited = None
 audit.watch_this_process(refuse)
-import safetensors.torch, torch
+import torch, safetensors.torch
 
 def contents():
     return {str(path): path.read_bytes() for path in pathlib.Path().rglob("*") if path.is_file()}
