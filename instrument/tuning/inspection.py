@@ -120,7 +120,7 @@ class Inspection:
         for kind in state.classes:
             if (method := getattr(kind, "set_epoch", None)) and not _is_aware(method):
                 self._keep_persistence(f"they would not hear of {kind.__name__}.set_epoch")
-        if any(_reads_a_seed(set(code.co_names)) for code in self._reading):
+        if any(_reads_a_seed(set(code.co_names), self.own) for code in self._reading):
             self._keep_persistence("the dataset reads its worker's seed, which would stay the same")
         assigned = _assigned(others)
         for path in filter(self._is_read, state.values):
@@ -267,8 +267,9 @@ def _assigned(codes: Iterable[CodeType]) -> set[str]:
     }
 
 
-def _reads_a_seed(names: set[str]) -> bool:
-    return "initial_seed" in names or {"get_worker_info", "seed"} <= names
+def _reads_a_seed(names: set[str], own: Setting) -> bool:
+    """Without workers, `torch.initial_seed()` is the same in each epoch already."""
+    return {"get_worker_info", "seed"} <= names or ("initial_seed" in names and own.workers > 0)
 
 
 def _attributes(path: str) -> set[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from instrument.base import text
 from instrument.tuning import gains
-from instrument.tuning.gains import EQUAL, Gain
+from instrument.tuning.gains import Gain
 from instrument.tuning.search import Search
 from instrument.tuning.settings import Setting
 
@@ -148,8 +148,10 @@ def _notes(search: Search) -> list[str]:
         if error := search.error(setting):
             notes.append(f"The trial of {name(search, setting)} failed: {error}")
     ceiling, gain = search.ceiling(), search.gain(best)
-    if not ceiling or not gain or ceiling.speedup - ceiling.noise < EQUAL * gain.speedup:
+    if not ceiling or not gain or ceiling.speedup < SMALL * gain.speedup:
         return notes
+    if untried := search.untried():
+        return [*notes, f"There was no time to try {untried}. Tune for longer."]
     latest, more = search.of(best)[-1], best.with_workers(best.workers + 1)
     if best.workers < limits.most_workers and not search.has_room_for(more):
         room = f"{text.size(min(limits.shared_memory, limits.memory))} of /dev/shm and memory"

@@ -153,14 +153,17 @@ class Search:
         is_precise = gain is not None and gain.noise <= PRECISE * gain.speedup
         return count >= (FEWEST_STRETCHES if is_precise else MOST_STRETCHES)
 
+    def untried(self) -> Setting | None:
+        """The next setting that is worth a trial."""
+        ideas = self._ideas(self.leader()) if self.of(self.own) else ()
+        return next(filter(self._is_new, map(self._completed, ideas)), None)
+
     def _next_candidate(self) -> Setting | None:
         leader, found = self.leader(), self._candidates()
         if self._needs_confirming():
             return leader
-        if self.spent < EXPLORING * self.seconds:
-            for idea in map(self._completed, self._ideas(leader)):
-                if self._is_new(idea):
-                    return idea
+        if self.spent < EXPLORING * self.seconds and (idea := self.untried()):
+            return idea
         top = found[leader].speedup if leader in found else EQUAL
         rivals = [
             each

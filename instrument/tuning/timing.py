@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import threading
 from time import monotonic, thread_time
@@ -31,7 +32,7 @@ class Timing:
         self.error: str | None = None
         self._reader: Reader | None = None
         self._arrivals, self._waits = list[float](), list[float]()
-        self._cpu = 0.0
+        self._cpu, self._scheduled = 0.0, _scheduled()
         self._marks = self.rhythm.window(self.count) or ()
         self._made = self._began = self._checked = monotonic()
         self._least_free = machine.available_bytes() // 10
@@ -128,6 +129,8 @@ class Timing:
         if self.error or not (self.rhythm.window(count) or (count and self.is_whole)):
             return Stretch(self.setting, seconds=now - self._made, error=self.error)
         found = stretches.timed(self.setting, self.rhythm, self._arrivals, self._waits, step)
+        # On a busy host, the wait for a core would pass for I/O, which more workers could hide.
+        ran, queued = map(operator.sub, _scheduled(), self._scheduled)
         startup = 0.0
         if reader is not None and not is_kept:
             startup = found.startup + self.source.missed_startup(reader, self._arrivals[0])
@@ -136,13 +139,17 @@ class Timing:
                 startup += now - closing if is_at_end else min(now - closing, reader.opening_s)
         return found._replace(
             startup=max(0.0, startup),
-            own_cpu=self._cpu / count,
+            own_cpu=self._cpu / count * (1 if self.rhythm.workers else 1 + queued / max(1, ran)),
             workers_cpu=usage.cpu / max(count, reader.taken if reader else 0),
             has_library_threads=usage.other_threads_cpu
             > max(usage.cpu / 3, self._arrivals[-1] / 10),
             worker_bytes=usage.worker_bytes or machine.anonymous_bytes() // 8,
             seconds=now - self._made,
         )
+
+
+def _scheduled() -> tuple[int, int]:
+    return machine.thread_times().get(threading.get_native_id(), (0, 0))
 
 
 def _wait_for_the_device() -> None:

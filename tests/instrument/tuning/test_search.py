@@ -96,6 +96,12 @@ def test_too_little_shared_memory_is_named():
     assert len(found.trials) == 1 and "/dev/shm" in str(found)
 
 
+def test_a_search_that_was_cut_short_says_so():
+    search = searched(loader(cpu=80), 2)
+    search.stretches = [each for each in search.stretches if each.setting in (None, search.own)]
+    assert "no time to try 8 workers" in results.summarise(search, None).notes[0]
+
+
 def test_a_setting_that_is_ruled_out_later_is_not_chosen():
     search = searched(loader(blocked=40, step=10, start=2), 4)
     search.limits = search.limits._replace(may_persist=False)
