@@ -168,9 +168,10 @@ class Search:
         rivals = [
             each
             for each, gain in found.items()
-            # A single stretch may have met a stall.
             if gain.speedup + min(gain.noise, gain.speedup / 4) >= top and not self._is_known(each)
         ]
+        if not rivals and self.spent < EXPLORING * self.seconds:  # a stretch may have met a stall
+            rivals = [s for s, g in found.items() if len(self.of(s)) == 1 and 2 * g.speedup > top]
         return min(rivals, key=lambda s: len(self.of(s)) / (1 + (s == leader)), default=None)
 
     def _completed(self, setting: Setting) -> Setting:

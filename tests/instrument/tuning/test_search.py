@@ -116,6 +116,16 @@ def test_a_setting_that_fails_is_not_chosen():
     assert searched(fails_above_four, 1).best() == Setting(4)
 
 
+def test_a_stretch_that_met_a_stall_is_repeated():
+    measure, stalls = loader(blocked=10, step=10), [0.03]
+
+    def stalling(setting):
+        found = measure(setting)
+        return found._replace(period=stalls.pop()) if setting == Setting(1) and stalls else found
+
+    assert searched(stalling, limits=ROOMY._replace(most_workers=1)).best() == Setting(1)
+
+
 def test_luck_is_not_taken_for_a_gain():
     def all_alike(setting):
         return Stretch(setting, 0.02, wait=0.01) if setting else Stretch(None, 0.01)
