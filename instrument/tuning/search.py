@@ -202,7 +202,12 @@ class Search:
         # Workers whose start costs more than they gain may pay once they stay.
         for setting in [leader, *self._candidates()] if self.has_seen_an_epoch_end else ():
             stretch = self._typical(setting)
-            if setting.workers and self.epoch.seconds(stretch) - stretch.startup < seconds / EQUAL:
+            running = self.epoch.seconds(stretch) - stretch.startup
+            if (
+                setting.workers
+                and stretch.startup > NOTABLE * running
+                and running < seconds / EQUAL
+            ):
                 yield setting._replace(persistent=True)
         if workers and found.has_library_threads and not leader.threads:
             yield leader._replace(threads=1)
