@@ -77,11 +77,12 @@ def line_of(loader: Any) -> str | None:
 
 def setting_of(loader: Any) -> str | None:
     """The library that sets its workers, or the program's name for their number, or the line."""
-    callers = _built.get(id(loader), (0, []))[1]
+    # A trainer's callback starts recording after the loader was built. Its reader then stands in.
+    callers = _built[id(loader)][1] if id(loader) in _built else _callers(loader)
     libraries = list(itertools.takewhile(lambda each: not each.is_the_programs, callers))
     if known := [part for each in libraries[::-1] for part in LIBRARIES if part in each.file]:
         return known[0]
-    if len(libraries) == len(callers):
+    if len(libraries) == len(callers) or id(loader) not in _built:
         return None
     file, line, _ = callers[len(libraries)]
     call = locations.source_line(file, line)
