@@ -34,9 +34,8 @@ def length_of(loader: Any) -> int | None:
 
 def bytes_of(batch: object) -> int:
     found = weigh(batch)
-    return (
-        found.get("tensor_bytes", 0) + found.get("pickled_bytes", 0) + 32 * found.get("objects", 0)
-    )
+    shared = max(found.tensor_bytes, found.storage_bytes)
+    return round(shared + found.pickled_bytes + 32 * found.objects)
 
 
 class Source(abc.ABC):
