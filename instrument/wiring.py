@@ -17,7 +17,7 @@ from instrument.adapters.dataloader import iterations
 from instrument.api import spans
 from instrument.base import hooks, locations, teardown, topology, transform_names, urls
 from instrument.base.import_hooks import if_loaded, when_imported
-from instrument.writing import inheritance, lines, listener, observers, probes, registry
+from instrument.writing import inheritance, lines, listener, observers, probes, registry, watching
 
 
 def connect() -> None:
@@ -42,6 +42,7 @@ def connect() -> None:
     hooks.section_stopping += [
         adapters.if_installed("ray.calls", "finish_section"),
         adapters.if_installed("torch.events", "finish_section"),
+        adapters.if_installed("children", "look_for_deaths"),
         lines.store,
     ]
     hooks.probe_makers += [
@@ -64,6 +65,7 @@ def connect() -> None:
     hooks.workers_starting += [adapters.if_installed("dataloader.consumer", "collect_garbage")]
     hooks.joined_parent += [registry.catch_up, if_loaded("instrument.autostart", "yield_to_parent")]
     os.register_at_fork(before=inheritance.expect_child)
+    os.register_at_fork(before=watching.pause, after_in_parent=watching.resume)
     in_a_forked_child: list[Callable[[], Any]] = [
         observers.reseed,
         topology.after_fork,

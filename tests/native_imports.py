@@ -8,7 +8,7 @@ from pathlib import Path
 
 NATIVE = Path(__file__).parent.parent / "_native"
 # Each folder may import only those before it.
-LAYERS = ["system", "journal", "recording", "lines", "stages", "pipes", "adapters"]
+LAYERS = ["system", "journal", "recording", "lines", "stages", "hangs", "pipes", "adapters"]
 IMPORT = re.compile(r"^ *from _native\.(\w+)(?:\.(\w+))? c?import (.*)", re.M)
 
 

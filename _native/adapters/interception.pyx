@@ -3,9 +3,12 @@
 cimport cython
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
 
-from _native.journal.writer cimport Key
-from _native.system.platform cimport owned
+from _native.journal.tally_rows cimport create, find, length
+from _native.journal.writer cimport Journal, Key
+from _native.system.platform cimport owned, unlikely
 from _native.stages.proxies cimport index_key, next_as_span
 from _native.recording.recorder cimport Thread, this_thread
 from _native.stages.stage cimport (
@@ -195,7 +198,35 @@ cdef object call_method(TimedMethod method, PyObject** args, size_t flagged, PyO
             key = make_key(index)
         else:
             key = batch_key(index) if type(index) is list else index_key(index)
+        if (<Thread>thread).worker and key is not None and (<Thread>thread).journal is not None:
+            note_lookup((<Thread>thread).journal, key)
     return run(<Thread>thread, stage, key, method.original, args, count, names)
+
+
+cdef enum:
+    LOOKUP_WORDS = 20
+
+cdef str LATEST_LOOKUP = "latest lookup"  # see instrument/reading/tallies.py
+cdef uint64_t lookup_journal = 0
+cdef int64_t* lookup = NULL
+
+
+cdef inline int note_lookup(Journal journal, Key key) except -1:
+    """A span is stored with its key as it ends, and a worker may not live to see that."""
+    global lookup_journal, lookup
+    if unlikely(journal.serial != lookup_journal):
+        lookup = find(journal, -1, LATEST_LOOKUP)
+        if lookup == NULL:
+            lookup = create(journal, -1, LATEST_LOOKUP, "", 2 + LOOKUP_WORDS)
+        elif length(lookup) != 2 + LOOKUP_WORDS:
+            lookup = NULL
+        lookup_journal = journal.serial
+    cdef Py_ssize_t size = len(key.text), kept = min(size, <Py_ssize_t>(8 * LOOKUP_WORDS))
+    if lookup != NULL:
+        lookup[0], lookup[1] = key.number, size
+        if unlikely(size):
+            memcpy(lookup + 2, <char*>key.text + size - kept, kept)
+    return 0
 
 
 cdef TimedMethod example = TimedMethod(None, "__call__")

@@ -46,6 +46,11 @@ def add_to_process(Journal journal not None, str name not None, numbers):
     store(journal, -1, name, list(numbers), True)
 
 
+def put_in_process(Journal journal not None, str name not None, numbers):
+    """The same, replacing what is there."""
+    store(journal, -1, name, list(numbers), False)
+
+
 cdef int store(Journal journal, int64_t site, str name, list numbers, bint add) except -1:
     cdef int64_t* values = find(journal, site, name)
     cdef int64_t number

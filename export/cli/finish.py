@@ -10,11 +10,11 @@ import click
 from export.cli.messages import say
 from export.cli.snapshot import take_snapshot
 from export.cli.sources import journals_in, open_profile
-from export.cli.where import stacks
+from export.cli.where import left_open
 from export.parquet_writer import to_file
 from instrument.base import topology
 from instrument.base.text import printable
-from instrument.writing.files import SPANS, TOTALS
+from instrument.writing.files import LOOKS, SPANS, TOTALS
 
 
 @click.command("finish", hidden=True)
@@ -30,9 +30,9 @@ def command(folder: str) -> None:
     else:
         # While the variable is set every Python tool is recorded, and most load no data.
         for file in files:
-            for leftover in (file, file.removesuffix(TOTALS) + SPANS):
+            for suffix in (TOTALS, SPANS, *LOOKS):
                 with contextlib.suppress(FileNotFoundError):
-                    os.unlink(leftover)
+                    os.unlink(file.removesuffix(TOTALS) + suffix)
         with contextlib.suppress(OSError):
             os.rmdir(folder)
         say("the program ran no stage and no span")
@@ -50,7 +50,7 @@ def finish(folder: str) -> None:
         sections = ["" if rank is None else f"\nRank {rank.number}:", prof.report()]
         if lines := prof.dump_string():
             sections += ["", *map(printable, lines.expandtabs().splitlines())]
-        if still_open := stacks(take_snapshot([folder])):
+        if still_open := left_open(take_snapshot([folder])):
             sections += ["\nOpen at the end:", still_open]
         with contextlib.suppress(OSError):  # nobody reads it, but the file is still wanted
             click.echo("\n".join(sections) + "\n", err=True)

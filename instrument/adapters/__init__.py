@@ -27,6 +27,7 @@ ADAPTERS = (
     ("torch.utils.data", "dataloader.startup", "the start and end of a DataLoader's workers"),
     ("torch.utils.data", "dataloader.transfer", "the transfer of a DataLoader's batches"),
     ("torch.utils.data", "dataloader.pinning", "a DataLoader's pinning"),
+    ("torch.utils.data", "worker_start", "a hang before a worker's first batch"),
     ("torch.utils.data", "torch.datapipes", "torch's datapipes"),
     (
         "torchdata.stateful_dataloader",
@@ -42,6 +43,8 @@ ADAPTERS = (
     ("datasets.iterable_dataset", "huggingface", "the steps of a Hugging Face IterableDataset"),
     ("grain", "grain.iterators", "grain's datasets and workers"),
     ("torch.distributed.rpc.api", "torch.rpc", "torch's RPCs"),
+    ("multiprocessing.popen_fork", "children", "how workers die"),
+    ("multiprocessing.popen_forkserver", "children:from_server", "how a forkserver's workers die"),
     ("ray", "ray.calls", "Ray's tasks"),
     ("ray.data", "ray.data", "Ray Data's functions"),
 )

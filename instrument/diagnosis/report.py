@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from instrument.analysis.averages import key_averages
 from instrument.analysis.lines import lines_of
 from instrument.base.text import duration, printable, table
-from instrument.diagnosis import lanes, step_parts, thresholds, wording
+from instrument.diagnosis import hangs, lanes, step_parts, thresholds, wording
 from instrument.diagnosis.accounts import UNEXPLAINED
 from instrument.diagnosis.advice import sentences
 from instrument.diagnosis.findings import is_first_pass_only
@@ -30,7 +30,7 @@ SMALLEST_SHARE = 0.02
 def report(capture: Capture) -> str:
     diagnosis = Diagnosis(capture)
     shown: set[SiteSummary] = set()
-    sections = []
+    sections = hangs.in_report(capture.catalog)
     for loop in diagnosis.loops[:MOST_LOOPS] or [diagnosis]:
         title = printable(f"{loop.title}:") + "\n" if len(diagnosis.loops) > 1 else ""
         sections.append(title + headline(loop, diagnosis.dropped))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from _native.journal import blocks
 from instrument.base.warning import warn
+from instrument.reading import looks
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import Catalog
 from instrument.reading.journal import JournalFile
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 BATCH_ROWS = 1 << 18
 _DAMAGE = (OSError, ValueError, OverflowError, RecursionError)
 # What is not a journal, and yet belongs: files being made, and exports.
-_EXPECTED = (files.SPANS, files.OWNER, ".new", ".part", ".parquet", ".html")
+_EXPECTED = (files.SPANS, files.OWNER, *files.LOOKS, ".new", ".part", ".parquet", ".html")
 
 
 def capture_session(session: Session) -> Capture:
@@ -97,6 +98,7 @@ def capture_journals(journals: list[JournalFile], keep_alive: object = None) -> 
         except (*_DAMAGE, TypeError) as error:
             warn(f"{journal.path} is skipped: it is damaged: {error}")
     _find_waits(sources)
+    looks.find_standings([(s.journal, s.processes[0]) for s in sources])
     return Capture(sources, keep_alive)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+import functools
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
@@ -26,3 +27,21 @@ def clean(text: str) -> str:
 
 def optional_text(value: Any, what: str) -> str | None:
     return None if value is None else clean(expect(value, str, what))
+
+
+_fields = functools.cache(get_type_hints)
+
+
+def typed(value: Any, kind: Any) -> Any:
+    """`value` as a plain type, a list, a NamedTuple that was stored as a list, or `X | None`."""
+    if get_origin(kind) is list:
+        return [typed(each, get_args(kind)[0]) for each in expect(value, list, "a list")]
+    if get_origin(kind) is not None:
+        return None if value is None else typed(value, get_args(kind)[0])
+    if issubclass(kind, tuple):
+        values = value if isinstance(value, tuple) else expect(value, list, kind.__name__)
+        try:
+            return kind(*map(typed, values, _fields(kind).values()))
+        except TypeError:
+            raise ValueError(f"{kind.__name__} is too short") from None
+    return clean(expect(value, str, "a text")) if kind is str else expect(value, kind, "a value")

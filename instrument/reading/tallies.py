@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 from instrument.base.literals import without_literals
 from instrument.reading.stored_json import clean, expect
 from instrument.writing.lines import EVERY_LINE as EVERY_LINE
+from instrument.writing.watching import STOPPED as STOPPED
 
 MEMORY, THREADS, SHARED_MEMORY, SAMPLES = "memory", "threads", "shared memory", "samples"
 # Of a loop's outermost stage: the steps that were seen to run a backward pass or an optimizer, and
 # those that ran a model without either.
 TRAINS = "trains"
+# Of a worker: the number of the key that it last looked up, the size of its text, and that text.
+LATEST_LOOKUP = "latest lookup"
 # These begin a name:
+DIED = "died:"  # and a child's pid: its exit status or minus its signal, and its peak bytes or 0
 RANDOM = "random:"  # and the generator: a digest of its state for each epoch, or 0
 LINE = "line:"  # number:transform:file: its time, and tracing's part of that; the note is its text
 STEP = "step:"  # kind:number:file: the loop's own time in the traced gaps; the note is its text

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from _native.journal.totals import HISTOGRAM_BUCKETS, bucket_bounds
 from instrument.reading.counters import Counters
 from instrument.reading.history import History
-from instrument.reading.stored_json import clean, expect, optional, optional_text
+from instrument.reading.stalls import Standing
+from instrument.reading.stored_json import clean, expect, optional, optional_text, typed
 from instrument.reading.tallies import Tallies
 
 _TEXTS = (
@@ -261,6 +262,7 @@ class Process:
     first_span_id: int | None = None  # where its stored ids begin, if not at `id`
     export: int = 0  # shared by the processes whose ids were stored together
     waits: tuple[OpenWait, ...] = ()  # only while it lives, so they are not stored
+    standing: Standing | None = None  # None in files from earlier releases
 
     def between(self, start_ns: int, end_ns: int) -> Process:
         """What its stages' counters gained in that time. Histograms stay those of the whole run."""
@@ -311,4 +313,5 @@ class Process:
             tallies=Tallies.from_json(value.get("tallies", {})),
             first_span_id=optional(value.get("first_span_id"), int, "first_span_id"),
             export=expect(value.get("export", 0), int, "export"),
+            standing=typed(value.get("standing"), Standing | None),
         )

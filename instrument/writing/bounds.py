@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from _native.system.errors import pass_on_interrupt
 from instrument.writing import files
-from instrument.writing.files import OWNER, SPANS, TOTALS
+from instrument.writing.files import LOOKS, OWNER, SPANS, TOTALS
 from instrument.writing.session import Session
 
 
@@ -58,6 +58,9 @@ def _absorb(session: Session, name: str) -> bool:
     with contextlib.suppress(FileNotFoundError), open(path, "rb+") as file:
         if not files.lock(file.fileno(), path):
             return False
+        for suffix in LOOKS:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(files.path_in(session, name, suffix))
         if os.path.lexists(path):  # another process may have been first
             try:
                 absorb(files.journal_of_earlier_totals(session), file.read())

@@ -22,6 +22,7 @@ from instrument.base import machine, owners, topology
 from instrument.writing.session import Session
 
 TOTALS, SPANS, OWNER = ".totals", ".spans", ".owner"
+LOOKS = ".looks.old", ".looks"  # at threads that made no progress, the older first
 UNLIMITED = 1 << 62
 
 

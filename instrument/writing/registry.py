@@ -7,15 +7,17 @@ import sys
 import threading
 import weakref
 from contextlib import suppress
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from _native.journal import tally_rows
 from _native.journal.writer import MAX_NAMES, Journal, StepCount
 from _native.recording import offcpu, recorder
 from _native.system import changes
 from _native.system.locking import BoundedWait, CollectionPause, HeldUp
 from instrument.base import hooks, topology
 from instrument.base.warning import describe, warn_once
-from instrument.writing import bounds, files, inheritance, observers
+from instrument.writing import bounds, files, inheritance, observers, watching
 from instrument.writing.listener import Listener
 from instrument.writing.session import Session
 
@@ -63,6 +65,9 @@ def start(session: Session) -> None:
 def stop(session: Session) -> None:
     with _lock, _uncollected:
         if session in _own:
+            for writer in list(_writers.values()):
+                if session in writer.sessions:
+                    watching.note_stop(writer.journal)
             _own.remove(session)
             _own_thread.sessions -= {session.id}
             _announce()
@@ -102,6 +107,7 @@ def journal_of(sessions: list[Session]) -> Journal:
                     else ("", files.scratch_journal())
                 )
             _writers[audience] = _Writer(name, journal, tuple(sessions))
+            watching.note_start(journal)
             for session in sessions:
                 session.journals[name] = journal
                 if len(sessions) > 1 or not session.inherited:
@@ -116,6 +122,8 @@ def resolve(carried: Carried | None) -> tuple[Journal | None, Listener | None, b
         sessions = covering(carried)
         listener = Listener.of(sessions, observers.listening(carried.observers if carried else ()))
         journal = journal_of(sessions) if sessions or listener else None
+        writer = _writers.get(frozenset(session.id for session in sessions))
+        watching.watch(writer.name if writer else "", writer.sessions if writer else (), _leave)
     return journal, listener, topology.worker() is not None
 
 
@@ -159,6 +167,19 @@ def update_rank() -> None:
             writer.journal.set_rank(rank.number)
 
 
+def put_tally(name: str, numbers: Sequence[int]) -> None:
+    """In each open journal, whichever thread calls."""
+    for writer in list(_writers.values()):
+        tally_rows.put_in_process(writer.journal, name, numbers)
+
+
+def _leave() -> None:
+    """This process ends in an orderly way, while its ancestors may go on recording."""
+    for writer in list(_writers.values()):
+        watching.note_stop(writer.journal)
+    watching.pause()
+
+
 def _inspect(writer: _Writer) -> None:
     update_rank()
     for session in writer.sessions:
@@ -177,6 +198,7 @@ def _retire(audience: frozenset[str]) -> None:
     if writer is None:
         return
     recorder.forget(writer.journal)
+    watching.forget(writer.name, writer.sessions)
     for session in writer.sessions:
         if files.is_on_disk(session, writer.name, writer.journal):
             session.journals.pop(writer.name, None)
@@ -193,6 +215,7 @@ def after_fork() -> None:
     for session in [*_own, *_inherited.values()]:
         session.journals.clear()
     recorder.after_fork()
+    watching.after_fork()
     for state in (_own, _inherited, _writers, _lingering, _steps):
         state.clear()
     _caught_up_at = 0
@@ -204,6 +227,7 @@ def stop_all() -> None:
     observers.clear_observers()
     for session in list(_own):
         stop(session)
+    _leave()
 
 
 def warn_of_lost_span(error: Exception) -> None:

@@ -1,0 +1,1 @@
+"""The thread that notices a call that does not return, and writes down where it is."""
