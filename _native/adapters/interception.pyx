@@ -217,15 +217,17 @@ cdef inline int note_lookup(Journal journal, Key key) except -1:
     if unlikely(journal.serial != lookup_journal):
         lookup = find(journal, -1, LATEST_LOOKUP)
         if lookup == NULL:
-            lookup = create(journal, -1, LATEST_LOOKUP, "", 2 + LOOKUP_WORDS)
-        elif length(lookup) != 2 + LOOKUP_WORDS:
+            lookup = create(journal, -1, LATEST_LOOKUP, "", 3 + LOOKUP_WORDS)
+        elif length(lookup) != 3 + LOOKUP_WORDS:
             lookup = NULL
+        if lookup != NULL:
+            lookup[0] = journal.header.pid
         lookup_journal = journal.serial
     cdef Py_ssize_t size = len(key.text), kept = min(size, <Py_ssize_t>(8 * LOOKUP_WORDS))
     if lookup != NULL:
-        lookup[0], lookup[1] = key.number, size
+        lookup[1], lookup[2] = key.number, size
         if unlikely(size):
-            memcpy(lookup + 2, <char*>key.text + size - kept, kept)
+            memcpy(lookup + 3, <char*>key.text + size - kept, kept)
     return 0
 
 

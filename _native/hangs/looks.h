@@ -179,6 +179,7 @@ static inline uint64_t ps_say_stack(ps_Look *look, PyThreadState *state) {
    runs audit hooks first, and while they run the other thread may end. */
 static inline int ps_hand_over_trace(PyThreadState *to) {
     PyThreadState *own = PyThreadState_Get();
+    if (own->c_tracefunc == to->c_tracefunc) return 1;
     if (!own->c_tracefunc || to->c_tracefunc || to->tracing) return 0;
     to->c_tracefunc = own->c_tracefunc;
     own->c_tracefunc = NULL;

@@ -6,8 +6,8 @@ from posix.fcntl cimport O_APPEND, O_CLOEXEC, O_CREAT, O_WRONLY, open
 from posix.stat cimport fstat, struct_stat
 from posix.unistd cimport close, write
 
-from _native.journal.layout cimport Totals
-from _native.journal.writer cimport Key
+from _native.journal.layout cimport Header, Totals
+from _native.journal.writer cimport Journal, Key
 from _native.stages.stage cimport StageIterator
 
 
@@ -34,6 +34,7 @@ cdef enum:
 
 
 cdef bint describe(Look* look, Watch* watch, int64_t now) noexcept nogil:
+    """False if it has failed."""
     cdef int64_t busy = busy_ns(watch.handle, watch.tid)
     cdef uint64_t place = 0
     cdef size_t before
@@ -48,14 +49,15 @@ cdef bint describe(Look* look, Watch* watch, int64_t now) noexcept nogil:
     )
     watch.measured_at, watch.busy = now, busy
     say_spans(look, watch.thread)
-    say(look, b'],"stack":[')
+    say(look, b'],"last_id":%lld', <long long>last_id(look, watch.thread))
+    say(look, b',"stack":[')
     before = look.size
     for _ in range(3):
         if (place := say_stack(look, watch.state)):
             break
         look.size = before
     if place != watch.place:
-        watch.place, watch.placed_at = place, now
+        watch.place, watch.placed_at = place, now if watch.was_seen else watch.since
     say(
         look, b'],"still_since":%lld,"gil":%d}\n', <long long>watch.placed_at,
         <int>holds_gil(watch.state),
@@ -68,6 +70,19 @@ cdef void say_head(Look* look, Watch* watch, int64_t now) noexcept nogil:
         look, b'\n{"pid":%lld,"tid":%lld,"since":%lld,"at":%lld', <long long>getpid(),
         <long long>watch.tid, <long long>watch.since, <long long>now,
     )
+
+
+cdef int64_t last_id(Look* look, PyObject* thread) noexcept nogil:
+    """Of the latest span in the thread's journal; 0 before its first."""
+    cdef PyObject* journal = <PyObject*>(<Thread>thread).journal
+    cdef Header* header
+    cdef int64_t id
+    if journal == <PyObject*>None or not (
+        peek(look, &header, &(<Journal>journal).header, sizeof(header))
+        and peek(look, &id, &header.last_id, sizeof(id))
+    ):
+        return 0
+    return id
 
 
 cdef void say_spans(Look* look, PyObject* thread) noexcept nogil:
@@ -86,10 +101,12 @@ cdef void say_spans(Look* look, PyObject* thread) noexcept nogil:
         if frame.flags & DEAD:
             continue
         say(
-            look, b'%s{"id":%lld,"start":%lld,"item":%lld,"returned":%lld,"site":',
+            look, b'%s{"id":%lld,"start":%lld,"item":%lld,"returned":%lld,"cancelled":%lld,',
             <char*>b"," if said else <char*>b"", <long long>frame.id, <long long>frame.start,
             <long long>frame.item, <long long>(totals.sums.items + totals.sums.exhausted),
+            <long long>totals.sums.cancelled,
         )
+        say(look, b'"site":')
         say_text(look, <char*>(frame.totals + 1), totals.key_size, 0)
         if frame.outer_stage >= 0:
             say(look, b',"stage":1')
@@ -118,15 +135,17 @@ cdef void say_key(Look* look, PyObject* owner) noexcept nogil:
     )
 
 
-cdef void append(Look* look, char* path) noexcept nogil:
-    """A full file takes the place of the one before it. Nobody could be told of a failure."""
+cdef bint append(Look* look, char* path) noexcept nogil:
+    """A full file takes the place of the one before it, and then this is True."""
     cdef struct_stat status
     cdef char older[MOST_PATH_BYTES + 8]
     cdef int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0o600)
     if fd < 0:
-        return
-    if write(fd, look.text, look.size) > 0 and not fstat(fd, &status):
-        if status.st_size > FULL_FILE_BYTES:
-            snprintf(older, sizeof(older), b"%s.old", path)
-            rename(path, older)
+        return False
+    cdef bint is_full = (
+        write(fd, look.text, look.size) > 0 and not fstat(fd, &status)
+        and status.st_size > FULL_FILE_BYTES
+    )
     close(fd)
+    snprintf(older, sizeof(older), b"%s.old", path)
+    return is_full and not rename(path, older)

@@ -72,6 +72,7 @@ cdef struct Watch:  # of one thread. The lock guards it, and keeps that thread's
     int64_t busy
     uint64_t place
     int64_t placed_at
+    int64_t said_at, said_in, repeat_at
     int64_t listen_at
     bint wants_listener
     int64_t events_left
@@ -92,6 +93,7 @@ cdef struct Watchdog:
 cdef Watch* watches = NULL
 cdef Watchdog* running = NULL
 cdef int64_t next_tick = 0  # it outlasts a watchdog, as a program may fork more often than that
+cdef int64_t new_files = 0  # how often a full one has made way
 cdef int pauses = 0
 cdef object forking = None  # the frame that called `os.fork`, with its instruction
 
@@ -170,7 +172,8 @@ cdef bint look_if_due(Watchdog* dog, Watch* watch, int64_t now) noexcept nogil:
         patience = min(2 * min(watch.earlier_ns[0], watch.earlier_ns[1]), MOST_PATIENCE_NS)
         watch.due = watch.since + max(patience, LEAST_PATIENCE_NS)
         watch.was_seen = watch.wants_listener = False
-        watch.measured_at = watch.place = watch.listen_at = watch.swallowed[0] = 0
+        watch.measured_at = watch.place = watch.listen_at = watch.repeat_at = 0
+        watch.swallowed[0] = 0
         return was_seen
     if (<Thread>watch.thread).background and not (<Thread>watch.thread).depth:
         return False  # it waits for work
@@ -181,14 +184,22 @@ cdef bint look_if_due(Watchdog* dog, Watch* watch, int64_t now) noexcept nogil:
     if now < watch.due or now == watch.measured_at:
         return False
     watch.due = now + min(max((now - watch.since) // 8, <int64_t>1), LONGEST_INTERVAL_NS)
-    watch.was_seen = True
     if (<Thread>watch.thread).stage_depth and now >= watch.listen_at:
         watch.listen_at = now + (now - watch.since)
         watch.events_left, watch.wants_listener = (now - watch.since) // STALL_NS_PER_EVENT, True
-    return describe(&dog.look, watch, now)
+    if not describe(&dog.look, watch, now):
+        return False
+    watch.was_seen = True
+    # Otherwise an idle thread would have the same line written for as long as the job runs.
+    if now < watch.repeat_at and watch.placed_at < watch.said_at and watch.said_in == new_files:
+        if not (<Thread>watch.thread).stage_depth:
+            return False
+    watch.said_at, watch.said_in, watch.repeat_at = now, new_files, now + (now - watch.since) // 8
+    return True
 
 
 cdef void tick(Watchdog* dog, int64_t now) noexcept nogil:
+    global new_files
     cdef Watch* watch = watches
     cdef char* path
     cdef bint needs_helper = False
@@ -200,7 +211,7 @@ cdef void tick(Watchdog* dog, int64_t now) noexcept nogil:
         path = <char*>memcpy(dog.paths, watch.paths, watch.paths_size)
         unlock()  # the disk may be what hangs
         while path[0]:
-            append(&dog.look, path)
+            new_files += append(&dog.look, path)
             path += strlen(path) + 1
         lock()
         watch = watches

@@ -39,9 +39,9 @@ def cause_of(process: Process, catalog: Catalog) -> str | None:
 def last_sample(process: Process) -> str | None:
     """The key that a worker last asked a map-style dataset for."""
     numbers = process.tallies.numbers(WHOLE_PROCESS, LATEST_LOOKUP)
-    if len(numbers) < 2:
+    if len(numbers) < 3 or numbers[0] != process.pid:  # workers take turns at a journal
         return None
-    number, length, *words = numbers
+    _, number, length, *words = numbers
     text = array("q", words).tobytes()
     cut = "..." if length > len(text) else ""
     return cut + text[: max(0, length)].decode("utf-8", "ignore") + str(number) * (number >= 0)

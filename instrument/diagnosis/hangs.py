@@ -11,6 +11,7 @@ from instrument.reading.totals import Process
 
 MOST_THREADS, MOST_ALIKE, MOST_DEATHS = 6, 2, 4
 UNUSUAL = 5  # times as long as a step has taken on average
+LONG_NS = 10_000_000_000
 
 
 def in_report(catalog: Catalog) -> list[str]:
@@ -49,8 +50,12 @@ def summary(catalog: Catalog) -> list[str]:
 
 def hung_threads(catalog: Catalog) -> list[tuple[Process, Stall]]:
     """Workers may take long over a batch. That is a hang only if it holds up a loop."""
-    found = [each for each in stuck_threads.all_in(catalog) if matters(*each, catalog)]
-    return found if any(_holds_up_a_loop(*each, catalog) for each in found) else []
+    found = [(p, stall) for p, stall in stuck_threads.all_in(catalog) if matters(p, stall, catalog)]
+    loops = [(p, stall) for p, stall in found if _is_unusual_in_a_loop(p, stall)]
+    left_stuck = any(not stall.was_cut_short for _, stall in found if stall.in_a_stage)
+    if any(_is_a_hang(process, stall, left_stuck) for process, stall in loops):
+        return found
+    return found if loops and hung_ranks.explain(catalog) else []
 
 
 def matters(process: Process, stall: Stall, catalog: Catalog) -> bool:
@@ -66,19 +71,18 @@ def name_of(process: Process, thread: str | None = None) -> str:
     return ", ".join(f"{name} {n}" for name, n in (*parts, ("thread", thread)) if n is not None)
 
 
-def _holds_up_a_loop(process: Process, stall: Stall, catalog: Catalog) -> bool:
-    assert process.standing is not None
-    if process.worker is not None or stall.is_background:
-        return False
+def _is_unusual_in_a_loop(process: Process, stall: Stall) -> bool:
     sums = [site.totals.sums for site in process.sites]
     step_ns = max(((e.wait_ns + e.loop_ns) / e.steps for e in sums if e.steps), default=0)
-    if stall.ns < UNUSUAL * step_ns:
-        return False
-    if stall.in_a_stage or (process.rank is not None and hung_ranks.collective_of(stall, catalog)):
-        return True
-    # Elsewhere a program may do anything for long. It hangs if someone had to end it, or if it
-    # waits for a rank.
-    was_ended = process.standing.state in (stalls.KILLED, stalls.INTERRUPTED)
-    return (was_ended and stall.is_main) or bool(
-        process.rank is not None and stall.is_still and hung_ranks.explain(catalog)
-    )
+    return process.worker is None and not stall.is_background and stall.ns >= UNUSUAL * step_ns
+
+
+def _is_a_hang(process: Process, stall: Stall, left_stuck: bool) -> bool:
+    if not stall.in_a_stage:
+        # There a program may do anything for long. It hangs if someone had to end it.
+        was_killed = process.standing is not None and process.standing.state == stalls.KILLED
+        was_ended = stall.is_main and (was_killed or stall.was_interrupted)
+        return was_ended and (stall.is_still or stall.ns >= LONG_NS)
+    # A slow call that then fails is no hang, unless the error is a timeout's.
+    has_failed = stall.was_cut_short and not stall.was_interrupted
+    return not has_failed or left_stuck or stall.retry is not None or stall.ns >= LONG_NS

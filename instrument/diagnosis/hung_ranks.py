@@ -59,16 +59,18 @@ def explain(catalog: Catalog) -> list[str]:
     if not waiting:
         return []
     # Those whose pass has ended have gone on to some later collective, if to any.
-    behind = [a for a in waiting if not any(_has_ended_early(a, b) for b in waiting)] or waiting
+    unlike = {repr(rank.loops): rank for rank in waiting}.values()
+    behind = [a for a in waiting if not any(_has_ended_early(a, b) for b in unlike)] or waiting
     numbers, is_sure = {rank.number for rank in behind}, waiting[0].collective != _UNSEEN
     others = [rank for rank in ranks if rank.number not in numbers]
-    reasons = {rank.number: _reason(rank, behind[0], catalog) for rank in others}
+    causes = {each[0].rank: each for each in reversed(stuck_threads.all_in(catalog))}
+    reasons = {e.number: _reason(e, behind[0], causes.get(e.number), catalog) for e in others}
     awaited = [rank for rank in others if reasons[rank.number]] or (others if is_sure else [])
     if not awaited:
         return _without_a_culprit(behind, len(ranks)) if is_sure else []
     lead = f"{_waits(behind)} for {_named(rank.number for rank in awaited)}."
     return [lead] + [
-        f"Rank {rank.number} {reasons[rank.number] or _elsewhere(rank)}."
+        f"Rank {rank.number} {reasons[rank.number] or _elsewhere(rank, behind[0])}."
         for rank in awaited[:MOST_NAMED]
     ]
 
@@ -116,11 +118,13 @@ def _has_ended_early(rank: _Rank, other: _Rank) -> str | None:
     return None
 
 
-def _reason(rank: _Rank, waiter: _Rank, catalog: Catalog) -> str | None:
+def _reason(
+    rank: _Rank, waiter: _Rank, deepest: tuple[Process, Stall] | None, catalog: Catalog
+) -> str | None:
     """What it does, if that explains why it does not come."""
     stall, state = rank.stall, rank.standing.state
     if stall and stall.in_a_stage and not rank.collective:
-        process, cause = stuck_threads.cause_in(catalog, rank.number) or (rank.process, stall)
+        process, cause = deepest or (rank.process, stall)
         who = "" if process.worker is None else f"its worker {process.worker} is "
         doing = stuck_threads.doing(process, cause, catalog)
         return f"waits for its data: {who}{doing}{stuck_threads.at_line(cause)}"
@@ -134,17 +138,20 @@ def _reason(rank: _Rank, waiter: _Rank, catalog: Catalog) -> str | None:
                 stalls.FAILED: "has ended with an exception",
             }.get(state, deaths.cause_of(rank.process, catalog) or "has died")
     if key := _has_ended_early(rank, waiter):
+        name, steps = catalog.sites[key].name, rank.loops[key][0]
+        now = gone or _elsewhere(rank, waiter)
         return (
-            f"has ended its pass over {catalog.sites[key].name} after {rank.loops[key][0]:,} steps, "
-            f"while rank {waiter.number} has taken {waiter.loops[key][0]:,} and has more to do. "
-            f"It {gone or _elsewhere(rank)}"
+            f"has ended its pass over {name} after {steps:,} steps, while rank {waiter.number} is "
+            f"still in its own after {waiter.loops[key][0]:,}. It {now}"
         )
     return gone
 
 
-def _elsewhere(rank: _Rank) -> str:
+def _elsewhere(rank: _Rank, waiter: _Rank) -> str:
     if rank.stall is None:
-        return "is not stuck: it goes on with other work"
+        if waiter.stall and rank.standing.last_ns < waiter.stall.since_ns:
+            return "has loaded nothing since, and is at other work or has been stopped"
+        return "is not stuck: it goes on loading"
     place = stuck_threads.at_line(rank.stall)
     if rank.collective:
         return f"waits in {rank.collective}{place}"

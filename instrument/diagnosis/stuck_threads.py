@@ -11,16 +11,13 @@ from instrument.reading.stalls import Place, Stall
 from instrument.reading.totals import Process
 
 MOST_LINES = 4
+_DECORATORS = ("wrapper", "wrapped", "inner")
 
 
 def all_in(catalog: Catalog) -> list[tuple[Process, Stall]]:
     """Those that are stuck themselves come before those that wait for them."""
     found = [(p, stall) for p in catalog.processes if p.standing for stall in p.standing.stalls]
-    return sorted(found, key=lambda each: _order(*each, catalog))
-
-
-def cause_in(catalog: Catalog, rank: int | None) -> tuple[Process, Stall] | None:
-    return next((each for each in all_in(catalog) if each[0].rank == rank), None)
+    return sorted(found, key=lambda each: _order(each[0], each[1], catalog))
 
 
 def _order(process: Process, stall: Stall, catalog: Catalog) -> tuple[int, ...]:
@@ -94,7 +91,8 @@ def _frames(stall: Stall, catalog: Catalog) -> list[Place]:
     inside = stall.stack[: stall.stack.index(own[0])]
     if _waits_for_workers(stall, catalog):
         return own[:1]
-    shown = [*inside[: int(stall.is_still)], *inside[-1:], *own[:MOST_LINES]]
+    called = [frame for frame in inside if _function(frame) not in _DECORATORS][-1:]
+    shown = [*inside[: int(stall.is_still)], *called, *own[:MOST_LINES]]
     if stall.retry and stall.retry.place.is_the_programs:  # a look may have found its handler
         shown = shown if stall.retry.place in shown else [stall.retry.place, *own[1:MOST_LINES]]
     return list(dict.fromkeys(shown))

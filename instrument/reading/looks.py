@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,6 +26,7 @@ SHORTEST_NS = 900_000_000  # a younger span merely happened to be open
 RECENT_LOOKS = 8
 BUSY_SHARE = 0.2  # of the time on a core or ready for one; threads may share the GIL
 INNERMOST_FRAMES, MOST_FRAMES = 8, 24
+CLEAN_UP_SPANS = 4  # that a program may begin between an exception and its end
 MOST_BYTES = 1 << 20
 _STATES = {watching.BY_AN_ERROR: stalls.FAILED, watching.BY_AN_INTERRUPT: stalls.INTERRUPTED}
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python3\.\d+/")  # in any environment
@@ -42,6 +45,7 @@ class _Span(NamedTuple):
     start: int
     item: int
     returned: int  # the site's calls so far that raised nothing
+    cancelled: int
     stage: int
     key: _Key | None
 
@@ -62,7 +66,8 @@ class _Look(NamedTuple):
     busy: int
     gil: int
     still_since: int
-    stack: list[Place]
+    last_id: int
+    stack: Any  # checked only where it is used, as most looks are not
     spans: list[_Span]
     swallowed: list[_Swallowed]
 
@@ -94,10 +99,10 @@ def find_standings(read: Sequence[tuple[JournalFile, Process]]) -> None:
         last = max(map(_last_call, journals))
         state = _state(group, last)
         for journal, process in group:
-            found = [
-                _Reader(journal, process, journals, state).stall(tid, stretches)
-                for tid, stretches in _stretches(journal).items()
-            ]
+            reader, found = _Reader(journal, process, journals, state), []
+            for tid, stretches in _stretches(journal).items():
+                with contextlib.suppress(ValueError):  # a damaged stack
+                    found.append(reader.stall(tid, stretches))
             process.standing = Standing(state, last, [stall for stall in found if stall])
 
 
@@ -169,7 +174,7 @@ class _Reader:
         self._public = {
             raw["key"]: site.key for raw, site in zip(sites, process.sites, strict=True)
         }
-        self._returned = {e["key"]: e["sums"]["items"] + e["sums"]["exhausted"] for e in sites}
+        self._sums = {site["key"]: site["sums"] for site in sites}
         self._open = {slot["id"] for slot in journal.raw["open"]}
         self._steps = [
             (site["key"], site["ended"])
@@ -179,47 +184,54 @@ class _Reader:
         ]
 
     def stall(self, tid: int, stretches: list[_Stretch]) -> Stall | None:
-        """The call that the thread is in, or one that an exception has ended, or else its gap.
-
-        In that order, as a program may take a while to clean up after an interrupt.
-        """
+        """Where the thread is now, or else where it was when the program began to end."""
         is_here = (self._process.pid, tid) == (os.getpid(), threading.get_native_id())
         may_be_stuck = self._state != stalls.FINISHED and not is_here
+        gap = next((each for each in reversed(stretches) if each.looks[-1].root is None), None)
+        in_gap = may_be_stuck and gap is not None and gap is stretches[-1] and not gap.is_over
+        if gap is not None and in_gap and self._state == stalls.RUNNING:
+            return self._describe(tid, gap)
         for stretch in reversed(stretches):
             look = stretch.looks[-1]
-            if (root := look.root) is None:
+            if (root := look.root) is None or (sums := self._sums.get(root.site)) is None:
                 continue
             if root.id in self._open:
-                return self._describe(tid, stretch, False) if may_be_stuck else None
-            if self._returned.get(root.site) == root.returned and not self._has_stepped_since(look):
-                return self._describe(tid, stretch, True)
-        gap = next((each for each in reversed(stretches) if each.looks[-1].root is None), None)
-        if gap is None:
+                return self._describe(tid, stretch) if may_be_stuck else None
+            has_raised = sums["items"] + sums["exhausted"] == root.returned
+            if has_raised and not self._has_stepped_since(look):
+                return self._describe(tid, stretch, True, sums["cancelled"] > root.cancelled)
+        if gap is None or self._has_stepped_since(look := gap.looks[-1]):
             return None
-        is_open = may_be_stuck and gap is stretches[-1] and not gap.is_over
-        if self._state == stalls.RUNNING:
-            return self._describe(tid, gap, False) if is_open else None
-        has_raised = self._state in (stalls.FAILED, stalls.INTERRUPTED) and gap.looks[-1].main
-        if (is_open or has_raised) and not self._has_stepped_since(gap.looks[-1]):
-            return self._describe(tid, gap, bool(has_raised))
-        return None
+        later = self._journal.raw["last_id"] - (look.last_id or self._journal.raw["first_id"])
+        is_handling = is_here and self._state == stalls.RUNNING and sys.exc_info()[1] is not None
+        has_raised = is_handling or self._state in (stalls.FAILED, stalls.INTERRUPTED)
+        if has_raised and look.main and (later <= CLEAN_UP_SPANS or not gap.is_over):
+            return self._describe(tid, gap, True, self._state == stalls.INTERRUPTED)
+        return self._describe(tid, gap) if in_gap else None
 
     def _has_stepped_since(self, look: _Look) -> bool:
         its = look.root and look.root.site
         return any(ended > look.at and site != its for site, ended in self._steps)
 
-    def _describe(self, tid: int, stretch: _Stretch, was_cut_short: bool) -> Stall:
+    def _describe(
+        self,
+        tid: int,
+        stretch: _Stretch,
+        was_cut_short: bool = False,
+        was_interrupted: bool = False,
+    ) -> Stall:
+        looks = [each._replace(stack=typed(each.stack, list[Place])) for each in stretch.looks]
         # The last looks may have found the interpreter on its way out.
-        looks = [e for e in stretch.looks if any(_is_the_programs(f.file) for f in e.stack)]
-        looks = looks or stretch.looks
+        looks = [e for e in looks if any(_is_the_programs(f.file) for f in e.stack)] or looks
         look, goes_on = looks[-1], self._state == stalls.RUNNING and not was_cut_short
         known = [span for span in look.spans if span.site in self._public]
         stuck = [span for span in known if look.at - span.start >= SHORTEST_NS]
         young = [s for e in looks for s in e.spans if e.at - s.start < SHORTEST_NS]
         young = [s for s in young if s.site in self._public and s.id not in {e.id for e in stuck}]
-        since = stuck[-1].start if stuck and look.root else look.since
         alike = [each for each in looks if each.still_since == look.still_since]
         is_still = len(alike) > 1 or len(looks) == 1
+        since = look.still_since if is_still else look.since
+        since = stuck[-1].start if stuck and look.root else since
         measured = [each for each in (alike if is_still else looks) if each.busy >= 0]
         busy, window = sum(e.busy for e in measured), sum(e.window for e in measured)
         stages = [span for span in stuck if span.stage]
@@ -233,6 +245,7 @@ class _Reader:
             since_ns=since,
             ns=max(0, (max(look.at, self._journal.read_at) if goes_on else look.at) - since),
             was_cut_short=was_cut_short,
+            was_interrupted=was_interrupted,
             stack=_shown(look.stack, since),
             sites=[self._public[span.site] for span in stuck],
             in_a_stage=look.root is not None,
@@ -267,6 +280,7 @@ def _retry(looks: list[_Look], since: int) -> Retry | None:
     return None
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_the_programs(file: str) -> bool:
     return locations.is_the_programs(file) and not _INSTALLED.search(file)
 

@@ -29,10 +29,11 @@ class Stall(NamedTuple):
     is_background: bool  # it works for a loop elsewhere
     since_ns: int
     ns: int  # up to now, or to the last look if it is over
-    was_cut_short: bool  # by an exception
     stack: list[Place]  # the innermost first
-    sites: list[str] = []  # noqa: RUF012  # its spans that have not returned, the outermost first
+    sites: list[str]  # its spans that have not returned, the outermost first
     in_a_stage: bool = False
+    was_cut_short: bool = False  # by an exception
+    was_interrupted: bool = False  # that exception was no error, but Ctrl-C or an exit
     inner_site: str | None = None  # calls of this, within those, still return
     item: int | None = None
     sample: str | None = None

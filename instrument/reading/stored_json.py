@@ -34,6 +34,8 @@ _fields = functools.cache(get_type_hints)
 
 def typed(value: Any, kind: Any) -> Any:
     """`value` as a plain type, a list, a NamedTuple that was stored as a list, or `X | None`."""
+    if kind is Any:
+        return value
     if get_origin(kind) is list:
         return [typed(each, get_args(kind)[0]) for each in expect(value, list, "a list")]
     if get_origin(kind) is not None:

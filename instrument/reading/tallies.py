@@ -15,7 +15,7 @@ MEMORY, THREADS, SHARED_MEMORY, SAMPLES = "memory", "threads", "shared memory", 
 # Of a loop's outermost stage: the steps that were seen to run a backward pass or an optimizer, and
 # those that ran a model without either.
 TRAINS = "trains"
-# Of a worker: the number of the key that it last looked up, the size of its text, and that text.
+# Of a worker: its pid, and of the key that it last looked up the number, the size and the text.
 LATEST_LOOKUP = "latest lookup"
 # These begin a name:
 DIED = "died:"  # and a child's pid: its exit status or minus its signal, and its peak bytes or 0

@@ -6,8 +6,8 @@ import os
 import sys
 import threading
 import weakref
-from contextlib import suppress
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from _native.journal import tally_rows

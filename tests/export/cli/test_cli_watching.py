@@ -60,7 +60,8 @@ def test_where_shows_each_threads_stages_hung_and_then_dead(tmp_path, mode):
     assert "In Mapper(stuck) for" in watched and "NO VERDICT" in watched
 
     dead = pipespan("where", tmp_path).stdout
-    assert "MainThread: ended" in dead and re.search(r"Mapper\(stuck\).* for at least", dead)
+    assert "MainThread: ended" in dead and re.search(r"Mapper\(stuck\) +item 3 .* since ", dead)
+    assert "at least 0 ns" not in dead
     if mode == "trace":
         path = export.to_parquet(instrument.load(tmp_path), tmp_path / "run.parquet")
         ages = re.compile(r"\([^(]* ago\) *")
@@ -79,7 +80,7 @@ def test_top_shows_the_present_and_leaves_with_the_run(tmp_path):
             assert top.wait() == 0
     assert float(late[3].replace(",", "")) > 5 and early[1] == "0"  # ms an item, and items
     assert "The run has ended" in rest and "\x1b" not in rest
-    assert "No span is open" in pipespan("where", tmp_path).stdout
+    assert "Nothing was stuck: the run has ended" in pipespan("where", tmp_path).stdout
 
 
 def test_top_marks_the_bottleneck(tmp_path):
