@@ -15,7 +15,7 @@ cdef extern from "looks.h":
 cdef enum:
     # A traced line takes some 50 ns longer, so listening slows a long call by about 1%.
     STALL_NS_PER_EVENT = 5000
-    EVENTS_PER_EXCEPTION = 400
+    EVENTS_PER_EXCEPTION = 100
 
 
 cdef void begin_listening(void* done) noexcept nogil:

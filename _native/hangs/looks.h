@@ -23,7 +23,8 @@
 #include <internal/pycore_frame.h>
 #endif
 
-#define PS_DEEPEST 160
+#define PS_DEEPEST 20000
+#define PS_FRAMES_AT_EACH_END 64
 #define PS_LONGEST_NAME 400
 
 typedef struct {
@@ -123,39 +124,61 @@ static inline int ps_line(ps_Look *look, PyCodeObject *copy, int offset) {
     return Py_MAX(0, PyCode_Addr2Line(copy, offset));
 }
 
-/* Says `[file, function, line]` for each frame, the innermost first. Returns a digest of where they
-   are, or 0 if the stack changed too much meanwhile. */
-static inline uint64_t ps_say_stack(ps_Look *look, PyThreadState *state) {
-    uint64_t digest = 1;
-    PyCodeObject code, *address;
-    int offset, said = 0;
+typedef struct {
+    PyCodeObject *code;
+    int offset; /* of its instruction, in bytes */
+} ps_Place;
+
+/* Stores where the frames are, the innermost first, with those after the first `half` in a ring.
+   Returns their number, or -1 if the stack changed too much meanwhile. */
+static inline int ps_find_places(ps_Look *look, PyThreadState *state, ps_Place *places, int half) {
+    ps_Place place;
+    int count = 0;
 #if PY_VERSION_HEX < 0x030B0000
     PyFrameObject frame, *next = state->frame;
 #elif PY_VERSION_HEX < 0x030D0000
     _PyInterpreterFrame frame, *next;
-    if (!ps_peek(look, &next, &state->cframe->current_frame, sizeof next)) return 0;
+    if (!ps_peek(look, &next, &state->cframe->current_frame, sizeof next)) return -1;
 #else
     _PyInterpreterFrame frame, *next = state->current_frame;
 #endif
-    for (int depth = 0; next && depth < PS_DEEPEST && look->size < sizeof look->text - 16384; depth++) {
-        if (!ps_peek(look, &frame, next, sizeof frame)) return 0;
+    for (int depth = 0; next && depth < PS_DEEPEST; depth++) {
+        if (!ps_peek(look, &frame, next, sizeof frame)) return -1;
 #if PY_VERSION_HEX < 0x030B0000
-        next = frame.f_back, address = frame.f_code, offset = frame.f_lasti * 2;
+        next = frame.f_back;
+        place = (ps_Place){frame.f_code, frame.f_lasti * 2};
 #else
         next = frame.previous;
 #if PY_VERSION_HEX >= 0x030C0000
         if (frame.owner == FRAME_OWNED_BY_CSTACK) continue;
 #endif
 #if PY_VERSION_HEX < 0x030D0000
-        address = frame.f_code, offset = (uintptr_t)frame.prev_instr - (uintptr_t)address;
+        place = (ps_Place){frame.f_code, (uintptr_t)frame.prev_instr};
 #else
-        address = (PyCodeObject *)frame.f_executable, offset = (uintptr_t)frame.instr_ptr - (uintptr_t)address;
+        place = (ps_Place){(PyCodeObject *)frame.f_executable, (uintptr_t)frame.instr_ptr};
 #endif
-        offset -= offsetof(PyCodeObject, co_code_adaptive);
+        place.offset -= (uintptr_t)place.code + offsetof(PyCodeObject, co_code_adaptive);
 #endif
-        if (!ps_peek(look, &code, address, sizeof code) || ((PyObject *)&code)->ob_type != &PyCode_Type)
+        places[count < half ? count : half + count % half] = place;
+        count++;
+    }
+    return count;
+}
+
+/* Says `[file, function, line]` for each frame, but not for the middle of a deep stack. Returns a
+   digest of where they are, or 0 if they could not be read. */
+static inline uint64_t ps_say_stack(ps_Look *look, PyThreadState *state) {
+    enum { half = PS_FRAMES_AT_EACH_END };
+    ps_Place places[2 * half], place;
+    PyCodeObject code;
+    uint64_t digest = 1;
+    int count = ps_find_places(look, state, places, half);
+    for (int i = 0; i < count && look->size < sizeof look->text - 16384; i++) {
+        if (i >= half && i < count - half) continue;
+        place = places[i < half ? i : half + i % half];
+        if (!ps_peek(look, &code, place.code, sizeof code) || ((PyObject *)&code)->ob_type != &PyCode_Type)
             return 0;
-        ps_say(look, said++ ? ",[" : "[");
+        ps_say(look, i ? ",[" : "[");
         ps_say_str(look, code.co_filename);
         ps_say(look, ",");
 #if PY_VERSION_HEX < 0x030B0000
@@ -163,10 +186,10 @@ static inline uint64_t ps_say_stack(ps_Look *look, PyThreadState *state) {
 #else
         ps_say_str(look, code.co_qualname);
 #endif
-        ps_say(look, ",%d]", ps_line(look, &code, offset));
-        digest = ((digest ^ (uintptr_t)address) * 0x100000001B3 + offset) | (uint64_t)1 << 63;
+        ps_say(look, ",%d]", ps_line(look, &code, place.offset));
+        digest = ((digest ^ (uintptr_t)place.code) * 0x100000001B3 + place.offset) | (uint64_t)1 << 63;
     }
-    return digest;
+    return count < 0 ? 0 : digest;
 }
 
 #if PY_VERSION_HEX < 0x030C0000

@@ -31,9 +31,10 @@ class Listener:
         # A loop that never ends is in one of the functions that are running now.
         self._depths: dict[int, int] = {}
         frame: FrameType | None = innermost
+        depth = 0
         while frame is not None:
-            self._depths[id(frame.f_code)] = min(self._depths.values(), default=0) - 1
-            frame = frame.f_back
+            self._depths[id(frame.f_code)] = depth
+            frame, depth = frame.f_back, depth - 1
         self._caught: dict[tuple[int, int, str], dict[str, Any]] = {}
         self._latest = 0, 0  # the ids of an exception, and of the last frame that it reached
         self._catch: dict[str, Any] | None = None  # what that counts as, if it goes no further

@@ -8,6 +8,7 @@ import sys
 import made_up
 import pytest
 from command import PIPESPAN, pipespan, started
+from hanging import paragraph
 
 import export
 import instrument
@@ -53,7 +54,7 @@ def test_where_shows_each_threads_stages_hung_and_then_dead(tmp_path, mode):
         assert program.stdout.readline() == "stuck\n"
         hung = pipespan("where", tmp_path).stdout
         watched = pipespan("top", "--once", "-n", 0.05, tmp_path).stdout
-    main, helper = sorted(hung.split("\n\n"), key=lambda text: "helper" in text)
+    main, helper = paragraph(hung, "thread MainThread"), paragraph(hung, "thread helper")
     assert f"pid {program.pid}, thread MainThread: running" in main
     assert re.search(r"Batcher .*\n +└ Mapper\(stuck\) +item 3 +for [\d.]+ m?s", main)
     assert "side\\x1b[2J" in helper and "IterableWrapper" not in hung
