@@ -21,7 +21,9 @@ def all_in(catalog: Catalog) -> list[tuple[Process, Stall]]:
 
 
 def _order(process: Process, stall: Stall, catalog: Catalog) -> tuple[int, ...]:
-    is_loading = stall.in_a_stage or process.worker is not None
+    site = _innermost(stall, catalog)
+    in_a_collective = site is not None and site.definition.collective
+    is_loading = (stall.in_a_stage and not in_a_collective) or process.worker is not None
     kind = 2 if not is_loading else 1 if _waits_for_workers(stall, catalog) else 0
     return kind, process.rank or 0, stall.retry is None, process.worker or 0
 

@@ -274,8 +274,9 @@ def _retry(looks: list[_Look], since: int) -> Retry | None:
     """The outermost function that has lately swallowed errors, and that never returns."""
     look, seen = looks[-1], [each.stack for each in looks if each.stack]
     for place, error, message, at in look.swallowed:
-        stays = all(place[:2] in [frame[:2] for frame in stack] for stack in seen)
-        if stays and at - since >= (look.at - since) / 4:
+        found = sum(place[:2] in [frame[:2] for frame in stack] for stack in seen)
+        # A look at a running thread may miss part of its stack.
+        if 3 * found >= 2 * len(seen) and at - since >= (look.at - since) / 4:
             return Retry(_with_text(place, since), error, message)
     return None
 
