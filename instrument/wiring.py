@@ -17,7 +17,7 @@ from instrument.adapters.dataloader import iterations
 from instrument.api import spans
 from instrument.base import hooks, locations, teardown, topology, transform_names, urls
 from instrument.base.import_hooks import if_loaded, when_imported
-from instrument.writing import inheritance, lines, listener, observers, probes, registry, watching
+from instrument.writing import inheritance, lines, listener, observers, probes, registry
 
 
 def connect() -> None:
@@ -65,12 +65,16 @@ def connect() -> None:
     hooks.workers_starting += [adapters.if_installed("dataloader.consumer", "collect_garbage")]
     hooks.joined_parent += [registry.catch_up, if_loaded("instrument.autostart", "yield_to_parent")]
     os.register_at_fork(before=inheritance.expect_child)
-    os.register_at_fork(before=watching.pause, after_in_parent=watching.resume)
+    os.register_at_fork(
+        before=if_loaded("instrument.writing.watching", "pause"),
+        after_in_parent=if_loaded("instrument.writing.watching", "resume"),
+    )
     in_a_forked_child: list[Callable[[], Any]] = [
         observers.reseed,
         topology.after_fork,
         inheritance.after_fork,
         registry.after_fork,
+        if_loaded("instrument.writing.watching", "after_fork"),
         if_loaded("instrument.base.after_exit", "after_fork"),
         if_loaded("instrument.adapters.loop.inspection", "stop_tracing"),
         adapters.if_installed("process.state", "after_fork"),

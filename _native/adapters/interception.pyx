@@ -6,7 +6,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from _native.journal.tally_rows cimport create, find, length
+from _native.journal.tally_rows cimport create, find as find_tally, length
 from _native.journal.writer cimport Journal, Key
 from _native.system.platform cimport owned, unlikely
 from _native.stages.proxies cimport index_key, next_as_span
@@ -215,7 +215,7 @@ cdef inline int note_lookup(Journal journal, Key key) except -1:
     """A span is stored with its key as it ends, and a worker may not live to see that."""
     global lookup_journal, lookup
     if unlikely(journal.serial != lookup_journal):
-        lookup = find(journal, -1, LATEST_LOOKUP)
+        lookup = find_tally(journal, -1, LATEST_LOOKUP)
         if lookup == NULL:
             lookup = create(journal, -1, LATEST_LOOKUP, "", 3 + LOOKUP_WORDS)
         elif length(lookup) != 3 + LOOKUP_WORDS:

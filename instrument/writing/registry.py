@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 import threading
@@ -16,8 +17,9 @@ from _native.recording import offcpu, recorder
 from _native.system import changes
 from _native.system.locking import BoundedWait, CollectionPause, HeldUp
 from instrument.base import hooks, topology
+from instrument.base.import_hooks import if_loaded
 from instrument.base.warning import describe, warn_once
-from instrument.writing import bounds, files, inheritance, observers, watching
+from instrument.writing import bounds, files, inheritance, observers
 from instrument.writing.listener import Listener
 from instrument.writing.session import Session
 
@@ -38,6 +40,10 @@ class _Writer(NamedTuple):
 class _OwnThread(threading.local):
     sessions: frozenset[str] = frozenset()  # opened here with threads="current"
 
+
+_WATCHING = "instrument.writing.watching"  # loaded with the first journal
+_watch, _forget = if_loaded(_WATCHING, "watch"), if_loaded(_WATCHING, "forget")
+_note_stop, _pause = if_loaded(_WATCHING, "note_stop"), if_loaded(_WATCHING, "pause")
 
 _lock = threading.RLock()
 _lock_if_free = BoundedWait(_lock)  # for what any thread may come to
@@ -67,7 +73,7 @@ def stop(session: Session) -> None:
         if session in _own:
             for writer in list(_writers.values()):
                 if session in writer.sessions:
-                    watching.note_stop(writer.journal)
+                    _note_stop(writer.journal)
             _own.remove(session)
             _own_thread.sessions -= {session.id}
             _announce()
@@ -107,7 +113,7 @@ def journal_of(sessions: list[Session]) -> Journal:
                     else ("", files.scratch_journal())
                 )
             _writers[audience] = _Writer(name, journal, tuple(sessions))
-            watching.note_start(journal)
+            importlib.import_module(_WATCHING).note_start(journal)
             for session in sessions:
                 session.journals[name] = journal
                 if len(sessions) > 1 or not session.inherited:
@@ -123,7 +129,7 @@ def resolve(carried: Carried | None) -> tuple[Journal | None, Listener | None, b
         listener = Listener.of(sessions, observers.listening(carried.observers if carried else ()))
         journal = journal_of(sessions) if sessions or listener else None
         writer = _writers.get(frozenset(session.id for session in sessions))
-        watching.watch(writer.name if writer else "", writer.sessions if writer else (), _leave)
+        _watch(writer.name if writer else "", writer.sessions if writer else (), _leave)
     return journal, listener, topology.worker() is not None
 
 
@@ -176,8 +182,8 @@ def put_tally(name: str, numbers: Sequence[int]) -> None:
 def _leave() -> None:
     """This process ends in an orderly way, while its ancestors may go on recording."""
     for writer in list(_writers.values()):
-        watching.note_stop(writer.journal)
-    watching.pause()
+        _note_stop(writer.journal)
+    _pause()
 
 
 def _inspect(writer: _Writer) -> None:
@@ -198,7 +204,7 @@ def _retire(audience: frozenset[str]) -> None:
     if writer is None:
         return
     recorder.forget(writer.journal)
-    watching.forget(writer.name, writer.sessions)
+    _forget(writer.name, writer.sessions)
     for session in writer.sessions:
         if files.is_on_disk(session, writer.name, writer.journal):
             session.journals.pop(writer.name, None)
@@ -215,7 +221,6 @@ def after_fork() -> None:
     for session in [*_own, *_inherited.values()]:
         session.journals.clear()
     recorder.after_fork()
-    watching.after_fork()
     for state in (_own, _inherited, _writers, _lingering, _steps):
         state.clear()
     _caught_up_at = 0

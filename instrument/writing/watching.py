@@ -6,30 +6,25 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
+from _native.hangs import watchdog
 from _native.journal import tally_rows
 from _native.journal.writer import Journal
 from _native.system.clock import now_ns
-from instrument.base.import_hooks import if_loaded
 from instrument.writing import files
 from instrument.writing.session import Session
+from instrument.writing.swallowed import listener_for
 
 STOPPED = "stopped"  # a tally: the time or 0, the pid, and one of these:
 AS_PLANNED, BY_AN_ERROR, BY_AN_INTERRUPT = range(3)
 
-_WATCHDOG = "_native.hangs.watchdog"  # loaded with the first profile
-pause, after_fork = if_loaded(_WATCHDOG, "pause"), if_loaded(_WATCHDOG, "after_fork")
-_resume, _forget = if_loaded(_WATCHDOG, "resume"), if_loaded(_WATCHDOG, "forget")
+pause = watchdog.pause
+after_fork = watchdog.after_fork
 _leaves_in: int | None = None  # the process that has arranged to say when it leaves
 
 
 def watch(journal: str, sessions: Sequence[Session], leave: Callable[[], None]) -> None:
     """Looks at this thread go beside that journal. A child that skips `atexit` calls `leave`."""
     global _leaves_in
-    if not sessions and _WATCHDOG not in sys.modules:
-        return
-    from _native.hangs import watchdog
-    from instrument.writing.swallowed import listener_for
-
     watchdog.watch(_paths(journal, sessions), listener_for)
     is_a_child = getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None)
     if is_a_child and _leaves_in != os.getpid():
@@ -40,12 +35,12 @@ def watch(journal: str, sessions: Sequence[Session], leave: Callable[[], None]) 
 
 
 def forget(journal: str, sessions: Sequence[Session]) -> None:
-    _forget(_paths(journal, sessions))
+    watchdog.forget(_paths(journal, sessions))
 
 
 def resume() -> None:
-    """Call it straight from `os.fork`, in the parent."""
-    _resume(sys._getframe().f_back)
+    """In the parent. `os.fork` calls it through `if_loaded`, which adds a frame."""
+    watchdog.resume(sys._getframe(1).f_back)
 
 
 def note_stop(journal: Journal) -> None:
