@@ -42,6 +42,7 @@ def connect() -> None:
     hooks.section_stopping += [
         adapters.if_installed("ray.calls", "finish_section"),
         adapters.if_installed("torch.events", "finish_section"),
+        adapters.if_installed("children", "look_for_deaths"),
         lines.store,
     ]
     hooks.probe_makers += [
@@ -65,11 +66,16 @@ def connect() -> None:
     hooks.workers_starting += [adapters.if_installed("dataloader.consumer", "collect_garbage")]
     hooks.joined_parent += [registry.catch_up, if_loaded("instrument.autostart", "yield_to_parent")]
     os.register_at_fork(before=inheritance.expect_child)
+    os.register_at_fork(
+        before=if_loaded("instrument.writing.watching", "pause"),
+        after_in_parent=if_loaded("instrument.writing.watching", "resume"),
+    )
     in_a_forked_child: list[Callable[[], Any]] = [
         observers.reseed,
         topology.after_fork,
         inheritance.after_fork,
         registry.after_fork,
+        if_loaded("instrument.writing.watching", "after_fork"),
         if_loaded("instrument.base.after_exit", "after_fork"),
         if_loaded("instrument.adapters.loop.inspection", "stop_tracing"),
         adapters.if_installed("process.state", "after_fork"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from instrument.analysis.averages import key_averages
 from instrument.base.text import duration, printable
-from instrument.diagnosis import step_parts, thresholds, wording
+from instrument.diagnosis import hangs, step_parts, thresholds, wording
 from instrument.diagnosis.accounts import UNEXPLAINED
 from instrument.diagnosis.advice import sentences
 from instrument.diagnosis.causes import OWN_WORK, SMALLEST_SHARE, by_name
@@ -28,7 +28,7 @@ def report(capture: Capture) -> str:
 
 def text_of(diagnosis: Diagnosis, capture: Capture) -> str:
     shown: set[SiteSummary] = set()
-    sections = ["\n".join(wrong_data(diagnosis))]
+    sections = ["\n".join(wrong_data(diagnosis)), *hangs.in_report(capture.catalog)]
     for loop in diagnosis.loops[:MOST_LOOPS] or [diagnosis]:
         title = printable(f"{loop.title}:") + "\n" if len(diagnosis.loops) > 1 else ""
         sections += [title + headline(loop, diagnosis.dropped), stage_table(loop, shown)]

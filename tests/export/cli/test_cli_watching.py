@@ -8,6 +8,7 @@ import sys
 import made_up
 import pytest
 from command import PIPESPAN, pipespan, started
+from hanging import paragraph
 
 import export
 import instrument
@@ -53,14 +54,15 @@ def test_where_shows_each_threads_stages_hung_and_then_dead(tmp_path, mode):
         assert program.stdout.readline() == "stuck\n"
         hung = pipespan("where", tmp_path).stdout
         watched = pipespan("top", "--once", "-n", 0.05, tmp_path).stdout
-    main, helper = sorted(hung.split("\n\n"), key=lambda text: "helper" in text)
+    main, helper = paragraph(hung, "thread MainThread"), paragraph(hung, "thread helper")
     assert f"pid {program.pid}, thread MainThread: running" in main
     assert re.search(r"Batcher .*\n +└ Mapper\(stuck\) +item 3 +for [\d.]+ m?s", main)
     assert "side\\x1b[2J" in helper and "IterableWrapper" not in hung
     assert "In Mapper(stuck) for" in watched and "NO VERDICT" in watched
 
     dead = pipespan("where", tmp_path).stdout
-    assert "MainThread: ended" in dead and re.search(r"Mapper\(stuck\).* for at least", dead)
+    assert "MainThread: ended" in dead and re.search(r"Mapper\(stuck\) +item 3 .* since ", dead)
+    assert "at least 0 ns" not in dead
     if mode == "trace":
         path = export.to_parquet(instrument.load(tmp_path), tmp_path / "run.parquet")
         ages = re.compile(r"\([^(]* ago\) *")
@@ -79,7 +81,7 @@ def test_top_shows_the_present_and_leaves_with_the_run(tmp_path):
             assert top.wait() == 0
     assert float(late[3].replace(",", "")) > 5 and early[1] == "0"  # ms an item, and items
     assert "The run has ended" in rest and "\x1b" not in rest
-    assert "No span is open" in pipespan("where", tmp_path).stdout
+    assert "Nothing was stuck: the run has ended" in pipespan("where", tmp_path).stdout
 
 
 def test_top_marks_the_bottleneck(tmp_path):
