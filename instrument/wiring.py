@@ -42,6 +42,8 @@ def connect() -> None:
     hooks.section_stopping += [
         adapters.if_installed("ray.calls", "finish_section"),
         adapters.if_installed("torch.events", "finish_section"),
+        adapters.if_installed("dataloader.wrong_data", "before_profile_ends"),
+        if_loaded("instrument.adapters.process.stalls", "before_profile_ends"),
         lines.store,
     ]
     hooks.probe_makers += [
@@ -57,6 +59,8 @@ def connect() -> None:
 
     # As a DataLoader's epoch begins.
     hooks.epoch_starting += [adapters.if_installed("dataloader.sampling", "before_epoch")]
+    hooks.iteration_starting += [adapters.if_installed("dataloader.wrong_data", "before_epoch")]
+    hooks.iteration_started += [adapters.if_installed("dataloader.wrong_data", "after_start")]
     hooks.iterator_made += [adapters.if_installed("dataloader.consumer", "time_its_class")]
     hooks.worker_opened_dataset += [adapters.if_installed("dataloader.startup", "dataset_opened")]
 

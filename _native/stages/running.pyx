@@ -116,6 +116,11 @@ def add(Stage stage not None, **amounts):
             (<int64_t*>&site.totals.sums)[number] += value
 
 
+def steps_taken(Stage stage not None):
+    """It goes up with each item that a loop takes from `stage`. Any thread may ask."""
+    return 0 if stage.site is None or stage.site.steps is None else stage.site.steps.value
+
+
 cpdef void held_up(Stage stage, int64_t ns) noexcept:
     """A thread of `stage` had work for `ns` and did not begin it: it lacked the GIL or a core.
 

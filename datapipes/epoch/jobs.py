@@ -98,12 +98,12 @@ def set_data_parallel(
         rank, size = group.rank(), group.size()
         members = sys.modules["torch.distributed"].get_process_group_ranks(group)
     if rank is None and size is None:
-        _chosen = _members = None
+        _chosen = _members = topology.data_parallel = None
         return
     found = Share(arguments.count("rank", rank, least=0), arguments.count("size", size))
     if found.number >= found.total:
         raise ValueError(f"rank must be below size, which is {size}, and not {rank}")
-    _chosen, _members = found, members
+    _chosen, _members, topology.data_parallel = found, members, found
 
 
 def current() -> Job:

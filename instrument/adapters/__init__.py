@@ -24,6 +24,7 @@ ADAPTERS = (
     ("torch.utils.data", "dataloader.consumer", "DataLoaders"),
     ("torch.utils.data", "dataloader.workers", "a DataLoader's dataset, transforms and collating"),
     ("torch.utils.data", "dataloader.sampling", "a DataLoader's sampler"),
+    ("torch.utils.data", "dataloader.wrong_data", "the checks of a DataLoader's data"),
     ("torch.utils.data", "dataloader.startup", "the start and end of a DataLoader's workers"),
     ("torch.utils.data", "dataloader.transfer", "the transfer of a DataLoader's batches"),
     ("torch.utils.data", "dataloader.pinning", "a DataLoader's pinning"),

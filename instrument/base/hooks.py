@@ -18,6 +18,9 @@ probe_makers: list[Callable[[Any], Any]] = []
 workers_starting: list[Callable[[Any], None]] = []
 # A DataLoader is about to begin an epoch. Gets it.
 epoch_starting: list[Callable[[Any], None]] = []
+# Around the `iter()` that follows. They get the DataLoader and its `Iteration`.
+iteration_starting: list[Callable[[Any, Any], None]] = []
+iteration_started: list[Callable[[Any, Any], None]] = []
 # In a DataLoader's worker: it has opened the dataset for an epoch. Gets the time when it began to.
 worker_opened_dataset: list[Callable[[int], None]] = []
 # A DataLoader has made an iterator. Gets that.

@@ -135,6 +135,15 @@ def anonymous_bytes(pid: int | None = None) -> int:
     return int(memory.rss - memory.shared) if hasattr(memory, "shared") else 0
 
 
+def open_descriptors() -> int:
+    """0 where it is unknown."""
+    try:
+        return len(os.listdir("/dev/fd"))
+    except OSError as error:
+        pass_on_interrupt(error)
+        return 0
+
+
 def _memory_of(pid: int | None) -> Any:
     import psutil
 

@@ -20,6 +20,7 @@ class _Starting(threading.local):
 
 
 inherited_rank: Share | None = None  # a spawned worker has no process group to ask
+data_parallel: Share | None = None  # the share that the program has named for this rank
 pool_worker: int | None = None
 loader_iteration: Any = None  # in a DataLoader worker, the `Iteration` that started it
 starting = _Starting()

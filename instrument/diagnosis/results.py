@@ -17,6 +17,7 @@ from instrument.diagnosis import (
     collectives,
     outliers,
     purposes,
+    skipping,
     state,
     thresholds,
     windows,
@@ -66,7 +67,7 @@ class Loop:
         self._scope, self._recurring = scope, recurring
         self.root = None if key is None else scope.catalog.sites[key]
         self._by_rank = {
-            rank: Judged(each, key, recurring)
+            rank: Judged(skipping.left_out(each, key), key, recurring)
             for rank, each in scope.ranks.items()
             if key is not None and any(root.key == key for root in each.roots)
         }
@@ -74,7 +75,7 @@ class Loop:
         self.rank = max(self._by_rank, key=lambda n: _severity(self._by_rank[n]), default=None)
         self.judged = judged = self._by_rank.get(self.rank) if self.rank is not None else None
         if judged is None and key is not None:
-            self.judged = judged = Judged(scope, key, recurring)
+            self.judged = judged = Judged(skipping.left_out(scope, key), key, recurring)
         self.name = self.root.name if self.root else None
         self.purpose = self.root and purposes.purpose_of(self.root, scope.catalog)
         self.epochs = judged.timings.passes if judged else 0

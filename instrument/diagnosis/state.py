@@ -3,54 +3,53 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator
 
 from instrument.base.sizes import SIZING, Why, largest
 from instrument.base.text import duration, size
 from instrument.base.topology import EMPTY_SHARD
-from instrument.diagnosis import lanes, symptoms, thresholds
+from instrument.diagnosis import (
+    copies,
+    lanes,
+    purposes,
+    repetition,
+    sharing,
+    skipping,
+    symptoms,
+    thresholds,
+)
 from instrument.diagnosis.findings import Finding
+from instrument.diagnosis.tallied import kept, sites_of
 from instrument.diagnosis.verdict import Judged
 from instrument.reading import tallies
 from instrument.reading.catalog import SiteSummary
-from instrument.reading.tallies import LibraryThreads, Room, Samples, WorkerMemory
-from instrument.reading.totals import Process
-
-Group = dict[int, list[int]]  # digests, by worker or by rank
+from instrument.reading.tallies import Kept, LibraryThreads, Room, WorkerMemory
 
 
 def findings_of(loop: Judged, root: SiteSummary) -> list[Finding]:
     """`loop` is the rank that decides, and `root` is its stage on all ranks."""
+    purpose = purposes.purpose_of(root, loop.scope.catalog)
+    is_training = purposes.may_train(root, loop.scope.catalog)
     return [
+        *repetition.findings_of(root, is_training),
+        *sharing.findings_of(root, purpose),
+        *copies.findings_of(root),
+        *skipping.findings_of(root),
+        *_kept_batches(root, purpose),
         *_garbage(loop),
         *oversubscribed(loop),
         *_memory(root),
         *_shared_memory(root),
-        *_duplicates(root),
-        *_same_random(root),
         *_empty_shards(root),
         *_sizes(root),
     ]
-
-
-def _sites(root: SiteSummary) -> list[SiteSummary]:
-    stages = sorted(lanes.upstream(root) | {root}, key=lambda site: site.index)
-    return stages + [stage.work for stage in stages if stage.work]
-
-
-def _kept(sites: list[SiteSummary], name: str) -> Iterator[tuple[Process, list[int]]]:
-    for site in sites:
-        for process, _ in site.by_process:
-            if numbers := process.tallies.numbers(site.key, name):
-                yield process, numbers
 
 
 def _garbage(loop: Judged) -> Iterator[Finding]:
     ns = sum(ns for reason, ns in loop.counted.items() if reason.kind == "gc")
     if not loop.starved or ns < thresholds.NOTABLE * loop.total_ns:
         return
-    sums = [site.totals.sums for site in _sites(loop.root)]
+    sums = [site.totals.sums for site in sites_of(loop.root)]
     full, full_ns = sum(each.full_gcs for each in sums), sum(each.full_gc_ns for each in sums)
     pauses = f", with {full:,} full collections of {duration(full_ns / full)}" if full > 1 else ""
     yield Finding(
@@ -62,8 +61,8 @@ def _garbage(loop: Judged) -> Iterator[Finding]:
 
 
 def oversubscribed(loop: Judged) -> Iterator[Finding]:
-    kept = _kept(_sites(loop.root), tallies.THREADS)
-    workers = list({p.worker: LibraryThreads(*numbers[:4]) for p, numbers in kept}.values())
+    rows = kept(sites_of(loop.root), tallies.THREADS)
+    workers = list({p.worker: LibraryThreads(*numbers[:4]) for p, numbers in rows}.values())
     cores = loop.measured.allowed_cores
     if symptoms.is_oversubscribed(workers, cores):
         threads = len(workers) + sum(each.busy for each in workers)
@@ -77,12 +76,12 @@ def oversubscribed(loop: Judged) -> Iterator[Finding]:
 
 
 def _memory(root: SiteSummary) -> Iterator[Finding]:
-    kept = _kept(_sites(root), tallies.MEMORY)
-    workers = {(p.rank, p.worker): WorkerMemory.of(numbers) for p, numbers in kept}.values()
-    if copies := [each.copied for each in workers if each.copied > thresholds.COPIED_BYTES]:
+    rows = kept(sites_of(root), tallies.MEMORY)
+    workers = {(p.rank, p.worker): WorkerMemory.of(numbers) for p, numbers in rows}.values()
+    if copied := [each.copied for each in workers if each.copied > thresholds.COPIED_BYTES]:
         yield Finding(
             "memory_growth",
-            f"{_growth(copies)} through copy-on-write: reading an inherited Python object writes "
+            f"{_growth(copied)} through copy-on-write: reading an inherited Python object writes "
             "to its page. Keep large lists and dicts in numpy or Arrow arrays, and call "
             "gc.freeze() before the loop.",
         )
@@ -102,10 +101,10 @@ def _growth(amounts: list[int]) -> str:
 
 
 def _shared_memory(root: SiteSummary) -> Iterator[Finding]:
-    sites = _sites(root)
+    sites = sites_of(root)
     loaders = [e for e in sites if e.definition.queue == "loader" and e.definition.workers]
     in_flight = sum(lanes.batch_of(e).tensor_bytes * e.definition.buffer for e in loaders)
-    rooms = [Room(*numbers[:2]) for _, numbers in _kept(sites, tallies.SHARED_MEMORY)]
+    rooms = [Room(*numbers[:2]) for _, numbers in kept(sites, tallies.SHARED_MEMORY)]
     if loaders and rooms and symptoms.is_nearly_full(room := min(rooms), in_flight):
         yield Finding(
             "shared_memory",
@@ -115,68 +114,31 @@ def _shared_memory(root: SiteSummary) -> Iterator[Finding]:
         )
 
 
-def _duplicates(root: SiteSummary) -> Iterator[Finding]:
-    for site in _sites(root):
-        passes: dict[tuple[int | None, int], Group] = defaultdict(dict)
-        for process, numbers in _kept([site], tallies.SAMPLES):
-            samples = Samples.of(numbers)
-            passes[process.rank, samples.pass_id][process.worker or 0] = samples.digests
-        ranks: Group = {}
-        for (rank, _), workers in passes.items():
-            pooled = [each for digests in workers.values() for each in digests]
-            # A sample that two workers repeat is no sign of chance.
-            ranks.setdefault(rank or 0, list(set(pooled)) if _overlap(workers) else pooled)
-        if evidence := next(filter(None, map(_overlap, passes.values())), None):
-            yield Finding(
-                "duplicates",
-                f"Workers yield the same samples: workers {evidence}. Give each its own share, "
-                "by get_worker_info() in the dataset's __iter__ or with .sharding_filter().",
-            )
-        if evidence := _overlap(ranks):
-            yield Finding(
-                "duplicates",
-                f"Ranks yield the same samples: ranks {evidence}. Unless that is meant, give each "
-                "its own share, with a DistributedSampler, by its rank or with .sharding_filter().",
-            )
-
-
-def _overlap(group: Group) -> str | None:
-    """Among many, some neighbours may well have drawn the same shard. Most of them must agree."""
-    pairs = list(itertools.pairwise(sorted(group)))
-    shared = {
-        pair: count
-        for pair in pairs
-        if (count := symptoms.in_common(*map(group.__getitem__, pair)))
-    }
-    if not shared or 2 * len(shared) < len(pairs):
-        return None
-    (one, other), count = next(iter(shared.items()))
-    seen = min(len(group[one]), len(group[other]))
-    return f"{one} and {other} have {count} of their first {seen} in common"
-
-
-def _same_random(root: SiteSummary) -> Iterator[Finding]:
-    states: dict[tuple[str, int | None], Group] = defaultdict(dict)
-    for site in _sites(root):
-        for process, _ in site.by_process:
-            for name, tally in process.tallies.beginning(site.key, tallies.RANDOM):
-                states[name, process.rank][process.worker or 0] = [n for n in tally.numbers if n]
-    for (name, _), workers in states.items():
-        firsts = [state for epochs in workers.values() for state in epochs[:1]]
-        alike = ["workers"] * (len(set(firsts)) < len(firsts))
-        alike += ["epochs"] * all(len(set(epochs)) < len(epochs) for epochs in workers.values())
-        if alike:
-            yield Finding(
-                "same_random",
-                f"{' and '.join(alike).capitalize()} begin with the same state of the random "
-                f"generator {name}, and so draw the same numbers. Unless that is meant, seed it in "
-                "worker_init_fn from get_worker_info().seed, which differs in each.",
-            )
+def _kept_batches(root: SiteSummary, purpose: str | None) -> Iterator[Finding]:
+    if any(site.definition.is_pipe and "Cache" in site.name for site in sites_of(root)):
+        return
+    found = max((Kept(*numbers[:8]) for _, numbers in kept([root], tallies.KEPT)), default=Kept())
+    sums, definition = root.totals.sums, root.definition
+    # `list(loader)` and an evaluation that collects its batches mean to keep them.
+    trains = purpose == "training" or (
+        purpose is None and sums.loop_ns > thresholds.NO_STEP_NS * sums.steps
+    )
+    are_new = definition.queue == "loader" and bool(definition.workers)
+    if symptoms.keeps_batches(found, are_new, trains):
+        holds = f" and {found.descriptors:,} open descriptors" * bool(found.descriptors)
+        yield Finding(
+            "kept_batches",
+            f"The training process holds on to its batches: {size(found.size)}{holds} after "
+            f"{found.steps:,} steps, about {size(found.size // found.steps)} a step. "
+            "itertools.cycle(loader) does that, and then repeats them unshuffled: use "
+            "`while True: yield from loader`. Otherwise find the list that collects them, and "
+            "keep only a .clone() of what you need.",
+        )
 
 
 def _empty_shards(root: SiteSummary) -> Iterator[Finding]:
-    for site in _sites(root):
-        for _, (items, shares, *_) in itertools.islice(_kept([site], EMPTY_SHARD), 1):
+    for site in sites_of(root):
+        for _, (items, shares, *_) in itertools.islice(kept([site], EMPTY_SHARD), 1):
             yield Finding(
                 "empty_shard",
                 f"{site.name} has fewer items ({items}) than there are workers and ranks "
@@ -200,8 +162,8 @@ _REASONS: dict[int, str] = {
 
 
 def _sizes(root: SiteSummary) -> Iterator[Finding]:
-    for site in (each for each in _sites(root) if each.definition.auto):
-        workers, buffer, why = largest(numbers for _, numbers in _kept([site], SIZING))
+    for site in (each for each in sites_of(root) if each.definition.auto):
+        workers, buffer, why = largest(numbers for _, numbers in kept([site], SIZING))
         one, many = ("process", "processes") if site.definition.processes else ("thread", "threads")
         kind = many if workers > 1 else one
         chosen = f"{workers} {kind}" if site.definition.queue == "pool" else f"a buffer of {buffer}"

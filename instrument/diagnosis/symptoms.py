@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from instrument.diagnosis import thresholds
-from instrument.reading.tallies import LibraryThreads, Room
+from instrument.reading.tallies import Kept, LibraryThreads, Repeats, Room
 
 
 def leaked(points: Sequence[int]) -> int:
@@ -49,3 +49,19 @@ def in_common(one: Sequence[int], other: Sequence[int]) -> int:
     identical = not repeated and shared == min(len(one), len(other)) >= thresholds.FEWEST_IDENTICAL
     beyond_chance = shared >= thresholds.FEWEST_IN_COMMON + thresholds.BEYOND_CHANCE * repeated
     return shared if identical or beyond_chance else 0
+
+
+def repeats_itself(order: Repeats) -> bool:
+    """The first epoch differs where the seed is set again after each one."""
+    return bool(order.is_shuffled) and order.alike >= max(2, min(order.passes, 3), order.passes - 1)
+
+
+def keeps_batches(kept: Kept, are_new: bool, trains: bool) -> bool:
+    """Unless they `are_new`, as those of workers are, the dataset may have had them before."""
+    if kept.watched < thresholds.FEWEST_WATCHED or kept.steps < thresholds.FEWEST_KEPT:
+        return False
+    if kept.living < thresholds.NEARLY_ALL * kept.watched:
+        return False
+    if 0 < kept.most_descriptors < 2 * kept.descriptors:
+        return True
+    return trains and kept.size > thresholds.KEPT_BYTES and (are_new or 2 * kept.grown > kept.size)

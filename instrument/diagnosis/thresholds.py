@@ -55,3 +55,16 @@ LIBRARY_AT_WORK = 0.25  # of the workers' own CPU time
 CROWDED = 0.3  # time without a core, over time with one
 FEWEST_IDENTICAL, FEWEST_IN_COMMON = 8, 16
 BEYOND_CHANCE = 3  # samples in common, for each one that recurs within a worker
+FEWEST_WATCHED, FEWEST_KEPT = 4, 32  # batches
+NEARLY_ALL = 0.9
+KEPT_BYTES = 256 << 20
+
+# Wrong data
+FEWEST_REPEATED = 8  # among the indices or samples that a census has kept
+REPEATED = 0.02  # of an epoch
+PADDING = 0.02  # of an epoch, which a sampler may add or drop beside a batch for each rank
+
+# Skipped batches
+FEWEST_SKIPPED = 16
+NO_STEP_NS = 500_000  # of the loop's own time, for a batch that it may have thrown away
+NO_STEP = 0.05  # the same, as a share of its later steps

@@ -39,10 +39,12 @@ class LightningCallback(Recording, _callback_class()):  # type: ignore[misc]
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
             self._unlogged_step = None
+            is_new = "lightning.pytorch" in sys.modules
+            self._logger = "lightning.pytorch" if is_new else "pytorch_lightning"
             self._begin()
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        self._training_goes_on()
+        self._epoch_begins()
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         self._training_goes_on()

@@ -13,6 +13,8 @@ from instrument.integrations.training import Recording
 class TrainerCallback(Recording, transformers.TrainerCallback):  # type: ignore[misc]
     """Records `train`, adds the metrics to each of its logs, and prints the verdict."""
 
+    _logger = "transformers"
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # The loggers are callbacks too, and by default come first. Only the caller has the list.
         callbacks = getattr(sys._getframe(1).f_locals.get("self"), "callbacks", None)
@@ -21,7 +23,7 @@ class TrainerCallback(Recording, transformers.TrainerCallback):  # type: ignore[
         self._begin()
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._training_goes_on()
+        self._epoch_begins()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._training_goes_on()

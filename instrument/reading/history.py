@@ -48,6 +48,25 @@ class History:
                 values.append(round(end * (progress * is_last if self.whole else overall)))
         return Counters(*values, *final[len(values) :])
 
+    def without(self, start_ns: int, end_ns: int, finals: dict[str, Counters]) -> History:
+        """As if nothing had been counted in that time."""
+        columns = {}
+        for key in self.columns.keys() & finals.keys():
+            lost = [
+                self.gain(start_ns, min(max(start_ns, each.at), end_ns), key, finals[key])
+                for each in self.moments
+                if each.at < end_ns
+            ]
+            lost += [self.gain(start_ns, end_ns, key, finals[key])] * (
+                len(self.moments) - len(lost)
+            )
+            columns[key] = {
+                name: [at - getattr(gone, name) for at, gone in zip(column, lost, strict=True)]
+                for name, column in self.columns[key].items()
+                if name in HISTORY_COUNTERS
+            }
+        return History(self.moments, self.ended, columns, self.whole)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "moments": [list(moment) for moment in self.moments],

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from _native.adapters.census import MOST_KEPT
 from instrument.base.literals import without_literals
 from instrument.reading.stored_json import clean, expect
 from instrument.writing.lines import EVERY_LINE as EVERY_LINE
@@ -14,7 +15,14 @@ MEMORY, THREADS, SHARED_MEMORY, SAMPLES = "memory", "threads", "shared memory", 
 # Of a loop's outermost stage: the steps that were seen to run a backward pass or an optimizer, and
 # those that ran a model without either.
 TRAINS = "trains"
+ORDER, CONTENTS, SHARE, STALL, KEPT = "order", "contents", "share", "stall", "kept"  # see below
 # These begin a name:
+INDICES = "indices:"  # and the epoch: a `Counted`
+CHANGED = (
+    "changed:"  # and a path in the dataset: before which epoch. With no path, the last looked at
+)
+DESCRIPTOR = "descriptor:"  # and the path of an inherited handle that was used: 1 for a connection
+DRAWS = "draws:"  # as RANDOM, for a loader without workers
 RANDOM = "random:"  # and the generator: a digest of its state for each epoch, or 0
 LINE = "line:"  # number:transform:file: its time, and tracing's part of that; the note is its text
 STEP = "step:"  # kind:number:file: the loop's own time in the traced gaps; the note is its text
@@ -74,6 +82,72 @@ class Samples(NamedTuple):
     def numbers(self) -> list[int]:
         unused = [0] * (MOST_SAMPLES - len(self.digests))
         return [self.pass_id, len(self.digests), *self.digests, *unused]
+
+
+class Repeats(NamedTuple):
+    """Under ORDER: of a loader's indices, or of the samples of a stream's first worker."""
+
+    passes: int = 0
+    alike: int = 0  # the latest ones in a row that began with `order`
+    order: int = 0
+    is_shuffled: int = 0  # or meant to be; asked once two are alike
+
+    def after(self, order: int) -> Repeats:
+        if self.passes and order == self.order:
+            return self._replace(passes=self.passes + 1, alike=self.alike + 1)
+        return Repeats(self.passes + 1, 1, order)
+
+
+class Counted(NamedTuple):
+    """Under INDICES and CONTENTS: one reader's pass, as a `Census` has counted it."""
+
+    items: int
+    batches: int
+    highest: int  # index
+    divided: int  # the indices that the sampler deals out to all ranks, if it says so
+    kept: list[int]
+
+    @classmethod
+    def of(cls, numbers: Sequence[int]) -> Counted:
+        items, batches, highest, divided, *kept = [*numbers, 0, 0, 0, 0]
+        return cls(items, batches, highest, divided, [each for each in kept if each > 0])
+
+    def numbers(self) -> list[int]:
+        return [*self[:4], *self.kept, *[0] * (MOST_KEPT - len(self.kept))]
+
+    @property
+    def times(self) -> dict[int, int]:
+        """How often each of the kept digests came."""
+        return dict(divmod(each, 256) for each in self.kept)
+
+
+class RankShare(NamedTuple):
+    """Under SHARE."""
+
+    ranks: int = 0  # in the job
+    has_twins: int = 0  # some are meant to read the same samples
+    number: int = -1  # of the share, where it was named
+
+
+class Stall(NamedTuple):
+    """Under STALL: the loop's latest step has not ended."""
+
+    ns: int = 0
+    has_failed: int = 0  # in a collective
+
+
+class Kept(NamedTuple):
+    """Under KEPT: what is left of a loop's batches, at the latest look."""
+
+    steps: int = 0
+    watched: int = 0  # batches
+    living: int = 0  # of those
+    size: int = 0  # of all that live, in bytes
+    first_is_kept: int = 0  # a few steps after it came
+    # Only where most of them live:
+    grown: int = 0  # the process, in bytes
+    descriptors: int = 0  # that they hold
+    most_descriptors: int = 0  # that the process may have
 
 
 class Tally(NamedTuple):

@@ -272,6 +272,18 @@ class Process:
                 sites.append(SiteTotals(site.key, site.definition, site.caller, totals))
         return replace(self, sites=sites, history=History(), waits=())
 
+    def without(self, start_ns: int, end_ns: int) -> Process:
+        """As if its stages had done nothing in that time."""
+        gains = {site.key: site.totals.sums for site in self.between(start_ns, end_ns).sites}
+        sites = [
+            replace(site, totals=replace(site.totals, sums=site.totals.sums.less(gains[site.key])))
+            if site.key in gains
+            else site
+            for site in self.sites
+        ]
+        finals = {site.key: site.totals.sums for site in self.sites}
+        return replace(self, sites=sites, history=self.history.without(start_ns, end_ns, finals))
+
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "waits"} | {
             "sites": [site.to_json() for site in self.sites],

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from instrument.adapters.dataloader.bytecode import names_read
 from instrument.adapters.dataloader.interception import Interception, is_module
 from instrument.adapters.dataloader.randomness import is_generator
 from instrument.adapters.stages import Part, attributes, stage_at
@@ -235,19 +236,13 @@ def _may_hold_transforms(value: Any) -> bool:
 def _reseeds(function: FunctionType | None) -> bool:
     if function is None or not locations.is_the_programs(function.__code__.co_filename):
         return False
-    return not {"seed", "manual_seed"}.isdisjoint(_names(function.__code__))
+    return not {"seed", "manual_seed"}.isdisjoint(itertools.chain(*names_read(function.__code__)))
 
 
 def variables_of(function: FunctionType) -> Iterator[tuple[str, object]]:
-    yield from ((name, function.__globals__.get(name)) for name in _names(function.__code__))
+    """`self.epoch` does not read a global `epoch`."""
+    names = names_read(function.__code__).variables
+    yield from ((name, function.__globals__.get(name)) for name in names)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not assigned yet
             yield name, cell.cell_contents
-
-
-def _names(code: Any) -> Iterator[str]:
-    """The names that `code` uses, those in its comprehensions among them."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is type(code):
-            yield from _names(constant)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from instrument.adapters.dataloader.bytecode import READERS
 from instrument.adapters.dataloader.dataset_search import variables_of
 from instrument.adapters.dataloader.randomness import is_generator
 from instrument.adapters.stages import attributes
@@ -21,7 +22,6 @@ from instrument.stage import Stage
 
 MOST_OBJECTS, MOST_ATTRIBUTES, SHORT, SAMPLED = 200, 64, 16, 8
 _PLAIN = (int, float, bool, str, bytes, type(None))
-_READERS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__len__")
 # A forked copy of one of these shares an offset or a connection with its parent.
 _CONNECTIONS = {
     "socket": "socket", "sqlite3": "Connection", "h5py": "File", "av": "InputContainer",
@@ -43,6 +43,8 @@ class State(NamedTuple):
     handles: list[str]  # open files and connections
     generators: dict[str, Any]  # random ones
     classes: set[type]  # of the objects that were looked into
+    opened: dict[str, Any]  # the `handles` themselves
+    locks: list[str]  # that hold across processes
 
     def changed_since(self, earlier: State) -> list[str]:
         """What is new, or was None, has only been made on first use."""
@@ -55,7 +57,7 @@ class State(NamedTuple):
 
 
 def state_of(dataset: object) -> State:
-    found, seen = State({}, [], {}, set()), set[int]()
+    found, seen = State({}, [], {}, set(), {}, []), set[int]()
     pending = collections.deque([(type(dataset).__name__, dataset)])
     while pending and len(seen) < MOST_OBJECTS:
         path, value = pending.popleft()
@@ -64,6 +66,9 @@ def state_of(dataset: object) -> State:
         seen.add(id(value))
         if _is_a_handle(value):
             found.handles.append(path)
+            found.opened[path] = value
+        elif _is_a_lock(value):
+            found.locks.append(path)
         elif is_generator(value):
             found.generators[path] = value
         elif str(type(value).__module__).partition(".")[0] not in _PASSED_OVER:
@@ -77,11 +82,27 @@ def state_of(dataset: object) -> State:
     return found
 
 
+def file_under(value: Any) -> io.FileIO | None:
+    """The raw file of a file object. Others wrap an object whose code may be the program's."""
+    try:
+        value = value.buffer if type(value) is io.TextIOWrapper else value
+        value = value.raw if type(value) in (io.BufferedReader, io.BufferedRandom) else value
+    except ValueError:  # it was detached
+        return None
+    return value if type(value) is io.FileIO else None
+
+
+def _is_a_lock(value: object) -> bool:
+    module = str(type(value).__module__)
+    is_shared = module.startswith(("multiprocessing", "filelock", "fasteners"))
+    return is_shared and type(value).__name__.endswith(("Lock", "Semaphore", "AcquirerProxy"))
+
+
 def _is_a_handle(value: Any) -> bool:
     kind = type(value)
     if kind in _FILES:
-        raw = getattr(value, "buffer", value)
-        return type(raw) in _FILES and not raw.closed and raw.readable() and raw.seekable()
+        raw = file_under(value)
+        return raw is not None and not raw.closed and raw.readable() and raw.seekable()
     return any(
         _CONNECTIONS.get(str(base.__module__).partition(".")[0]) == base.__name__
         for base in kind.__mro__
@@ -98,16 +119,28 @@ def _summary(value: Any) -> object:
     if kind is torch.Tensor and value.is_cpu and value.layout is torch.strided:
         if value.is_nested or value.is_quantized or value.is_shared():
             return kind
-        rows = value.detach()[(slice(0, 2),) * min(4, value.dim())]
-        return Container(value.numel(), (str(rows.reshape(-1)[:SAMPLED].tolist()),))
+        with torch._C.DisableTorchFunction():
+            cut = (slice(0, SAMPLED if value.dim() == 1 else 2),) * value.dim()
+            rows = value.detach()[cut].reshape(-1)
+            return Container(value.numel(), (str(rows[:SAMPLED].tolist()),))
     if numpy is not None and kind is numpy.ndarray and not value.dtype.hasobject:
-        is_in_memory = value.base is None or type(value.base) is numpy.ndarray
+        owner = value
+        while type(owner) is numpy.ndarray and owner.base is not None:
+            owner = owner.base
+        is_in_memory = type(owner) is numpy.ndarray  # and not in a mapping that others share
         return Container(value.size, (value.flat[:SAMPLED].tobytes(),) * is_in_memory)
     return kind
 
 
-def _brief(value: object) -> object:
-    return repr(value)[:80] if type(value) in (int, float, bool, type(None)) else id(value)
+def _brief(value: Any, depth: int = 2) -> object:
+    """A list that is built anew with the same members has not changed."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return hash(value) if value == value else None
+    if depth and kind in (list, tuple, dict):
+        members = itertools.islice(value.values() if kind is dict else value, 4)
+        return len(value), *(_brief(each, depth - 1) for each in members)
+    return kind
 
 
 def _members(path: str, value: Any) -> Iterator[tuple[str, object]]:
@@ -120,6 +153,7 @@ def _members(path: str, value: Any) -> Iterator[tuple[str, object]]:
         yield from ((path, value.__self__), (path, value.__func__))
     elif kind is FunctionType:
         if locations.is_the_programs(value.__code__.co_filename):
+            yield f"{path}.__code__", f"{value.__name__}:{value.__code__.co_firstlineno}"
             yield from variables_of(value)
     elif not issubclass(kind, type | ModuleType | BuiltinFunctionType | Stage):
         for name, member in itertools.islice(list(attributes(value).items()), MOST_ATTRIBUTES):
@@ -128,13 +162,18 @@ def _members(path: str, value: Any) -> Iterator[tuple[str, object]]:
 
 
 def _if_short(members: Any) -> list[object]:
-    return list(members) if len(members) <= SHORT else []
+    """Or the first of many open files."""
+    if len(members) <= SHORT or _is_a_handle(next(iter(members))):
+        return list(itertools.islice(members, MOST_ATTRIBUTES))
+    return []
 
 
 def _of_the_class(kind: type) -> Iterator[tuple[str, object]]:
     """The program's own classes may keep a setting there, or read a global one."""
     for base in kind.__mro__[:-1]:
-        methods = [locations.python_function(vars(base).get(n)) for n in (*_READERS, "__call__")]
+        methods = [
+            locations.python_function(vars(base).get(n)) for n in (*READERS, "__len__", "__call__")
+        ]
         own = [each for each in methods if each and locations.is_users(each)]
         yield from ((f"{base.__name__}.{each.__name__}", each) for each in own)
         for name, member in list(vars(base).items()) if own else ():

@@ -39,6 +39,7 @@ class Iteration:
         self.taken = 0  # calls in this epoch, while recording
         self.epoch = 0  # of these workers, in the parent
         self.worker_epoch = -1  # the same in a worker, which counts for itself
+        self.is_first_epoch = False  # of the loader, as its workers start
         self.setting = Setting.here()
         self.change_count = changes.count()  # the workers know of all changes up to this one
         self._first_ticket = int.from_bytes(os.urandom(8), "little") >> 3
@@ -109,12 +110,14 @@ def _new_iteration(loader: Any) -> Iteration:
 
 def _begin_epoch(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:
     _tell(hooks.epoch_starting, loader)
+    _tell(hooks.iteration_starting, loader, iteration)
     outer = beginning.iteration, beginning.loader
     beginning.iteration, beginning.loader = iteration, loader
     try:
         return call(iteration.start, iterate, (loader,), None, None, 0)
     finally:
         beginning.iteration, beginning.loader = outer
+        _tell(hooks.iteration_started, loader, iteration)
 
 
 def _start_workers(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:

@@ -1,4 +1,4 @@
-"""Digests of the states in which a worker's random generators begin an epoch."""
+"""Digests of the states in which a loader's random generators begin an epoch."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import zlib
 from typing import Any
 
 from _native.stages import tallies
-from instrument.reading.tallies import RANDOM, RANDOM_EPOCHS
+from instrument.reading.tallies import DRAWS, RANDOM, RANDOM_EPOCHS
 from instrument.stage import Stage
 
 
@@ -48,29 +48,36 @@ def _shared_by_all_code() -> dict[str, Any]:
 
 
 class RandomStates:
-    """Made before a worker's first batch of an epoch. `held` are the dataset's own generators.
+    """Over a pass's first two batches. `held` are the dataset's own generators.
 
     Only a generator that the second batch draws from counts: workers rightly share one that
     shuffles the shards before they are divided.
     """
 
-    def __init__(self, stage: Stage, held: dict[str, Any], reseeds: bool) -> None:
-        self.stage, self.reseeds = stage, reseeds
+    def __init__(
+        self, stage: Stage, held: dict[str, Any], reseeds: bool, in_a_worker: bool
+    ) -> None:
+        self.stage, self.reseeds, self.in_a_worker = stage, reseeds, in_a_worker
         self.generators = _shared_by_all_code() | held
-        self.states = [self._now()]
+        self.states: list[dict[str, int]] = []
 
     def _now(self) -> dict[str, int]:
         return {name: _digest(each) for name, each in self.generators.items()}
 
+    def before_batch(self) -> None:
+        """Only in the training process does other code draw between two batches."""
+        self.states.append(self.states[-1] if self.states and self.in_a_worker else self._now())
+
     def after_batch(self) -> bool:
-        """True once it has seen enough."""
+        """False once it needs no more."""
         self.states.append(self._now())
-        if len(self.states) < 3:
-            return False
-        before, first, second = self.states
-        for name in (name for name in self.generators if second[name] != first[name]):
-            epochs = [each for each in tallies.get(self.stage, RANDOM + name) if each]
+        if len(self.states) < 4:
+            return True
+        before, first, between, second = self.states
+        for name in (name for name in self.generators if second[name] != between[name]):
+            tally = (RANDOM if self.in_a_worker else DRAWS) + name
+            epochs = [each for each in tallies.get(self.stage, tally) if each]
             # Code that sets seeds itself makes the first state moot, and may mean to repeat epochs.
             epochs = [first[name]] if self.reseeds else [*epochs, before[name]]
-            tallies.put(self.stage, RANDOM + name, (epochs + [0] * RANDOM_EPOCHS)[:RANDOM_EPOCHS])
-        return True
+            tallies.put(self.stage, tally, (epochs + [0] * RANDOM_EPOCHS)[:RANDOM_EPOCHS])
+        return False

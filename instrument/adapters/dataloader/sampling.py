@@ -9,7 +9,7 @@ from typing import Any
 
 from _native.stages import running
 from _native.stages.proxies import call, call_next
-from instrument.adapters.dataloader import iterations
+from instrument.adapters.dataloader import iterations, wrong_data
 from instrument.adapters.dataloader.description import index_sampler
 from instrument.adapters.patches import Method, Patches, require
 
@@ -27,7 +27,14 @@ def _timed_next_index(original: Method) -> Method:
         iteration = iterations.iteration_of(iterator) or iterations.beginning.iteration
         if iteration is None or running.running_stage() not in (iteration.stage, iteration.start):
             return original(iterator)
-        return call_next(iteration.sampler, original, iterator)
+        is_a_step = running.running_stage() is iteration.stage
+        try:
+            indices = call_next(iteration.sampler, original, iterator)
+        except StopIteration:
+            wrong_data.took_indices(iteration, None, is_a_step)
+            raise
+        wrong_data.took_indices(iteration, indices, is_a_step)
+        return indices
 
     return _next_index
 

@@ -19,12 +19,10 @@ from instrument.adapters import stages
 from instrument.adapters.dataloader import dataset_search, transfer
 from instrument.adapters.dataloader.first_fetches import FirstFetches
 from instrument.adapters.dataloader.interception import Interception
-from instrument.adapters.dataloader.randomness import RandomStates
+from instrument.adapters.dataloader.wrong_data import FetchWatch
 from instrument.adapters.patches import Method, MissingHook, Patches, require
-from instrument.adapters.process.samples import Digests, has_other_ranks
 from instrument.base import locations, topology
-from instrument.base.warning import describe, left_out, warn_once
-from instrument.reading.tallies import RANDOM_EPOCHS
+from instrument.base.warning import left_out
 from instrument.stage import Stage
 
 _WORKER_MODULES = ("torch.utils.data._utils.worker", "torchdata.stateful_dataloader.worker")
@@ -64,7 +62,8 @@ class Watcher:
             found = dataset_search.find(
                 self.data, fetcher.dataset, loader.key, this_pass.interception
             )
-            this_pass.watch_for_repeats(fetcher, found)
+            this_pass.wrong_data = FetchWatch(this_pass.collate, loader, loop is not None)
+            this_pass.wrong_data.begin(fetcher, found)
         except Exception as error:
             stages.step_aside(fetcher.dataset, error)
         passes, key = self.passes, id(fetcher)
@@ -97,8 +96,7 @@ class _Pass:
     """The stages of one fetcher, which lasts an epoch. It holds them only during a fetch."""
 
     watch: object
-    digests: Digests | None = None
-    random_states: RandomStates | None = None
+    wrong_data: FetchWatch | None = None
 
     def __init__(
         self, fetcher: Any, loader: Stage, interception: Interception, worker_loop: FrameType | None
@@ -116,45 +114,20 @@ class _Pass:
             if _variable(worker_loop, "idx", 0) < loader.definition["workers"]:
                 self.work.calls = 0  # this worker's first batch of the epoch
 
-    def watch_for_repeats(self, fetcher: Any, found: dataset_search.Randomness) -> None:
-        iteration = topology.loader_iteration if self.worker_loop is not None else None
-        # Workers share out a map-style dataset's indices, and so cannot repeat each other.
-        streams = "dataset_iter" in vars(fetcher) and self.loader.definition["workers"] > 1
-        if streams or has_other_ranks():
-            pass_id = iteration.ticket(iteration.worker_epoch, 0) if iteration else 0
-            self.digests, self.batched = Digests(self.collate, pass_id), fetcher.auto_collation
-        if iteration is not None and iteration.worker_epoch < RANDOM_EPOCHS:
-            self.random_states = RandomStates(self.collate, *found)
-
     def fetch_in_worker(self, original: Method, indices: Any, fetcher: Any) -> Any:
         assert self.worker_loop is not None
         iteration, number = topology.loader_iteration, _variable(self.worker_loop, "idx", -1)
         running.set_ticket(iteration.ticket(iteration.worker_epoch, number))
         if self.batches is not None:
             transfer.time_sending(self.batches, self.loader)
-        batch = self.fetch(original, indices, fetcher)
-        if self.random_states is not None:
-            self._guarded(self._note_random_states)
-        return batch
-
-    def _note_random_states(self) -> None:
-        if self.random_states is not None and self.random_states.after_batch():
-            self.random_states = None
+        return self.fetch(original, indices, fetcher)
 
     def _collate(self, collate: Method, batch: Any) -> Any:
-        if self.digests is not None and self.digests.wants_more:
-            samples = batch if self.batched and type(batch) is list else [batch]
-            self._guarded(self.digests.add, self.collate, samples)
+        if self.wrong_data is not None:
+            self.wrong_data.note_samples(batch)
         if self.first_fetches is not None:
             self.first_fetches.note_samples(batch)
         return call(self.collate, collate, (batch,))
-
-    def _guarded(self, watch: Method, *args: Any) -> None:
-        try:
-            watch(*args)
-        except Exception as error:
-            self.digests = self.random_states = None
-            warn_once("repeats", f"repeated samples are not looked for: {describe(error)}")
 
     def fetch(self, original: Method, indices: Any, fetcher: Any) -> Any:
         own = vars(fetcher)
@@ -163,6 +136,8 @@ class _Pass:
             self.iterator = iterator
             self.timed_iterator = _timed_iterator(fetcher.dataset, iterator, self.loader)
         try:
+            if self.wrong_data is not None:
+                self.wrong_data.before_batch()
             if self.first_fetches is not None:
                 self.first_fetches.before(fetcher.dataset)
             own["collate_fn"] = functools.partial(self._collate, collate)
@@ -177,6 +152,8 @@ class _Pass:
                 own["dataset_iter"] = iterator
             if self.first_fetches is not None and self.first_fetches.after(fetcher.dataset):
                 self.first_fetches = None
+            if self.wrong_data is not None and not self.wrong_data.after_batch(fetcher):
+                self.wrong_data = None
 
 
 def _timed_iterator(dataset: Any, iterator: Any, loader: Stage) -> Any:

@@ -13,8 +13,9 @@ from instrument.adapters.loop import devices, gaps, handoff, signals, sources
 from instrument.adapters.loop.finding import Finder
 from instrument.adapters.loop.gaps import Sampler
 from instrument.adapters.patches import Patches
-from instrument.adapters.process import shared_memory
-from instrument.adapters.process.samples import Digests, has_other_ranks
+from instrument.adapters.process import shared_memory, shares, stalls
+from instrument.adapters.process.kept_batches import KeptBatches
+from instrument.adapters.process.samples import Digests
 from instrument.base import topology
 from instrument.stage import Stage
 from instrument.writing import registry
@@ -24,6 +25,7 @@ class _OfThisThread(threading.local):
     def __init__(self) -> None:
         self.samplers: weakref.WeakKeyDictionary[Stage, Sampler] = weakref.WeakKeyDictionary()
         self.digests: weakref.WeakKeyDictionary[Stage, Digests] = weakref.WeakKeyDictionary()
+        self.kept: weakref.WeakKeyDictionary[Stage, KeptBatches] = weakref.WeakKeyDictionary()
         self.sampling: Sampler | None = None
 
 
@@ -37,6 +39,7 @@ def install(module: ModuleType, patches: Patches) -> None:
     handoff.install(patches)
     for undo in (signals.listeners.clear, gaps.known_loops.clear, devices.forget, stop_tracing):
         patches.on_undo(undo)
+    patches.on_undo(stalls.stop)
 
 
 def stop_tracing() -> None:
@@ -92,7 +95,11 @@ def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None
     digests = _digests_of(stage, item)
     if stage.definition.get("processes"):
         shared_memory.note(stage)
-    if not traces and check is None and digests is None:
+    if item and is_main:
+        stalls.watch(stage, caller)
+    kept = _here.kept.get(stage) or _here.kept.setdefault(stage, KeptBatches())
+    follows_batch = kept.is_due(stage)
+    if not traces and check is None and digests is None and not follows_batch:
         return None
 
     def afterwards(delivered: tuple[object, ...]) -> None:
@@ -100,6 +107,8 @@ def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None
             digests.add(stage, delivered)
         if check is not None:
             check()
+        if follows_batch and delivered:
+            kept.add(stage, delivered[0])
         if traces and delivered:
             _here.sampling = sampler
             sampler.begin(stage, takes_over=is_main)
@@ -109,7 +118,8 @@ def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None
 
 def _digests_of(stage: Stage, item: int) -> Digests | None:
     """For a pipe that ranks read with no DataLoader."""
-    if item == 0 and stage.definition.get("is_pipe") and has_other_ranks():
+    if item == 0 and stage.definition.get("is_pipe") and shares.has_other_ranks():
+        shares.note(stage)
         _here.digests[stage] = Digests(stage)
     digests = _here.digests.get(stage)
     return digests if digests is not None and digests.wants_more else None

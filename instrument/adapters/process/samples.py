@@ -12,7 +12,6 @@ from _native.stages import running, tallies
 from _native.system.clock import now_ns
 from _native.system.errors import pass_on_interrupt
 from instrument.adapters.stages import attributes
-from instrument.base import topology
 from instrument.reading.tallies import MOST_SAMPLES, SAMPLES, Samples
 from instrument.stage import Stage, digest
 
@@ -25,11 +24,6 @@ _NUMBERS = (int, float, bool, type(None))
 
 class Unknown(Exception):
     """Two such values may differ in a way that cannot be seen."""
-
-
-def has_other_ranks() -> bool:
-    rank = topology.rank()
-    return rank is not None and rank.total != 1
 
 
 class Digests:
