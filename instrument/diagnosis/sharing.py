@@ -158,7 +158,9 @@ def _uneven_ranks(root: SiteSummary) -> Iterator[Finding]:
         for rank, other in sums.items():
             if other.exhausted > own.exhausted and _batches(other) < _batches(own):
                 outcome = "failed in a collective" if stall.has_failed else "was stuck in that step"
-                waited = f" for {duration(stall.ns)} or more" * bool(stall.ns)
+                waited = f" {'after' if stall.has_failed else 'for'} {duration(stall.ns)}" * bool(
+                    stall.ns
+                )
                 yield Finding(
                     "uneven_ranks",
                     f"Rank {rank}'s loader ended after {_batches(other):,} batches, while rank "

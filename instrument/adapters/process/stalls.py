@@ -37,10 +37,11 @@ class _Loop:
     first_at: int
     steps: int = -1
     since: int = 0
-    is_stuck: bool = False
+    stuck_ns: int = 0  # the longest that its latest step was seen to last
 
 
 _loops: weakref.WeakKeyDictionary[Stage, _Loop] = weakref.WeakKeyDictionary()
+_lock = threading.RLock()
 _running: list[tuple[int, threading.Event]] = []  # the watching thread's process, and its end
 
 
@@ -55,43 +56,38 @@ def watch(stage: Stage, caller: FrameType) -> None:
         )
     else:
         loop.thread, loop.asking = threading.get_ident(), _stack(caller)
-    if not _running or _running[0][0] != os.getpid():
+    if not _is_watching():
         _running[:] = [(os.getpid(), ended := threading.Event())]
         threading.Thread(target=_run, args=(ended,), name="pipespan stalls", daemon=True).start()
 
 
+def _is_watching() -> bool:
+    return bool(_running) and _running[0][0] == os.getpid()
+
+
 def stop() -> None:
     _loops.clear()
-    for pid, ended in _running:
-        if pid == os.getpid():
-            ended.set()
+    if _is_watching():
+        _running[0][1].set()
     _running.clear()
 
 
 def before_profile_ends(session: object) -> None:
     """If the other rank has left, the collective raises and does not wait."""
-    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
-    raised = _failed_collective(error)
-    for stage, loop in list(_loops.items()):
-        _note_progress(stage, loop)
-        if is_in_a_step(loop.asking, raised) and not loop.is_stuck:
-            tallies.put(stage, STALL, Stall(has_failed=True))
-
-
-def _failed_collective(error: BaseException | None) -> Stack:
-    if not isinstance(error, RuntimeError) or error.__traceback__ is None:
-        return []
-    frames = list(traceback.walk_tb(error.__traceback__))
-    if not str(frames[-1][0].f_globals.get("__name__")).startswith(_COMMUNICATING):
-        return []
-    within = [(f.f_code, line) for f, line in frames if not locations.is_ours(f.f_code.co_filename)]
-    return _stack(frames[0][0].f_back) + within
+    if not _is_watching():  # a forked child has neither the thread nor a free lock
+        return
+    with _lock:
+        for stage, loop in list(_loops.items()):
+            _note_progress(stage, loop)
+            _store(stage, loop, sys.exc_info()[1])
+        _loops.clear()  # another profile's are known again at their next look
 
 
 def _run(ended: threading.Event) -> None:
     try:
         while not ended.wait(LOOK_EVERY_S):
-            _look(list(_loops.items()))
+            with _lock:
+                _look(list(_loops.items()))
     except Exception as error:
         warn_once("stalls", f"ranks that wait for one another are not seen: {describe(error)}")
 
@@ -101,22 +97,41 @@ def _look(loops: list[tuple[Stage, _Loop]]) -> None:
         _note_progress(stage, loop)
     # The step of one loop may hold another, such as a validation.
     latest = max((loop.since for _, loop in loops), default=0)
-    for stage, loop in (each for each in loops if each[1].since == latest):
+    for stage, loop in loops:
         usual = (loop.since - loop.first_at) / max(1, loop.steps - loop.first_steps)
         ns = now_ns() - loop.since
-        if ns > max(SHORTEST_NS, USUAL_STEPS * usual) and is_in_a_step(
-            loop.asking, _stack(sys._current_frames().get(loop.thread))
-        ):
-            loop.is_stuck = True
-            tallies.put(stage, STALL, Stall(ns))
+        is_long = loop.since == latest and ns > max(SHORTEST_NS, USUAL_STEPS * usual)
+        if is_long and _is_in_its_step(loop):
+            loop.stuck_ns = ns
+        if loop.stuck_ns:
+            _store(stage, loop, None)
 
 
 def _note_progress(stage: Stage, loop: _Loop) -> None:
     if (steps := running.steps_taken(stage)) != loop.steps:
-        loop.steps, loop.since = steps, now_ns()
-        if loop.is_stuck:
-            loop.is_stuck = False
+        if loop.stuck_ns:
             tallies.put(stage, STALL, Stall())
+        loop.steps, loop.since, loop.stuck_ns = steps, now_ns(), 0
+
+
+def _store(stage: Stage, loop: _Loop, error: BaseException | None) -> None:
+    """A step that has ended with no error was only long."""
+    error = getattr(sys, "last_value", None) if error is None else error
+    frames = [] if error is None else list(traceback.walk_tb(error.__traceback__))
+    raised = _stack(frames[0][0].f_back) if frames else []
+    raised += [
+        (f.f_code, line) for f, line in frames if not locations.is_ours(f.f_code.co_filename)
+    ]
+    if raised and is_in_a_step(loop.asking, raised):
+        module = str(frames[-1][0].f_globals.get("__name__"))
+        has_failed = isinstance(error, RuntimeError) and module.startswith(_COMMUNICATING)
+        tallies.put(stage, STALL, Stall(loop.stuck_ns, has_failed))
+    elif loop.stuck_ns:
+        tallies.put(stage, STALL, Stall(loop.stuck_ns * _is_in_its_step(loop)))
+
+
+def _is_in_its_step(loop: _Loop) -> bool:
+    return is_in_a_step(loop.asking, _stack(sys._current_frames().get(loop.thread)))
 
 
 def _stack(frame: FrameType | None) -> Stack:

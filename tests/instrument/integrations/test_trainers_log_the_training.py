@@ -1,5 +1,6 @@
 """The callbacks log at the trainer's own steps, and never for the validation loader."""
 
+import logging
 import time
 
 import lightning
@@ -122,3 +123,22 @@ def test_transformers(tmp_path):
     assert [each["step"] for each in ours] == [4, 8, 12, 16]
     assert sum(each["pipespan/steps"] for each in ours) == 16
     assert not any("pipespan/stage/Validation" in each for each in ours)
+
+
+def test_wrong_data_is_logged_once_while_the_job_runs(monkeypatch):
+    class Reseeding(Model):
+        def on_train_epoch_end(self):
+            generator.manual_seed(0)
+
+    def note(text, *args):
+        logged.append((trainer.current_epoch, text % args))
+
+    logged, callback = [], instrument.LightningCallback()
+    monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "warning", note)
+    quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "logger": False}
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=5, callbacks=[callback], **quiet)
+    generator = torch.Generator()
+    sampler = torch.utils.data.RandomSampler(range(24), generator=generator.manual_seed(0))
+    trainer.fit(Reseeding(), DataLoader(Training(24), 2, sampler=sampler))
+    ((epoch, text),) = logged
+    assert epoch == 1 and text.startswith("pipespan found wrong data (same_order): Sampler(")
