@@ -44,7 +44,7 @@ lint: dev
 
 BENCHMARKS := overhead parallel tracing diagnosis reading views catalogue readers storage \
 	run_command endurance importing transfer inside in_the_field resuming watching self_sizing \
-	tuning headline loops
+	tuning headline loops checks
 bench: dev $(VENV)/installed-field
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do $(BIN)/python benchmarks/$$name.py; done
 

@@ -68,7 +68,7 @@ class Recording:
                 warn_once("checks", f"wrong data is not logged: {describe(error)}")
 
     def _log_wrong_data(self) -> None:
-        """Once for each kind, by the first rank. It has what the others sent at their last check."""
+        """Once for each kind, by the first rank. It has what the others sent last."""
         whole = _with_other_ranks(self.profile, patience_s=0, most=MOST_RANKS_CHECKED)
         for finding in whole.diagnose().findings if whole is not None else ():
             if finding.affects == "data" and finding.kind not in self._checks.logged:

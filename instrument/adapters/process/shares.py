@@ -33,14 +33,16 @@ def note(stage: Stage, declared: Share | None = None) -> None:
 
 
 def _has_a_mesh_for_the_model() -> bool:
-    if "torch.distributed.tensor.parallel" not in sys.modules:
+    distributed = sys.modules.get("torch.distributed")
+    if "torch.distributed.tensor.parallel" not in sys.modules or distributed is None:
         return False
-    return _divides_the_model(sys.modules["torch.distributed.device_mesh"].DeviceMesh)
+    groups = distributed.get_pg_count() if distributed.is_initialized() else 0
+    return bool(groups) and _divides_the_model(distributed.device_mesh.DeviceMesh, groups)
 
 
 @functools.cache
-def _divides_the_model(kind: type) -> bool:
-    """torch keeps no list of its meshes, so the heap is searched, once."""
+def _divides_the_model(kind: type, groups: int) -> bool:
+    """torch keeps no list of its meshes, so the heap is searched, once for each count of groups."""
     meshes: list[Any] = [each for each in gc.get_referrers(kind) if type(each) is kind]
     for mesh in meshes:
         names = attributes(mesh).get("_mesh_dim_names") or attributes(mesh).get("mesh_dim_names")
