@@ -24,7 +24,7 @@ import instrument
 from instrument.adapters.dataloader import wrong_data
 from instrument.adapters.process import kept_batches, stalls
 
-SAMPLES, BATCH, EPOCHS, WORKERS = 4096, 32, 3, 2
+SAMPLES, BATCH, EPOCHS, WORKERS = 4096, 32, 2, 2
 checking, loading = multiprocessing.Value("q"), multiprocessing.Value("q")
 
 

@@ -64,7 +64,14 @@ def missed_indices(ranks: Sequence[Counted]) -> float | None:
     return max(0.0, 1 - pooled.distinct / size)
 
 
-def are_twins(ranks: Sequence[Counted]) -> bool:
+def repeated_samples(readers: Sequence[Counted]) -> float | None:
+    """The share of repeats among the samples, unless the data's own duplicates could explain it."""
+    pooled = Pooled.of(readers)
+    share = 1 - pooled.distinct / max(1, pooled.items)
+    return share if pooled.overlaps and share > thresholds.MOST_DUPLICATES else None
+
+
+def are_twins(readers: Sequence[Counted]) -> bool:
     """Groups of ranks read the same, and the groups divide the samples: a model is divided too."""
-    groups = {tuple(each.kept): each for each in ranks}
-    return 1 < len(groups) < len(ranks) and not Pooled.of(list(groups.values())).overlaps
+    groups = {each.opening: each for each in readers}
+    return 1 < len(groups) < len(readers) and not Pooled.of(list(groups.values())).overlaps

@@ -127,11 +127,11 @@ def _samples(loader: SiteSummary, twins: set[int], compares_ranks: bool) -> Iter
     if compares_ranks and len(ranks) > 1 and not is_drawn and _are_in_one_epoch(loader):
         groups.append(("ranks", list(itertools.chain(*ranks.values()))))
     for who, readers in groups:
-        pooled = Pooled.of(readers)
-        if pooled.overlaps and not (who == "ranks" and _is_by_design(loader, readers)):
+        share, items = coverage.repeated_samples(readers), sum(each.items for each in readers)
+        if share is not None and not (who == "ranks" and _is_by_design(loader, readers)):
             yield Finding(
                 "coverage",
-                f"About {1 - pooled.distinct / pooled.items:.0%} of the first {pooled.items:,} "
+                f"About {share:.0%} of the first {items:,} "
                 f"samples of the first epoch were repeats: several {who} gave the same ones, "
                 "though none gave one twice. Give each its own share: shuffle with the same seed "
                 f"in all {who}, and divide the files or indices after that.",
@@ -144,9 +144,9 @@ def _is_by_design(loader: SiteSummary, readers: list[Counted]) -> bool:
     indices = [Counted.of(n) for _, n in kept([loader], f"{tallies.INDICES}0")]
     if indices and any(2 * each.items < each.highest for each in indices):
         return True
-    times = Pooled.of(indices or readers)
+    pooled = Pooled.of(indices or readers)
     size = 1 + max((each.highest for each in indices), default=0)
-    return coverage.are_twins(indices or readers) or abs(times.items - size) <= times.padding
+    return coverage.are_twins(indices or readers) or abs(pooled.items - size) <= pooled.padding
 
 
 def _uneven_ranks(root: SiteSummary) -> Iterator[Finding]:

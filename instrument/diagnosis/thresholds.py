@@ -61,7 +61,7 @@ KEPT_BYTES = 256 << 20
 
 # Wrong data
 FEWEST_REPEATED = 8  # among the indices or samples that a census has kept
-REPEATED = 0.02  # of an epoch
+MOST_DUPLICATES = 0.15  # of its samples, that a dataset may have by itself
 PADDING = 0.02  # of an epoch, which a sampler may add or drop beside a batch for each rank
 
 # Skipped batches

@@ -103,17 +103,18 @@ class Counted(NamedTuple):
 
     items: int
     batches: int
+    opening: int  # a digest of its beginning
     highest: int  # index
     divided: int  # the indices that the sampler deals out to all ranks, if it says so
     kept: list[int]
 
     @classmethod
     def of(cls, numbers: Sequence[int]) -> Counted:
-        items, batches, highest, divided, *kept = [*numbers, 0, 0, 0, 0]
-        return cls(items, batches, highest, divided, [each for each in kept if each > 0])
+        items, batches, opening, highest, divided, *kept = [*numbers, 0, 0, 0, 0, 0]
+        return cls(items, batches, opening, highest, divided, [each for each in kept if each > 0])
 
     def numbers(self) -> list[int]:
-        return [*self[:4], *self.kept, *[0] * (MOST_KEPT - len(self.kept))]
+        return [*self[:5], *self.kept, *[0] * (MOST_KEPT - len(self.kept))]
 
     @property
     def times(self) -> dict[int, int]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from instrument.adapters.dataloader import bytecode
 from instrument.adapters.dataloader.dataset_state import state_of
+from instrument.adapters.dataloader.description import index_sampler
 from instrument.adapters.stages import attributes
 from instrument.base import locations
 from instrument.base.topology import Share
@@ -28,7 +29,7 @@ _SHARES = (
 
 def samplers_of(loader: Any) -> list[object]:
     """Outermost first. A trainer wraps the program's sampler in its own."""
-    found = [loader.sampler if loader.batch_sampler is None else loader.batch_sampler]
+    found = [index_sampler(loader)]
     for _ in range(4):
         own = attributes(found[-1])
         inner = [own[n] for n in ("batch_sampler", "sampler") if own.get(n) is not None]

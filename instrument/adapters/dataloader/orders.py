@@ -102,7 +102,14 @@ class Order:
     def store(self) -> None:
         stage, found = self.stage(), self.census
         if self.is_counted and stage and found and self.steps >= FEWEST_STEPS:
-            counted = Counted(found.count, self.batches, found.highest, self.divided, found.kept())
+            counted = Counted(
+                found.count,
+                self.batches,
+                self.opening or 0,
+                found.highest,
+                self.divided,
+                found.kept(),
+            )
             tallies.put(stage, f"{INDICES}{self.number}", counted.numbers())
 
 

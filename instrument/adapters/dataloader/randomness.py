@@ -29,7 +29,9 @@ def _digest(generator: Any) -> int:
     if type(generator) is random.Random:
         state = generator.getstate()
     elif hasattr(generator, "manual_seed"):
-        state = bytes(generator.get_state().tolist()) if generator.device.type == "cpu" else None
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            is_cpu = generator.device.type == "cpu"
+            state = bytes(generator.get_state().tolist()) if is_cpu else None
     elif hasattr(generator, "bit_generator"):
         state = generator.bit_generator.state
     else:

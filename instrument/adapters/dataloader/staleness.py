@@ -6,7 +6,7 @@ import re
 
 from _native.stages import tallies
 from instrument.adapters.dataloader import bytecode
-from instrument.adapters.dataloader.dataset_state import state_of
+from instrument.adapters.dataloader.dataset_state import Container, State, state_of
 from instrument.reading.tallies import CHANGED
 from instrument.stage import Stage
 
@@ -26,7 +26,8 @@ class Changes:
     def before_epoch(self, dataset: object) -> None:
         self.epochs += 1
         now = state_of(dataset)
-        if paths := [each for each in now.changed_since(self.before) if each not in self.told]:
+        paths = [each for each in now.changed_since(self.before) if each not in self.told]
+        if paths := [each for each in paths if not _may_be_a_cache(self.before, now, each)]:
             codes = bytecode.reading_code(now.classes)
             read = {name for code in codes for name in bytecode.names_read(code).attributes}
             for path in paths:
@@ -35,3 +36,11 @@ class Changes:
                     self.told.add(path)
                     tallies.put(self.stage, CHANGED + path, [self.epochs])
         tallies.put(self.stage, CHANGED, [self.epochs])
+
+
+def _may_be_a_cache(before: State, now: State, path: str) -> bool:
+    """A dict or set that has grown, as a tokenizer's do when the training process uses it too."""
+    was, value = before.values[path], now.values[path]
+    if type(was) is not Container or type(value) is not Container:
+        return False
+    return not value.sample and value.size > was.size

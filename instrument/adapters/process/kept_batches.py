@@ -36,7 +36,7 @@ class KeptBatches:
     def __init__(self) -> None:
         self.batches: list[_Batch] = []
         self.looks = self.stride = 1
-        self.resident = machine.resident_bytes()
+        self.resident = 0
         self.last_step = -2
         self.first_is_kept: bool | None = None
 
@@ -49,7 +49,7 @@ class KeptBatches:
         return self.looks % self.stride == 0
 
     def add(self, stage: Stage, batch: object) -> None:
-        step = self.last_step
+        step, self.resident = self.last_step, self.resident or machine.resident_bytes()
         if len(self.batches) == MOST_BATCHES:
             self.batches, self.stride = self.batches[::2], 2 * self.stride
         known = {id(each.reference()) for old in self.batches for each in old.storages}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import sys
+import time
 from collections.abc import Iterable
 from typing import Any
 
 from _native.stages import running, tallies
-from _native.system.clock import now_ns
 from _native.system.errors import pass_on_interrupt
 from instrument.adapters.stages import attributes
 from instrument.reading.tallies import MOST_SAMPLES, SAMPLES, Samples
@@ -18,7 +18,7 @@ from instrument.stage import Stage, digest
 MOST_VALUES = 256  # of one array, text or container
 MOST_MEMBERS = 16  # of a container of anything but numbers
 DEEPEST = 4
-ENOUGH_NS = 10_000_000
+ENOUGH_NS = 10_000_000  # of CPU time
 _NUMBERS = (int, float, bool, type(None))
 
 
@@ -34,7 +34,7 @@ class Digests:
         self.wants_more = not tallies.get(stage, SAMPLES)
 
     def add(self, stage: Stage, samples: Iterable[object]) -> None:
-        began, digests = now_ns(), self.found.digests
+        began, digests = time.thread_time_ns(), self.found.digests
         try:
             for sample in itertools.islice(samples, MOST_SAMPLES - len(digests)):
                 digests.append(int(digest(ascii(_outline(sample, DEEPEST)), size=5), 16))
@@ -42,7 +42,7 @@ class Digests:
             pass_on_interrupt(error)
             self.wants_more = False
         tallies.put(stage, SAMPLES, self.found.numbers())
-        self.spent_ns += (ns := now_ns() - began)
+        self.spent_ns += (ns := time.thread_time_ns() - began)
         running.add(stage, overhead_ns=ns)
         self.wants_more &= len(digests) < MOST_SAMPLES and self.spent_ns < ENOUGH_NS
 

@@ -215,6 +215,7 @@ def test_new_indices_of_a_subset():
         ),
         (lambda d, n: globals().update(epoch=n), Mixture(), {}),
         (lambda d, n: d[n], Mixture(), {}),
+        (lambda d, n: d[n + 16], Mixture(), {"sampler": []}),
         (Rows.set_epoch, Rows(), {}),
     ],
 )

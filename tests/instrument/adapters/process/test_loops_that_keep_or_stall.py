@@ -155,7 +155,7 @@ def divides_the_model(loader, folder):
     from torch.distributed.device_mesh import init_device_mesh
 
     mesh = init_device_mesh("cpu", (2,), mesh_dim_names=(folder.name,))
-    return mesh, list(DataLoader(range(64), 4))
+    return mesh, list(DataLoader(range(256), 64))
 
 
 @pytest.mark.parametrize(("axis", "duplicates"), [("tp", 0), ("dp", 1)])
