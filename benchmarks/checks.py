@@ -22,7 +22,8 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDa
 
 import instrument
 from instrument.adapters.dataloader import wrong_data
-from instrument.adapters.process import kept_batches, stalls
+from instrument.adapters.loop import stalls
+from instrument.adapters.process import kept_batches
 
 SAMPLES, BATCH, EPOCHS, WORKERS = 4096, 32, 2, 2
 checking, loading = multiprocessing.Value("q"), multiprocessing.Value("q")

@@ -43,7 +43,7 @@ def connect() -> None:
         adapters.if_installed("ray.calls", "finish_section"),
         adapters.if_installed("torch.events", "finish_section"),
         adapters.if_installed("dataloader.wrong_data", "before_profile_ends"),
-        if_loaded("instrument.adapters.process.stalls", "before_profile_ends"),
+        if_loaded("instrument.adapters.loop.stalls", "before_profile_ends"),
         lines.store,
     ]
     hooks.probe_makers += [

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from types import ModuleType
 
 from _native.stages import running
-from instrument.adapters.loop import devices, gaps, handoff, signals, sources
+from instrument.adapters.loop import devices, gaps, handoff, signals, sources, stalls
 from instrument.adapters.loop.finding import Finder
 from instrument.adapters.loop.gaps import Sampler
 from instrument.adapters.patches import Patches
-from instrument.adapters.process import shared_memory, shares, stalls
+from instrument.adapters.process import shared_memory, shares
 from instrument.adapters.process.kept_batches import KeptBatches
 from instrument.adapters.process.samples import Digests
 from instrument.base import topology

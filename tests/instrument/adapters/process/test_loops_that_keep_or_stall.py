@@ -17,7 +17,7 @@ from loading import Numbers
 from torch.utils.data import DataLoader
 
 import instrument
-from instrument.adapters.process import stalls
+from instrument.adapters.loop import stalls
 from instrument.diagnosis import thresholds
 
 pytestmark = pytest.mark.usefixtures("no_profiling_warning")
