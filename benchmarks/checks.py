@@ -1,7 +1,8 @@
 """What the checks for wrong data and kept batches add to loading JPEGs, in CPU time.
 
 Each way into their code is timed with the thread's CPU clock, in workers too. That counts cold
-caches and a part of the clock's own cost, so the figures are upper bounds.
+caches and a part of the clock's own cost. Some milliseconds in each worker come only in the first
+epochs, so a shorter run has a larger share.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from instrument.adapters.dataloader import wrong_data
 from instrument.adapters.loop import stalls
 from instrument.adapters.process import kept_batches
 
-SAMPLES, BATCH, EPOCHS, WORKERS = 4096, 32, 2, 2
+SAMPLES, BATCH, EPOCHS, WORKERS = 4096, 32, 3, 2
 checking, loading = multiprocessing.Value("q"), multiprocessing.Value("q")
 
 

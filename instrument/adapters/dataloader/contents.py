@@ -16,7 +16,7 @@ from instrument.stage import Stage
 
 COMPARED_BATCHES, FEWEST_SAMPLES = 8, 8
 # Counting ends once its CPU time is this share of the pass's time, after a first allowance.
-SHARE, FIRST_NS = 0.001, 20_000_000
+SHARE, FIRST_NS = 0.001, 10_000_000
 
 
 class Contents:

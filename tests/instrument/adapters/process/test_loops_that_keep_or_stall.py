@@ -3,6 +3,7 @@
 import collections
 import datetime
 import itertools
+import logging
 import multiprocessing
 import os
 import resource
@@ -19,6 +20,7 @@ from torch.utils.data import DataLoader
 import instrument
 from instrument.adapters.loop import stalls
 from instrument.diagnosis import thresholds
+from instrument.integrations.training import Recording
 
 pytestmark = pytest.mark.usefixtures("no_profiling_warning")
 
@@ -165,3 +167,17 @@ def test_a_mesh_says_that_ranks_divide_the_model(axis, duplicates, tmp_path):
     (folder := tmp_path / axis).mkdir()
     assert ended(divides_the_model, folder)[0] == [0, 0]
     assert len(told(instrument.load(folder / "run"), "duplicates")) == duplicates
+
+
+def trains_on_everything(loader, folder):
+    logging.getLogger("pipespan").addHandler(logging.FileHandler(folder / f"{dist.get_rank()}.log"))
+    (callback := Recording())._begin()
+    for _ in DataLoader(range(140 * 32), 32):
+        dist.barrier()
+        callback._stepped()
+
+
+def test_the_first_rank_logs_once_what_ranks_have_in_common(tmp_path):
+    assert ended(trains_on_everything, tmp_path)[0] == [0, 0]
+    (line,) = (tmp_path / "0.log").read_text().splitlines()
+    assert "(duplicates): Ranks yield" in line and not (tmp_path / "1.log").read_text()
