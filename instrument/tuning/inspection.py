@@ -62,6 +62,8 @@ class Inspection:
             dataset.handles + collate.handles,
             {path: each for path, each in generators.items() if not path.startswith(internal)},
             dataset.classes | collate.classes,
+            dataset.opened | collate.opened,
+            dataset.locks + collate.locks,
         )
 
     def _narrow(self, reason: str, **changes: Any) -> None:

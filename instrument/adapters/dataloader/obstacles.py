@@ -12,8 +12,9 @@ from types import GeneratorType, ModuleType
 from typing import Any
 
 from _native.stages import running, tallies
-from instrument.adapters.dataloader import places, pricing, successors
+from instrument.adapters.dataloader import places, pricing
 from instrument.adapters.dataloader.dataset_state import Container, State, state_of
+from instrument.adapters.dataloader.iterations import Iteration
 from instrument.adapters.dataloader.randomness import digest_of
 from instrument.adapters.patches import Patches
 from instrument.adapters.process.shared_memory import FOLDER
@@ -42,11 +43,10 @@ def note(stage: Stage, kind: str, what: str) -> None:
     tallies.add(stage, OBSTACLE + kind, [1], what)
 
 
-def before_epoch(loader: Any) -> None:
-    stage = successors.known_stage(loader)
-    if stage is None or not running.is_recording():
+def before_epoch(loader: Any, iteration: Iteration) -> None:
+    if not running.is_recording():
         return
-    start = stage.part("start")
+    start = iteration.start
     if not tallies.get(start, SPEEDS):
         _seen[start] = _Seen()
         _note_surroundings(start, loader)
@@ -55,7 +55,7 @@ def before_epoch(loader: Any) -> None:
     if seen.epochs > EVERY_EPOCH_UNTIL and seen.epochs.bit_count() > 1:
         return
     earlier, now = seen.state, state_of(loader.dataset)
-    seen.state = State(now.values, [], {}, set())  # with nothing of the user's
+    seen.state = now.without_objects()
     if earlier is None:
         _note_contents(start, loader, now)
     elif changed := [each for each in now.changed_since(earlier) if each not in seen.own_changes]:
