@@ -14,7 +14,7 @@ from harness import Results, heading, table, timed
 from torch.utils.data import DataLoader
 
 from instrument.adapters.dataloader import pricing
-from instrument.adapters.dataloader.weighing import weigh
+from instrument.adapters.weighing import weigh
 from instrument.base import machine
 from instrument.diagnosis.prices import Batch, Prices
 

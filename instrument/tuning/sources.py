@@ -13,7 +13,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from _native.system.errors import pass_on_interrupt
-from instrument.adapters.dataloader.weighing import weigh
+from instrument.adapters.weighing import weigh
 from instrument.tuning.readers import Reader
 from instrument.tuning.settings import Setting
 

@@ -9,7 +9,7 @@ from collections import Counter
 from _native.stages import running, tallies
 from _native.system.clock import now_ns
 from instrument.adapters.dataloader import obstacles
-from instrument.adapters.dataloader.weighing import weigh
+from instrument.adapters.weighing import weigh
 from instrument.reading.evidence import BURST, STORAGE
 from instrument.stage import Stage
 

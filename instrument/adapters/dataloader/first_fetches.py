@@ -16,8 +16,8 @@ from _native.stages import running, tallies
 from _native.system.clock import now_ns
 from _native.system.errors import pass_on_interrupt
 from instrument.adapters.dataloader import obstacles
-from instrument.adapters.dataloader.weighing import Block, weigh
 from instrument.adapters.patches import Method, Patches
+from instrument.adapters.weighing import Block, weigh
 from instrument.base.warning import left_out
 from instrument.reading.evidence import FETCHED, Fetched
 from instrument.stage import Stage

@@ -6,7 +6,7 @@ import weakref
 
 from _native.stages import tallies
 from _native.system.errors import pass_on_interrupt
-from instrument.adapters.dataloader.weighing import Block, weigh
+from instrument.adapters.weighing import Block, weigh
 from instrument.reading.evidence import OBSTACLE
 from instrument.stage import Stage
 

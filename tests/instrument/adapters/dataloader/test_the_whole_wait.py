@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Sampler
 from workloads import nap
 
 import instrument
-from instrument.adapters.dataloader.weighing import weigh
+from instrument.adapters.weighing import weigh
 from instrument.diagnosis.lanes import batch_of
 
 pytestmark = pytest.mark.usefixtures("no_profiling_warning")
