@@ -4,12 +4,12 @@ import time
 
 from click.testing import CliRunner
 
-from export.cli import where as where_command
+from export.cli.main import pipespan
 from export.cli.sources import journals_in
 
 
 def where(path):
-    return CliRunner().invoke(where_command.command, [str(path)], catch_exceptions=False).output
+    return CliRunner().invoke(pipespan, ["where", str(path)], catch_exceptions=False).output
 
 
 def once_it_says(path, *words):

@@ -7,6 +7,7 @@ all is well that wakes four times a second and reads a few numbers of each recor
 cimport cython
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState, PyThreadState_Get
+from cpython.version cimport PY_VERSION_HEX
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, strlen
@@ -338,7 +339,7 @@ def pause():
 def resume(frame):
     """After a fork, in the parent. `frame` has called it."""
     global forking, pauses
-    if frame is not None and forking is None:
+    if PY_VERSION_HEX >= 0x030C0000 and frame is not None and forking is None:
         if threading.get_ident() == threading.main_thread().ident:
             forking = frame, frame.f_lasti
             if Py_AddPendingCall(resume_after_fork, NULL) == 0:
@@ -349,7 +350,10 @@ def resume(frame):
 
 
 cdef int resume_after_fork(void* unused) noexcept:
-    """`os.fork` may count the threads after its handlers have run, and warns if there are two."""
+    """`os.fork` may count the threads after its handlers have run, and warns if there are two.
+
+    That is from Python 3.12 on. Before it, a pending call that adds itself stops a traced thread.
+    """
     global forking, pauses
     if forking is None:
         return 0

@@ -6,15 +6,15 @@ import contextlib
 import os
 import resource
 import sys
-import weakref
 from types import ModuleType
 from typing import Any
 
 from instrument.adapters.patches import Method, Patches
+from instrument.base.weak_maps import WeakMap
 from instrument.reading.tallies import DIED
 from instrument.writing import registry
 
-_sent: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # by the parent itself
+_sent: WeakMap[Any, int] = WeakMap()  # by the parent itself
 
 
 def install(module: ModuleType, patches: Patches) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from instrument.base import locations
 from instrument.base.signatures import passing_for
+from instrument.base.weak_maps import WeakMap
 
 Method = Callable[..., Any]
 _ABSENT = object()
@@ -65,8 +66,8 @@ class Patches:
     def __init__(self) -> None:
         self.active = True
         self._undo: list[Callable[[], object]] = []
-        self._replaced: weakref.WeakKeyDictionary[Replacement, tuple[weakref.ref[type], str]]
-        self._replaced = weakref.WeakKeyDictionary()
+        self._replaced: WeakMap[Replacement, tuple[weakref.ref[type], str]]
+        self._replaced = WeakMap()
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Replace a class's method or a module's function with `wrapper(original, *args)`."""

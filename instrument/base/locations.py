@@ -17,6 +17,7 @@ from typing import Any
 
 import _native
 from _native.lines import codes
+from _native.system.errors import pass_on_interrupt
 from instrument.base import installed
 
 ROOT = os.path.dirname(os.path.abspath(_native.__path__[0]))  # the folder that has our packages
@@ -71,10 +72,24 @@ def source_line(filename: str, number: int) -> str:
 
 
 def indented_line(filename: str, number: int) -> str:
-    import linecache
-
-    lines = _bare_lines("".join(linecache.getlines(filename)))
+    lines = _bare_lines("".join(lines_of(filename)))
     return lines[number - 1] if 0 < number <= len(lines) else ""
+
+
+def lines_of(filename: str) -> list[str]:
+    """linecache would swallow a `TimeoutError` from a signal handler, so it reads no file here."""
+    import linecache
+    import tokenize
+
+    if filename not in linecache.cache:  # a notebook's cells are there
+        try:
+            with tokenize.open(filename) as file:
+                lines, found = file.readlines(), os.fstat(file.fileno())
+        except (OSError, SyntaxError, ValueError) as error:
+            pass_on_interrupt(error)
+            return []
+        linecache.cache[filename] = found.st_size, found.st_mtime, lines, filename
+    return linecache.getlines(filename)
 
 
 @functools.lru_cache(maxsize=16)

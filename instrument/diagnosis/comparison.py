@@ -123,6 +123,8 @@ def _parts_of_a_step(loop: Loop, with_startup: bool) -> tuple[float, float, floa
     counts_firsts = judged.recurring is not None and not judged.measured.only_firsts
     steps = max(1, judged.measured.steps + counts_firsts * judged.timings.passes)
     edges = sum(ns for why, ns in judged.counted.items() if why.kind in ("startup", "shutdown"))
+    first_batches = sum(ns for why, ns in judged.accounts.opening.items() if why.kind == "stage")
+    edges += min(first_batches * (judged.recurring or 0), judged.wait_ns - edges)
     left_out = edges * (judged.recurring is not None and not with_startup)
     own = judged.total_ns - judged.wait_ns
     return (judged.wait_ns - left_out) / steps, (edges - left_out) / steps, own / steps

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from run_files import journal_files
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from workloads import by_name, identity, nap, rows, with_pid
 
@@ -89,7 +90,7 @@ def test_workers_that_ran_before_enable_are_in_the_profile(context):
 
 def test_short_lived_workers_share_a_few_files():
     def usage():
-        files = [entry.stat().st_size for entry in os.scandir(prof.directory)]
+        files = [entry.stat().st_size for entry in journal_files(prof.directory)]
         return len(files), len(os.listdir("/dev/fd")), sum(files)
 
     loader = DataLoader(build(), batch_size=20, num_workers=2, collate_fn=identity)
@@ -110,9 +111,9 @@ def test_a_progress_bar_adds_no_files_after_its_first_epoch(monkeypatch):
     loader = DataLoader(build(), batch_size=10, num_workers=2, collate_fn=identity)
     with instrument.profile() as prof:
         epochs(IterableWrapper(loader, deepcopy=False).progress(), 1)
-        early = set(os.listdir(prof.directory))
+        early = {each.name for each in journal_files(prof.directory)}
         epochs(IterableWrapper(loader, deepcopy=False).progress(), 5)
-        assert set(os.listdir(prof.directory)) == early
+        assert {each.name for each in journal_files(prof.directory)} == early
     assert by_name(prof)["Mapper(identity)"].items == 6 * 40
 
 

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import export
-from export.cli import top
+from export.cli.main import pipespan
 from instrument.reading.tallies import TRAINS, Tallies, Tally
 
 
@@ -50,7 +50,9 @@ def test_four_times_the_loops_take_four_times_the_work(view, tmp_path):
         if view == "to_dict":
             return calls_made(lambda: prof.diagnose().to_dict())
         path = str(export.to_parquet(prof, tmp_path / "run.parquet"))
-        return calls_made(lambda: CliRunner().invoke(top.command, [path], catch_exceptions=False))
+        return calls_made(
+            lambda: CliRunner().invoke(pipespan, ["top", path], catch_exceptions=False)
+        )
 
     work(2)  # imports
     assert work(24) < 4.4 * work(6)

@@ -14,6 +14,7 @@ from pytest import approx
 import export
 from export.cli import report as report_command
 from export.cli import top
+from export.cli.main import pipespan
 from export.html.colours import colour_of
 from instrument.base.text import duration
 from instrument.reading.tallies import SAMPLES, Samples, Tallies, Tally
@@ -69,7 +70,11 @@ class Page(HTMLParser):
 
 def printed(command, prof, folder, *options):
     path = export.to_parquet(prof, folder / "run.parquet")
-    return CliRunner().invoke(command.command, [str(path), *options], catch_exceptions=False).stdout
+    return (
+        CliRunner()
+        .invoke(pipespan, [command.command.name, str(path), *options], catch_exceptions=False)
+        .stdout
+    )
 
 
 def with_resize(sites, ms, **size):

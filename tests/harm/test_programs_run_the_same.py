@@ -65,6 +65,17 @@ PROGRAMS = {
             except TimeoutError:
                 print("timed out")
     """,
+    "forks under a debugger": """
+        def trace(*_):
+            return trace
+
+        list(IterableWrapper(range(3)))
+        os.register_at_fork(after_in_parent=lambda: None)
+        sys.settrace(trace)
+        if not os.fork():
+            os._exit(0)
+        print(os.wait()[1])
+    """,
     "trains": """
         import cloudpickle, inspect, torch
         from torch.utils.data import DataLoader, Dataset

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 import pytest
+from run_files import journal_files
 from workloads import by_name, compute, counts, event, identity, items, names, nap, rows
 
 import instrument
@@ -80,7 +81,7 @@ def test_sections_add_up_in_the_same_files():
         prof.disable(), prof.disable()
         span("between")
     assert counts(prof) == {"a": 50} and len(prof.function_events) == 50
-    assert len(os.listdir(prof.directory)) == 2
+    assert len(journal_files(prof.directory)) == 2
 
 
 def test_enable_and_disable_pair_up():

@@ -21,6 +21,7 @@ from instrument.api.context import Setting
 from instrument.base import hooks, topology
 from instrument.base.signatures import passing_for
 from instrument.base.warning import describe, warn_once
+from instrument.base.weak_maps import WeakMap
 from instrument.stage import Stage
 from instrument.writing import registry
 
@@ -69,7 +70,7 @@ class _Beginning(threading.local):
 beginning = _Beginning()
 _under_way: weakref.WeakSet[Iteration] = weakref.WeakSet()
 _latest: dict[int, weakref.ref[Iteration]] = {}  # by the id of the loader
-loader_classes: weakref.WeakKeyDictionary[Iteration, type] = weakref.WeakKeyDictionary()
+loader_classes: WeakMap[Iteration, type] = WeakMap()
 
 
 def expect_epoch(loader: object) -> None:

@@ -6,7 +6,6 @@ import contextlib
 import multiprocessing
 import resource
 import shutil
-import weakref
 from collections import Counter
 from types import GeneratorType, ModuleType
 from typing import Any
@@ -19,6 +18,7 @@ from instrument.adapters.dataloader.randomness import digest_of
 from instrument.adapters.patches import Patches
 from instrument.adapters.process.shared_memory import FOLDER
 from instrument.base import locations
+from instrument.base.weak_maps import WeakMap
 from instrument.reading.evidence import FOR_WORKERS_ONLY, LIMITS, OBSTACLE, SETTING, SPEEDS, Limits
 from instrument.stage import Stage
 
@@ -32,7 +32,7 @@ class _Seen:
         self.own_changes: set[str] = set()  # what the dataset changes as it is read
 
 
-_seen: weakref.WeakKeyDictionary[Stage, _Seen] = weakref.WeakKeyDictionary()
+_seen: WeakMap[Stage, _Seen] = WeakMap()
 
 
 def install(data: ModuleType, patches: Patches) -> None:

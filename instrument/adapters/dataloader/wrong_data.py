@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -18,12 +17,13 @@ from instrument.adapters.process.samples import Digests
 from instrument.adapters.process.shares import has_other_ranks
 from instrument.base import topology
 from instrument.base.warning import describe, warn_once
+from instrument.base.weak_maps import WeakMap
 from instrument.reading.tallies import RANDOM_EPOCHS
 from instrument.stage import Stage
 
-_epochs: weakref.WeakKeyDictionary[Stage, Epochs] = weakref.WeakKeyDictionary()
-_changes: weakref.WeakKeyDictionary[Iteration, Changes] = weakref.WeakKeyDictionary()
-_orders: weakref.WeakKeyDictionary[Iteration, Order] = weakref.WeakKeyDictionary()
+_epochs: WeakMap[Stage, Epochs] = WeakMap()
+_changes: WeakMap[Iteration, Changes] = WeakMap()
+_orders: WeakMap[Iteration, Order] = WeakMap()
 
 
 def install(data: ModuleType, patches: Patches) -> None:

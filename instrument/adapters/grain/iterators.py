@@ -23,6 +23,7 @@ from instrument.adapters.grain.description import Library
 from instrument.adapters.patches import Method, Patches, require, subclasses
 from instrument.api.context import Handover
 from instrument.base import topology
+from instrument.base.weak_maps import WeakMap
 from instrument.stage import Stage, digest
 
 _locks: dict[int, threading.RLock] = {}  # by process, as a forked child may find its parent's held
@@ -110,8 +111,8 @@ class _Watcher:
         self.nodes = _ByIdentity()
         self.inner = _ByIdentity()  # the iterators that another one reads
         self.datasets = _ByIdentity()  # what each outermost iterator was made of
-        self.timed: weakref.WeakKeyDictionary[Method, weakref.ref[Method]]
-        self.timed = weakref.WeakKeyDictionary()
+        self.timed: WeakMap[Method, weakref.ref[Method]]
+        self.timed = WeakMap()
 
     def time_class(self, kind: type) -> None:
         if not getattr(getattr(kind, "__next__", None), "__isabstractmethod__", False):

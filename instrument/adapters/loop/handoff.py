@@ -16,6 +16,7 @@ from _native.system.clock import now_ns
 from instrument.adapters.loop import devices
 from instrument.adapters.patches import Method, Patches
 from instrument.base import locations, machine
+from instrument.base.weak_maps import WeakMap
 from instrument.stage import Stage
 
 
@@ -44,7 +45,7 @@ class _Reading(threading.local):
 
 
 _reading = _Reading()
-_fed: weakref.WeakKeyDictionary[Any, _Feed] = weakref.WeakKeyDictionary()
+_fed: WeakMap[Any, _Feed] = WeakMap()
 _unpatched: list[Patches] = []
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import weakref
 from collections.abc import Callable
 from types import ModuleType
 
@@ -17,15 +16,16 @@ from instrument.adapters.process import shared_memory, shares
 from instrument.adapters.process.kept_batches import KeptBatches
 from instrument.adapters.process.samples import Digests
 from instrument.base import topology
+from instrument.base.weak_maps import WeakMap
 from instrument.stage import Stage
 from instrument.writing import registry
 
 
 class _OfThisThread(threading.local):
     def __init__(self) -> None:
-        self.samplers: weakref.WeakKeyDictionary[Stage, Sampler] = weakref.WeakKeyDictionary()
-        self.digests: weakref.WeakKeyDictionary[Stage, Digests] = weakref.WeakKeyDictionary()
-        self.kept: weakref.WeakKeyDictionary[Stage, KeptBatches] = weakref.WeakKeyDictionary()
+        self.samplers: WeakMap[Stage, Sampler] = WeakMap()
+        self.digests: WeakMap[Stage, Digests] = WeakMap()
+        self.kept: WeakMap[Stage, KeptBatches] = WeakMap()
         self.sampling: Sampler | None = None
 
 

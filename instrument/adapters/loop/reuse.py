@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import weakref
-
 from _native.stages import tallies
 from _native.system.errors import pass_on_interrupt
 from instrument.adapters.weighing import Block, weigh
+from instrument.base.weak_maps import WeakMap
 from instrument.reading.evidence import OBSTACLE
 from instrument.stage import Stage
 
 LOOKED_AT = 5  # items, as it may have a few buffers
 
-_given: weakref.WeakKeyDictionary[Stage, list[Block]] = weakref.WeakKeyDictionary()
+_given: WeakMap[Stage, list[Block]] = WeakMap()
 
 
 def note_item(stage: Stage, item: object) -> None:

@@ -9,7 +9,6 @@ import os
 import sys
 import threading
 import traceback
-import weakref
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
@@ -19,6 +18,7 @@ from instrument.adapters.loop import statements
 from instrument.adapters.loop.calls import GENERATOR
 from instrument.base import locations
 from instrument.base.warning import describe, warn_once
+from instrument.base.weak_maps import WeakMap
 from instrument.reading.tallies import STALL, Stall
 from instrument.stage import Stage
 
@@ -40,7 +40,7 @@ class _Loop:
     stuck_ns: int = 0  # the longest that its latest step was seen to last
 
 
-_loops: weakref.WeakKeyDictionary[Stage, _Loop] = weakref.WeakKeyDictionary()
+_loops: WeakMap[Stage, _Loop] = WeakMap()
 _lock = threading.RLock()
 _running: list[tuple[int, threading.Event]] = []  # the watching thread's process, and its end
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
+
+from instrument.base import locations
 
 _COPIES = frozenset({"to", "cuda", "device_put", "to_device", "batch_to_device"})
 
@@ -38,7 +39,7 @@ def of_lines(code: CodeType) -> dict[int, Statement]:
 
 @functools.lru_cache(maxsize=256)
 def _of_lines(code: CodeType, file: str) -> dict[int, Statement]:
-    lines, first = linecache.getlines(file), 1
+    lines, first = locations.lines_of(file), 1
     if code.co_name != "<module>":
         last = max((line or 0 for *_, line in code.co_lines()), default=0)
         first, lines = code.co_firstlineno, lines[code.co_firstlineno - 1 :]

@@ -6,7 +6,6 @@ import copy
 import inspect
 import pickle
 import uuid
-import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -21,6 +20,7 @@ from instrument.adapters.ray import collecting, entry
 from instrument.adapters.ray.worker import TaskCall
 from instrument.base import locations
 from instrument.base.warning import describe, warn_once
+from instrument.base.weak_maps import WeakMap
 from instrument.writing import registry
 
 Method = Callable[..., Any]
@@ -30,7 +30,7 @@ _EXPORTED = (
     *("_function", "_function_signature", "_function_descriptor", "_pickled_function"),
     "_last_export_cluster_and_job",
 )
-_recorded_copies: weakref.WeakKeyDictionary[Any, tuple[bytes, Any]] = weakref.WeakKeyDictionary()
+_recorded_copies: WeakMap[Any, tuple[bytes, Any]] = WeakMap()
 
 
 def install(ray: ModuleType, patches: Patches) -> None:

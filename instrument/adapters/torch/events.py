@@ -7,6 +7,7 @@ tapped for the whole section, and any other for as long as it is in a stage or d
 from __future__ import annotations
 
 import importlib
+import re
 import threading
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -22,6 +23,7 @@ from instrument.base.warning import describe, warn_once
 from instrument.writing import registry
 from instrument.writing.session import Session
 
+_RPC = re.compile(r"rpc_\w+#.*\(.* -> .*\)")
 _TAKEN = "torch's profiler is running on this thread, so with_torch leaves its operators to it"
 
 
@@ -107,7 +109,7 @@ def _start_tap() -> None:
 def _stop_tap() -> None:
     audience, _here.audience = _here.audience, []
     # Under this profiler torch times RPCs itself; they have a span of ours already.
-    operators = [each for each in _here.tap.stop() if each.nests or each.name[:4] != "rpc_"]
+    operators = [each for each in _here.tap.stop() if not _RPC.fullmatch(each.name)]
     for section in audience:
         section.operators.extend(each for each in operators if each.start >= section.since)
 

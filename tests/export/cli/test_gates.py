@@ -13,7 +13,7 @@ from made_up import keeping, loader, over_time, read, serial, work
 
 import export
 import instrument
-from export.cli import diff, report
+from export.cli import diff, main, report
 from instrument.diagnosis import findings
 from instrument.diagnosis.samples import samples_a_step
 from instrument.reading.tallies import SAMPLES, TRAINS, Samples
@@ -28,7 +28,9 @@ def run(tmp_path):
             str(export.to_parquet(made_up.profile(*each), tmp_path / f"{at}.parquet"))
             for at, each in enumerate(profiles)
         ]
-        result = CliRunner().invoke(command.command, [*paths, *options], catch_exceptions=False)
+        result = CliRunner().invoke(
+            main.pipespan, [command.command.name, *paths, *options], catch_exceptions=False
+        )
         return result.exit_code, result.output
 
     return invoke

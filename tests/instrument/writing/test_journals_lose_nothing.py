@@ -12,6 +12,7 @@ import warnings
 from collections import Counter
 
 import pytest
+from run_files import journal_files
 from workloads import counts, eventually, identity, items, names, rows
 
 import export
@@ -166,7 +167,7 @@ def test_a_new_worker_keeps_what_a_killed_one_was_in():
         for child in children:
             child.start(), child.join()
     assert [row["pid"] for row in rows(prof, outcome="open")] == [child.pid for child in children]
-    assert len(os.listdir(prof.directory)) == 4
+    assert len(journal_files(prof.directory)) == 4
 
 
 def test_a_live_run_reads_whole_and_so_does_one_killed_at_any_moment(tmp_path):
