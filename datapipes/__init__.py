@@ -17,6 +17,8 @@ _modules = {
     "ResumeError": "datapipes.resuming.demand",
     "ShardingError": "datapipes.epoch.value",
     "set_data_parallel": "datapipes.epoch.jobs",
+    "DataLoader": "datapipes.loading.loader",
+    "get_worker_info": "datapipes.loading.loader",
     **dict.fromkeys(
         ("find_dps", "list_dps", "remove_dp", "replace_dp", "traverse_dps"),
         "datapipes.loaders.rewiring",
@@ -25,6 +27,7 @@ _modules = {
 __getattr__, __dir__ = catalogue.on_first_use(__name__, _modules)
 # Without the packages `iter` and `map`, which `import *` would put in place of the builtins.
 __all__ = ["DataChunk", "IterDataPipe", "MapDataPipe", "functional_datapipe", "set_data_parallel"]
-__all__ += [name for name in _modules if name[0].isupper()]
+# The loader would import torch, and take the place of torch's.
+__all__ += [name for name in _modules if name[0].isupper() and name != "DataLoader"]
 
 wiring.connect()

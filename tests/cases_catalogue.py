@@ -122,6 +122,7 @@ CASES = {
     "ParagraphAggregator": after(lambda pipe: pipe.map(line).lines_to_paragraphs()),
     "ParallelMapper": after(lambda pipe: pipe.parallel_map(pair, workers=2)),
     "PinMemory": after(lambda pipe: pipe.pin_memory(0, lambda item, device: (item, device))),
+    "ErrorSkipper": after(lambda pipe: pipe.map(lambda n: 6 // (n != 3) * n).skip_errors()),
     "Prefetcher": after(lambda pipe: pipe.prefetch(2)),
     "ProgressBar": after(lambda pipe: pipe.progress(disable=True)),
     "RandomSplitter": after(lambda pipe: pipe.random_split({"a": 1, "b": 1}, 1, target="b")),

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy
 
-BATCH, PICTURES, PASSES, SHARDS, OBJECTS, LATENCY_S = 32, 256, 8, 8, 10_000, 0.02
+BATCH, PICTURES, SHARDS, LATENCY_S = 32, 256, 8, 0.02
 SIDE, TOKENS = 224, 256
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"  # or the tokenizer would do the loader's part
@@ -35,7 +35,7 @@ def write_pictures(folder: Path) -> None:
 
 
 def pictures(folder: Path) -> list[str]:
-    return sorted(map(str, folder.glob("*.jpg"))) * PASSES
+    return sorted(map(str, folder.glob("*.jpg")))
 
 
 def augment(path: str) -> Any:
@@ -108,7 +108,8 @@ _own = threading.local()
 
 
 def fetch(port: int, number: int) -> Any:
-    if not hasattr(_own, "connection"):
+    if getattr(_own, "pid", None) != os.getpid():
+        _own.pid = os.getpid()
         _own.connection = http.client.HTTPConnection("127.0.0.1", port)
     _own.connection.request("GET", f"/{number}")
     return numpy.frombuffer(bytearray(_own.connection.getresponse().read()), "uint8")

@@ -117,6 +117,8 @@ def _split(pipe: Any, place: Place, split: shares.Split) -> Any:
 
 def _open(pipe: Any, method: Callable[[Any], Any], place: Place, is_scope: bool) -> Any:
     upstream, whole = upstream_of(pipe), place.whole
+    if place.catches and not (pipe._passes_failures and method is iterate_alone):
+        place.caught_before = ()
     for counter in list(whole.to_restore):
         if counter in upstream.counters and not any(
             counter in upstream_of(each).counters for each in pipe._stage_inputs()

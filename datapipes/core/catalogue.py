@@ -67,6 +67,7 @@ ITERABLE: Table = {
     "epoch.shares": {"SHARDING_PRIORITIES": ""},
     "iter.sharding": {"ShardingFilter": "sharding_filter"},
     "iter.shuffling": {"Shuffler": "shuffle"},
+    "iter.skipping": {"ErrorSkipper": "skip_errors"},
     "iter.splitting": {
         "RandomSplitter": "random_split",
         "RoundRobinDemultiplexer": "round_robin_demux",

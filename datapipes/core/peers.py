@@ -11,7 +11,8 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 
 def is_loader(value: object) -> bool:
-    return is_instance(value, "torch.utils.data", "DataLoader")
+    is_ours = is_instance(value, "datapipes.loading.loader", "DataLoader")
+    return is_ours or is_instance(value, "torch.utils.data", "DataLoader")
 
 
 def is_tensor(value: object) -> bool:

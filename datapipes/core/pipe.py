@@ -19,7 +19,7 @@ class PipeStage(Stage):
     upstream: Any = None  # see `datapipes.epoch.upstream`
     seeds: Any = None  # of a pipe that has none of its own
     sharded_by_hand = seeded_by_hand = 0  # the process in which the user called that method
-    last_size = 0  # of a self-sizing stage
+    last_size, chose_processes = 0, False  # of a self-sizing stage
     is_own_iterator = False
     place: Any = None  # of a pipe that is
     watched_calls: Any = None
@@ -64,6 +64,10 @@ class Pipe:
     _opens_other_pipes: ClassVar[bool] = False
     # Set by a pipe that may pass over an input more than once, or not at all.
     _opens_inputs_itself: ClassVar[bool] = False
+    # Set by a pipe that yields a `Failed` for an error that its place `catches`.
+    _catches_errors: ClassVar[bool] = False
+    # Set by a pipe that passes on a `Failed` from its one input.
+    _passes_failures: ClassVar[bool] = False
     # Attributes that may change between taking a state and loading it.
     _free_settings: ClassVar[tuple[str, ...]] = ()
 

@@ -62,6 +62,7 @@ class Turn:
 
 turn: Turn | None = None
 was_asked = False  # in a worker: the program has asked how many there are, as if to divide its data
+was_consulted = False  # or it has asked anything about this one, or a sharding filter has
 _chosen: Share | None = None
 _members: list[int] | None = None  # of a chosen group, by their ranks in the whole job
 _assumed: ContextVar[Mapping[str, Any] | None] = ContextVar("assumed", default=None)
@@ -143,14 +144,23 @@ def begin_turn(new: Turn) -> None:
     _assumed.set(None)  # a forked worker has its parent's
 
 
+def forget_parents_loader() -> None:
+    global turn, was_asked, was_consulted
+    turn, was_asked, was_consulted = None, False, False
+    _assumed.set(None)
+
+
 def notice_questions(info: Any) -> None:
     """Sets `was_asked` when other code than ours or torch's reads `info.num_workers`."""
 
     def read(info: Any, name: str) -> Any:
-        global was_asked
-        if name == "num_workers" and not was_asked:
-            asking = str(sys._getframe(1).f_globals.get("__name__"))
-            was_asked = not asking.startswith(_LOADERS)
+        global was_asked, was_consulted
+        if name in ("num_workers", "id", "seed") and not was_asked:
+            is_theirs = not str(sys._getframe(1).f_globals.get("__name__")).startswith(_LOADERS)
+            was_asked, was_consulted = (
+                is_theirs and name == "num_workers",
+                was_consulted or is_theirs,
+            )
         return object.__getattribute__(info, name)
 
     kind: Any = type(info)

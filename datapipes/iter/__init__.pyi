@@ -50,6 +50,7 @@ from datapipes.iter.selecting import Sampler as Sampler
 from datapipes.iter.selecting import WhileTaker as WhileTaker
 from datapipes.iter.sharding import ShardingFilter as ShardingFilter
 from datapipes.iter.shuffling import Shuffler as Shuffler
+from datapipes.iter.skipping import ErrorSkipper as ErrorSkipper
 from datapipes.iter.splitting import RandomSplitter as RandomSplitter
 from datapipes.iter.splitting import RoundRobinDemultiplexer as RoundRobinDemultiplexer
 from datapipes.iter.splitting import UnZipper as UnZipper

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
 from _native.pipes import combinators
 from datapipes.bases.classes import Resumable, functional_datapipe
-from datapipes.core import arguments, columns
+from datapipes.core import arguments, columns, failures
 from datapipes.core.graph import streams_of
 from datapipes.core.pipe import is_pipe
 from datapipes.core.streams import StreamWrapper
@@ -47,7 +48,7 @@ class Mapper(Resumable[T]):
     With no `output_col`, the result takes the place of the input columns.
     """
 
-    _keeps_keys = _one_for_one = True
+    _keeps_keys = _one_for_one = _catches_errors = _passes_failures = True
     _function_attribute = "fn"
 
     def __init__(
@@ -63,7 +64,7 @@ class Mapper(Resumable[T]):
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         function = columns.rewriting(self.fn, self.input_col, self.output_col)
-        return combinators.Map(at.input(self.datapipe), function)
+        return combinators.Map(at.input(self.datapipe), failures.catching(function, at.catches))
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)
@@ -88,7 +89,7 @@ class Filter(Resumable[T]):
     It must return a bool (numpy's counts). Streams in a dropped item are closed.
     """
 
-    _keeps_keys = _takes_any_items = True
+    _keeps_keys = _takes_any_items = _passes_failures = True
     _function_attribute = "filter_fn"
 
     def __init__(
@@ -100,6 +101,8 @@ class Filter(Resumable[T]):
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         predicate = columns.reading(self.filter_fn, self.input_col)
+        if at.catches:
+            predicate = functools.partial(_failed_or, predicate)
         items, marks = at.follow(self.datapipe)
         if (again := at.demand.start - marks.given) > 0 and at.epoch.old is None:
             from datapipes.resuming import repeatable
@@ -117,6 +120,10 @@ class Filter(Resumable[T]):
             return None
         kept = filter(columns.reading(self.filter_fn, self.input_col), listed)
         return sum(1 for _ in islice(kept, limit))
+
+
+def _failed_or(predicate: Callable[[Any], Any], item: Any) -> Any:
+    return type(item) is failures.Failed or predicate(item)
 
 
 def _as_bool(verdict: object) -> bool:

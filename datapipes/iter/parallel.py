@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from datapipes.bases.classes import Resumable, functional_datapipe
-from datapipes.core import arguments, columns
+from datapipes.core import arguments, columns, failures
 from datapipes.core.graph import registered
 from datapipes.epoch.seeds import mix
 from datapipes.epoch.upstream import RANKS
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from datapipes.pools.mapping import Pool, Work
+    from datapipes.pools.measuring import AutoPool
 
 T = TypeVar("T")
 AUTO = "auto"
@@ -41,7 +42,7 @@ class Prefetcher(Resumable[T]):
     With `"auto"` the buffer grows to cover bursts, as far as there is memory, and shrinks again.
     """
 
-    _holds_items = _leaves_items_alone = True
+    _holds_items = _leaves_items_alone = _passes_failures = True
     _one_for_one = True
     _free_settings = ("buffer_size",)
 
@@ -78,13 +79,14 @@ class ParallelMapper(Resumable[T]):
     for one pass; an executor is left open. `start_method` is multiprocessing's.
 
     With `workers="auto"` the pool sizes itself as it runs, and has four items for each in flight.
+    With `kind="auto"` too, it moves from threads to processes if those are faster.
 
     In a process, each call finds the global generators of Python, numpy and torch seeded from
     `seed`, the epoch and its item's position, so it draws the same for any number of workers. With
     no `seed`, that of a shuffle in the pipeline is used, or else one is drawn as for a shuffle.
     """
 
-    _holds_items = True
+    _holds_items = _catches_errors = _passes_failures = True
     _one_for_one = True
     _function_attribute = "fn"
     _free_settings: ClassVar[tuple[str, ...]] = (
@@ -101,7 +103,7 @@ class ParallelMapper(Resumable[T]):
         datapipe: Iterable[Any],
         fn: Callable[[Any], Any],
         workers: int | Literal["auto"] | None = None,
-        kind: Literal["thread", "process"] = "thread",
+        kind: Literal["thread", "process", "auto"] = "thread",
         executor: Executor | None = None,
         ordered: bool = True,
         *,
@@ -111,7 +113,10 @@ class ParallelMapper(Resumable[T]):
     ) -> None:
         self.datapipe = arguments.iterable("datapipe", datapipe)
         self.fn = arguments.function("fn", fn, takes=1)
-        self.kind = arguments.choice("kind", kind, ("thread", "process"))
+        self.kind = arguments.choice("kind", kind, ("thread", "process", AUTO))
+        if kind == AUTO and workers not in (None, AUTO):
+            raise ValueError('kind="auto" needs workers="auto"')
+        workers = "auto" if kind == AUTO else workers
         self.start_method = arguments.choice(
             "start_method", start_method, (None, "fork", "spawn", "forkserver")
         )
@@ -138,15 +143,15 @@ class ParallelMapper(Resumable[T]):
         stage = registered(self)
         calls = stage.register_work(locations.name_of(self.fn))
         seed = self._seed_of(at) if self._has_processes() else None
-        work = Work(self._function(), calls, stage.name, seed)
-        if self.kind == "process" and self.executor is None:
+        work = Work(failures.catching(self._function(), at.catches), calls, stage.name, seed)
+        if self.kind != "thread" and self.executor is None:
             work.sending = stage.register_part("send", f"{stage.label} send")
         size = self.buffer_size
         if self.workers == AUTO:
             from datapipes.pools.measuring import AutoPool
 
-            size = functools.partial(AutoPool, stage, self.kind == "process", self.buffer_size)
-            work.clock = "process_time" if self.kind == "process" else "thread_time"
+            size = functools.partial(AutoPool, stage, self.kind, self.buffer_size)
+            work.is_timed = True
         make_pool = functools.partial(self._pool, work)
         if self.ordered:
             return parallel_map(self, at.input(self.datapipe), make_pool, size, None)
@@ -175,28 +180,29 @@ class ParallelMapper(Resumable[T]):
 
     def _has_processes(self) -> bool:
         if self.executor is None:
-            return self.kind == "process"
+            return self.kind != "thread"
         return not any("Thread" in base.__name__ for base in type(self.executor).__mro__)
 
     def _function(self) -> Callable[[Any], Any]:
         return self.fn
 
-    def _pool(self, work: Work, workers: int | None = None) -> Pool:
+    def _pool(self, work: Work, auto: AutoPool | None) -> Pool:
         from datapipes.pools.mapping import ExecutorPool, ThreadPool
 
         if self.executor is not None:
             return ExecutorPool(work, self.executor)
-        if self.kind == "thread":
-            return ThreadPool(work, workers or self.workers)
+        workers = auto.workers if auto else self.workers
+        if not (auto.has_processes if auto else self.kind == "process"):
+            return ThreadPool(work, workers)
         from datapipes.pools.processes import ProcessPool
 
-        return ProcessPool(work, workers or self.workers, self.ordered, self.start_method)
+        return ProcessPool(work, workers, self.ordered, self.start_method)
 
     def _stage_traits(self) -> dict[str, Any]:
         return {
             "function": locations.name_of(self.fn),
             "queue": "pool",
-            "processes": self._has_processes(),
+            "processes": self._has_processes() and self.kind != AUTO,
         } | (
             {"workers": 1, "buffer": 4, "auto": True}
             if self.workers == AUTO
@@ -244,7 +250,7 @@ class ThreadPoolMapper(ParallelMapper[T]):
     def _function(self) -> Callable[[Any], Any]:
         return columns.rewriting(self.fn, self.input_col, self.output_col)
 
-    def _pool(self, work: Work, workers: int | None = None) -> Pool:
+    def _pool(self, work: Work, auto: AutoPool | None) -> Pool:
         from datapipes.pools.mapping import ThreadPool
 
         return ThreadPool(work, self.workers, **self.threadpool_kwargs)

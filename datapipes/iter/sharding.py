@@ -41,7 +41,7 @@ class ShardingFilter(Resumable[T]):
     other integer. Filters compose: none divides again at a level that an earlier one has covered.
     """
 
-    _keeps_keys = _takes_any_items = _leaves_items_alone = True
+    _keeps_keys = _takes_any_items = _leaves_items_alone = _passes_failures = True
     _covers_workers = False
 
     def __init__(
@@ -91,6 +91,7 @@ class ShardingFilter(Resumable[T]):
         epoch, planned = at.epoch, at.whole.plan.get(id(self))
         division: Division = planned or self._division(epoch.job)
         here, levels, deal = division.share, division.levels, None
+        jobs.was_consulted |= bool(levels & WORKERS)
         if not planned and not self.groups and levels & (epoch.within | epoch.alike):
             raise _refusal("it is within a pipeline that is sharded already. Shard once.")
         if epoch.old is None and (moved := self._to_move(division, epoch)) is not None:

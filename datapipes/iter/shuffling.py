@@ -57,7 +57,7 @@ class Shuffler(Shuffling[T]):
     `sharding_filter` may follow it or come before it.
     """
 
-    _rearranges = _leaves_items_alone = _holds_items = True
+    _rearranges = _leaves_items_alone = _holds_items = _passes_failures = True
 
     def __init__(
         self,

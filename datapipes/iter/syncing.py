@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
+from _native.stages import tallies
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments
+from datapipes.core.graph import registered
 from datapipes.core.pipe import is_pipe
+from datapipes.loaders.ballots import Ballot
 from datapipes.resuming.place import Place
 from instrument.base import topology
 
 T = TypeVar("T")
-
-# What a rank says before each item. The lowest of all ranks decides.
-FAILED, ENDED, READY = range(3)
 
 
 @functional_datapipe("fullsync")
@@ -41,7 +40,7 @@ class FullSync(Resumable[T]):
         self.timeout = arguments.amount("timeout", timeout)
         if timeout == 0:
             raise ValueError("timeout must be above 0")
-        self._group: tuple[Any, Any] | None = None  # the job's group, and ours within it
+        self._ballot = Ballot("fullsync", self.timeout)
 
     def _open_pass(self, at: Place) -> Iterator[T]:
         return self._in_step(at.input(self.datapipe))
@@ -51,50 +50,16 @@ class FullSync(Resumable[T]):
         if rank is None or rank.total < 2:
             yield from items
             return
-        agree = self._ballot()
-        for item in _owning_up(items, agree):
-            if not agree(READY):
-                return
-            yield item
-        agree(ENDED)
-
-    def _stage_traits(self) -> dict[str, Any]:
-        return {"collective": is_pipe(self.datapipe)}  # any other source's time is this stage's
-
-    def __getstate__(self) -> Any:
-        return super().__getstate__() | {"_group": None}
-
-    def _ballot(self) -> Callable[[int], bool]:
-        """A function that tells the other ranks this one's state, and says if all are ready."""
-        from datetime import timedelta
-
         if topology.loader_worker() is not None:
             raise RuntimeError(
                 "fullsync cannot run in a DataLoader's worker. Put it after the loader: "
                 "IterableWrapper(loader, deepcopy=False).fullsync()"
             )
-        dist = sys.modules.get("torch.distributed")
-        if dist is None or not dist.is_initialized():
-            raise RuntimeError("fullsync needs torch.distributed.init_process_group() to have run")
-        if self._group is None or self._group[0] is not dist.group.WORLD:
-            timeout = timedelta(seconds=self.timeout)
-            self._group = dist.group.WORLD, dist.new_group(backend="gloo", timeout=timeout)
-        group, torch = self._group[1], sys.modules["torch"]
-        lowest = torch.zeros(1, dtype=torch.int32, device="cpu")
+        take = functools.partial(next, iter(items))
+        while (taken := self._ballot.take(take))[1] == rank.total:
+            yield taken[0].pop()
+        if taken[0]:
+            tallies.add(registered(self), topology.UNEVEN, [1, 0, 1])
 
-        def agree(state: int) -> bool:
-            dist.all_reduce(lowest.fill_(state), dist.ReduceOp.MIN, group)
-            if (verdict := lowest.item()) == FAILED:
-                raise RuntimeError("fullsync: the source of another rank raised an error")
-            return bool(verdict == READY)
-
-        return agree
-
-
-def _owning_up(source: Iterable[T], agree: Callable[[int], bool]) -> Iterator[T]:
-    try:
-        yield from source
-    except Exception:
-        with contextlib.suppress(RuntimeError):  # the source's own error says more
-            agree(FAILED)
-        raise
+    def _stage_traits(self) -> dict[str, Any]:
+        return {"collective": is_pipe(self.datapipe)}  # any other source's time is this stage's

@@ -64,12 +64,15 @@ class CoreMethods(Generic[_T_co]):
         boundaries: bool = False,
         drop_last: bool = False,
     ) -> IterDataPipe[Any]: ...
+    def skip_errors(
+        self, limit: int = 100, errors: type[Exception] | tuple[type[Exception], ...] = ...
+    ) -> IterDataPipe[_T_co]: ...
     def prefetch(self, buffer_size: int | Literal["auto"] = 10) -> IterDataPipe[_T_co]: ...
     def parallel_map(
         self,
         fn: Callable[[_T_co], _R],
         workers: int | Literal["auto"] | None = None,
-        kind: Literal["thread", "process"] = "thread",
+        kind: Literal["thread", "process", "auto"] = "thread",
         executor: Executor | None = None,
         ordered: bool = True,
         *,

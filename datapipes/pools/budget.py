@@ -7,6 +7,7 @@ import weakref
 from instrument.base import machine, topology
 
 SHARE_OF_MEMORY = 0.25  # of what is free
+SMALLEST_PROCESS_BYTES = 32 << 20
 
 _claims: weakref.WeakSet[Claim] = weakref.WeakSet()
 after_fork = _claims.clear
@@ -16,6 +17,11 @@ def _processes(ranks: int | None) -> int:
     """Those that run the same pipeline for `ranks`."""
     worker = topology.loader_worker()
     return (ranks or 1) * (1 if worker is None else worker.total)
+
+
+def worker_bytes() -> int:
+    """A fork copies some of its parent in time."""
+    return max(SMALLEST_PROCESS_BYTES, machine.anonymous_bytes() // 4)
 
 
 class Claim:

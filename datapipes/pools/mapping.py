@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-import pickle
 import threading
 import time
-import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import count
 from queue import SimpleQueue
@@ -18,6 +16,7 @@ from _native.stages import running
 from _native.stages.proxies import call
 from _native.system.errors import add_note
 from datapipes.core.pipe import Pipe, is_pipe
+from datapipes.core.remote_errors import Failure
 from datapipes.pools import seeding
 from datapipes.pools.threads import Ended, Stoppable, Unwanted, join_threads, start_thread
 from instrument.api.context import Handover
@@ -38,36 +37,6 @@ Result = tuple[int, Any, Origin]
 _LINEAGE = os.urandom(8)  # of this process and its forks; on another host, a pid may be the same
 
 
-class RemoteTraceback(Exception):
-    """The cause of an error raised in another process: its traceback there."""
-
-
-class Failure:
-    """Travels apart from data, so that an exception that is an item stays one."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from instrument.base import by_value
-
-        text = "".join(traceback.format_exception(self.error))
-        try:
-            data = by_value.dumps(self.error)
-        except Exception:
-            data = b""
-        return _remote_failure, (data, text)
-
-
-def _remote_failure(data: bytes, text: str) -> Failure:
-    try:
-        error = pickle.loads(data)
-    except Exception:
-        error = RuntimeError(f"a worker raised an error that cannot be pickled:\n{text}")
-    error.__cause__ = RemoteTraceback(f"\n{text}")
-    return Failure(error)
-
-
 class Timed(NamedTuple):
     value: Any
     seconds: float
@@ -78,7 +47,7 @@ class Work:
     """Runs one task, wherever that is. With a `seed`, it seeds any process but its maker's."""
 
     sending: Stage  # in a pool of processes
-    clock: str | None = None  # for a pool that sizes itself, the CPU clock by which calls are timed
+    is_timed = False  # for a pool that sizes itself
 
     def __init__(
         self, function: Callable[[Any], Any], stage: Stage, name: str, seed: int | None = None
@@ -90,12 +59,13 @@ class Work:
         link, key = origin or (0, None)
         function = functools.partial(self._linked, link) if link else self.function
         try:
-            if self.seed is not None and self.maker != (_LINEAGE, os.getpid()):
+            is_elsewhere = self.seed is not None and self.maker != (_LINEAGE, os.getpid())
+            if self.seed is not None and is_elsewhere:
                 seeding.seed_item(self.seed, position)
-            if self.clock is None:
+            if not self.is_timed:
                 value = call(self.stage, function, (item,), None, key, index)
             else:
-                clock = getattr(time, self.clock)
+                clock = time.process_time if is_elsewhere else time.thread_time
                 wall, cpu = time.perf_counter(), clock()
                 value = call(self.stage, function, (item,), None, key, index)
                 value = Timed(value, time.perf_counter() - wall, clock() - cpu)
@@ -109,7 +79,7 @@ class Work:
         return self.function(item)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        kept = ("sending", "clock", "seed", "maker")
+        kept = ("sending", "is_timed", "seed", "maker")
         state = {name: value for name, value in vars(self).items() if name in kept}
         return _rebuild_work, (portable(self.function), self.stage, self.name), state
 
@@ -168,22 +138,35 @@ class _Window:
             self.taken += 1
         return self.items is not None
 
+    def move_to(self, make_pool: Callable[[], Any]) -> Any:
+        """Another kind of pool takes over, once this one has finished what it has."""
+        while len(self.done) < self.taken - self.given:
+            self._receive()
+        results, self.pool.results = self.pool.results, SimpleQueue()
+        self.pool.close()
+        self.pool = make_pool()
+        self.pool.results = results  # which is where the pass is told to stop
+        return self.pool
+
     def has_next(self, wait: bool = False) -> bool:
         due = self.due()
         while True:
             ready = bool(self.done) if due is None else due in self.done
             if self.pool.results.empty() and (ready or not wait):
                 return ready
-            start = perf_counter_ns()
-            entry = self.pool.results.get()
-            self.waited_ns += perf_counter_ns() - start
-            if type(entry) is Ended and entry.error is not None:
-                raise entry.error
-            result = self.pool.unpack(entry)
-            if self.auto is not None and type(timed := result[1]) is Timed:
-                self.auto.finished(timed.seconds, timed.cpu)
-                result = result[0], timed.value, result[2]
-            self.done[result[0]] = result
+            self._receive()
+
+    def _receive(self) -> None:
+        start = perf_counter_ns()
+        entry = self.pool.results.get()
+        self.waited_ns += perf_counter_ns() - start
+        if type(entry) is Ended and entry.error is not None:
+            raise entry.error
+        result = self.pool.unpack(entry)
+        if self.auto is not None and type(timed := result[1]) is Timed:
+            self.auto.finished(timed.seconds, timed.cpu)
+            result = result[0], timed.value, result[2]
+        self.done[result[0]] = result
 
     def take_next(self) -> Result:
         self.has_next(wait=True)
@@ -198,7 +181,7 @@ class _Window:
 def parallel_map(
     pipe: Pipe,
     source: Input,
-    make_pool: Callable[[int | None], Any],
+    make_pool: Callable[[AutoPool | None], Any],
     size: int | Callable[[], AutoPool],
     arrivals: Arrivals | None,
 ) -> Generator[Any, None, None]:
@@ -207,7 +190,7 @@ def parallel_map(
     With no `arrivals`, results keep their order.
     """
     auto = size() if callable(size) else None
-    pool = make_pool(auto.workers if auto else None)
+    pool = make_pool(auto)
     try:
         with Stoppable(pipe, pool.results):
             window = _Window(source, pool, auto.in_flight if auto else size, arrivals)  # type: ignore[arg-type]
@@ -224,6 +207,8 @@ def parallel_map(
                 if type(value) is not Failure:
                     window.add()  # so that the window is full while the consumer is away
                     if auto is not None and auto.delivered(value, waited / 1e9):
+                        if auto.has_processes == isinstance(pool, ThreadPool):
+                            pool = window.move_to(functools.partial(make_pool, auto))
                         pool.resize(auto.workers)
                         window.size = auto.in_flight
                         while window.taken - window.given < auto.workers and window.add():

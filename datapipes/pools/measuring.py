@@ -9,29 +9,32 @@ from typing import Any
 from _native.stages import tallies
 from datapipes.core.footprints import footprint
 from datapipes.core.pipe import PipeStage
-from datapipes.pools.budget import Claim
-from datapipes.pools.sizing import FEWEST_ITEMS, BufferSizer, PoolSizer, Room, Window
-from instrument.base import machine
+from datapipes.pools import children
+from datapipes.pools.budget import Claim, worker_bytes
+from datapipes.pools.sizing import FEWEST_ITEMS, BufferSizer, KindChooser, PoolSizer, Room, Window
 from instrument.base.sizes import SIZING
 
 MOST_THREADS, MOST_PROCESSES, MOST_BUFFERED = 128, 32, 1024
 AHEAD = 4  # items in flight for each worker
 WINDOW_S, SHORTEST_WINDOW_S = 0.06, 0.015
-SMALLEST_PROCESS_BYTES = 32 << 20
 
 
 class AutoPool:
     """The next pass begins with the size at which this one ends."""
 
-    def __init__(self, stage: PipeStage, processes: bool, buffer_size: int | None) -> None:
+    def __init__(self, stage: PipeStage, kind: str, buffer_size: int | None) -> None:
         self._stage, self._buffer_size, self._claim = stage, buffer_size, Claim()
+        may_move = kind == "auto" and children.against_starting_any() is None
+        self._kinds = KindChooser(may_move, may_move and stage.chose_processes)
+        self._start(kind == "process" or self._kinds.has_processes, stage.last_size)
+
+    def _start(self, processes: bool, size: int) -> None:
         cores = math.ceil(self._claim.all_cores)
         most = max(cores, MOST_PROCESSES if processes else MOST_THREADS)
-        most = min(most, buffer_size or most)
-        first = min(most, stage.last_size or (cores if processes else 1))
+        most = min(most, self._buffer_size or most)
+        first = min(most, size or (cores if processes else 1))
         self._sizer = PoolSizer(first, most, share_a_gil=not processes)
-        # A fork copies some of its parent in time.
-        self._worker_bytes = processes * max(SMALLEST_PROCESS_BYTES, machine.anonymous_bytes() // 4)
+        self.has_processes, self._worker_bytes = processes, processes * worker_bytes()
         self._unsettled = first
         self._begin()
 
@@ -70,11 +73,18 @@ class AutoPool:
         self._claim.cores, self._claim.memory = window.cores, each * self.workers
         self._unsettled = 0 if self.workers == size else max(size, self.workers)
         self._begin()
+        if moves := self._kinds.moves(window, self._sizer.why, room):
+            held = self.in_flight
+            self._start(self._kinds.has_processes, 0)
+            self._stage.chose_processes, self._stage.last_size = self.has_processes, 0
+            self._unsettled += held
         self._store()
-        return self.workers != size
+        return moves or self.workers != size
 
     def _store(self) -> None:
-        tallies.put(self._stage, SIZING, [self.workers, self.in_flight, self._sizer.why])
+        tallies.put(
+            self._stage, SIZING, [self.workers, self.in_flight, self._sizer.why, self.has_processes]
+        )
 
     def close(self) -> None:
         self._claim.release()

@@ -7,12 +7,10 @@ one worker dies, and leaves its workers behind if the parent is killed.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import multiprocessing
 import os
 import pickle
 import selectors
-import signal
 import sys
 import threading
 import time
@@ -22,18 +20,16 @@ from queue import SimpleQueue
 from typing import Any
 
 from _native.stages.proxies import call
-from datapipes.pools import forking
-from datapipes.pools.mapping import Failure, Result, Task, Work
+from datapipes.core.remote_errors import Failure
+from datapipes.pools import children, forking
+from datapipes.pools.children import WorkerDied
+from datapipes.pools.mapping import Result, Task, Work
 from datapipes.pools.threads import forked, join_threads
 from datapipes.pools.transfer import Shelf
 from instrument.base import topology
 
 GRACE_S = 0.2  # for an idle worker to exit by itself
 _Entry = tuple[int, tuple[Shelf, bytes] | Failure]
-
-
-class WorkerDied(RuntimeError):
-    pass
 
 
 class _Worker:
@@ -83,11 +79,7 @@ class ProcessPool:
         self._collector: threading.Thread | None = None
         self._pid, self._lock = os.getpid(), threading.Lock()
         self._sending = threading.Lock()  # a worker gets its last task before it is told to leave
-        # get_context(None) would fix the program's start method for good.
-        default = multiprocessing.get_start_method(allow_none=True)
-        self._context = multiprocessing.get_context(
-            start_method or default or multiprocessing.get_all_start_methods()[0]
-        )
+        self._context = children.context_for(start_method)
         try:
             self.resize(workers)
             self._collector = threading.Thread(target=self._collect, name="results", daemon=True)
@@ -207,10 +199,8 @@ class ProcessPool:
     def _bury(self, worker: _Worker) -> None:
         if worker.tasks:
             worker.process.join(1)
-        code = worker.process.exitcode
-        how = f"signal {-code}" if code is not None and code < 0 else f"exit code {code}"
         with self._lock:
-            worker.death = WorkerDied(f"worker process {worker.process.pid} died with {how}")
+            worker.death = WorkerDied(children.death_of(worker.process))
             for index in worker.tasks:
                 self.results.put((index, Failure(worker.death)))
 
@@ -223,13 +213,10 @@ def _serve(
     inputs: Shelf,
     results: Shelf,
 ) -> None:
-    _leave_signals_to_the_parent()
-    _die_with_the_parent()
+    children.become_a_worker()
     if parents_end is not None:
         parents_end.close()
     topology.pool_worker = number
-    if (torch := sys.modules.get("torch")) is not None:
-        torch.set_num_threads(1)  # a forked worker would hang in torch's thread pool
     work = work or pickle.loads(connection.recv_bytes())
     tasks: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_receive, args=(connection, tasks), daemon=True).start()
@@ -250,23 +237,6 @@ def _send(connection: Connection, shelf: Shelf, result: tuple[Any, Any]) -> None
     except Exception as error:
         data = shelf.pack((Failure(error), None))
     connection.send_bytes(data)
-
-
-def _leave_signals_to_the_parent() -> None:
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGINT, lambda *_: None)  # SIG_IGN would pass to the work's subprocesses
-    signal.siginterrupt(signal.SIGINT, False)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # how multiprocessing ends a worker at exit
-
-
-def _die_with_the_parent() -> None:
-    """On Linux, even in work that holds the GIL: the kernel signals when this pipe closes."""
-    parent = multiprocessing.parent_process()
-    if parent is not None and hasattr(fcntl, "F_SETSIG"):
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
-            fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _receive(connection: Connection, tasks: SimpleQueue[bytes]) -> None:

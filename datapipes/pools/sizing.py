@@ -147,6 +147,23 @@ class PoolSizer:
             self._resize(max(needed, self.size // 2), Why.FED)
 
 
+class KindChooser:
+    """Tries processes once, when the GIL holds threads back, and keeps them if they are faster."""
+
+    def __init__(self, may_move: bool, has_processes: bool) -> None:
+        self.has_processes, self._may_try = has_processes, may_move and not has_processes
+        self._to_beat: float | None = None
+
+    def moves(self, window: Window, why: Why, room: Room) -> bool:
+        if self._to_beat is not None:
+            self.has_processes, self._to_beat = window.rate >= WORTH_IT * self._to_beat, None
+            return not self.has_processes
+        if self._may_try and why is Why.GIL and room.cores > 1:
+            self.has_processes, self._may_try, self._to_beat = True, False, window.rate
+            return True
+        return False
+
+
 def _differs(one: float, other: float, factor: float) -> bool:
     return one > factor * other or other > factor * one
 

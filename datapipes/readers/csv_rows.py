@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from datapipes.bases.classes import functional_datapipe
 from datapipes.core import streams
+from datapipes.core.failures import failed
 from datapipes.readers import csv_layout, csv_quotes, limits
 from datapipes.readers.csv_layout import is_blank
 from datapipes.readers.errors import FileFormatError
@@ -197,6 +198,8 @@ class CSVDictParser(_CSVReader):
     `restval` is.
     """
 
+    _catches_errors = True
+
     def __init__(
         self,
         source_datapipe: Iterable[tuple[str, Any]],
@@ -238,7 +241,11 @@ class CSVDictParser(_CSVReader):
                 if len(row) == width > 0 and row[0] and (width > 1 or str(row[0]).strip()):
                     record = dict(zip(names, row))  # noqa: B905 (the keyword is slow)
                 else:
-                    record = self._uneven(name, line, names, row)
+                    try:
+                        record = self._uneven(name, line, names, row)
+                    except FileFormatError as error:
+                        record = {}
+                        yield failed(f"{name}:{line}", error, spot.catches)
                 if record:
                     set_key(name, line)
                     yield (name, record) if return_path else record

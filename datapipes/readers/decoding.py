@@ -9,9 +9,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from _native.pipes import combinators
 from _native.system.errors import pass_on_interrupt
 from datapipes.bases.classes import Resumable, functional_datapipe
-from datapipes.core import arguments, streams
+from datapipes.core import arguments, failures, streams
 from datapipes.readers import text
 from datapipes.readers.encodings import encoding_of
 from datapipes.readers.errors import FileFormatError
@@ -207,7 +208,7 @@ class RoutedDecoder(Resumable[tuple[str, Any]]):
     other handler takes is an error.
     """
 
-    _one_for_one = True
+    _one_for_one = _catches_errors = True
 
     def __init__(
         self,
@@ -225,12 +226,12 @@ class RoutedDecoder(Resumable[tuple[str, Any]]):
         self.handlers[:0] = [arguments.function("handler", each, takes=2) for each in handler]
 
     def _open_pass(self, at: Place) -> Iterator[tuple[str, Any]]:
-        return self._each(at.input(self.datapipe))
+        return combinators.Map(at.input(self.datapipe), failures.catching(self._pair, at.catches))
 
-    def _each(self, items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-        for name, data in items:
-            set_key(name)
-            yield name, self._decode(name, data)
+    def _pair(self, item: Any) -> tuple[str, Any]:
+        name, data = item
+        set_key(name)
+        return name, self._decode(name, data)
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)

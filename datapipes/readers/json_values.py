@@ -7,6 +7,7 @@ from typing import Any
 
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments, streams
+from datapipes.core.failures import Kinds, failed
 from datapipes.readers import encodings, text
 from datapipes.readers.errors import FileFormatError
 from datapipes.readers.lines import TextReader
@@ -44,7 +45,7 @@ class JsonParser(Resumable[tuple[str, Any]]):
     [('a.json', {'size': '1.5'})]
     """
 
-    _one_for_one = True
+    _one_for_one = _catches_errors = True
 
     def __init__(
         self,
@@ -59,9 +60,9 @@ class JsonParser(Resumable[tuple[str, Any]]):
         self.encoding, self.kwargs = encoding, kwargs
 
     def _open_pass(self, at: Place) -> Iterator[tuple[str, Any]]:
-        return self._values(at.input(self.source_datapipe))
+        return self._values(at.input(self.source_datapipe), at.catches)
 
-    def _values(self, items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    def _values(self, items: Iterable[Any], catches: Kinds) -> Iterator[Any]:
         from json import JSONDecodeError
 
         decode = _decoder(self.kwargs)
@@ -72,8 +73,9 @@ class JsonParser(Resumable[tuple[str, Any]]):
                 # The decoder counts only LFs for an error's line.
                 value = decode(content if "\n" in content else content.replace("\r", "\n"))
             except (JSONDecodeError, RecursionError) as error:
-                raise _explained(name, None, error) from error
-            yield name, value
+                yield failed(name, _explained(name, None, error), catches)
+            else:
+                yield name, value
 
     def __len__(self) -> int:
         return arguments.length_of(self.source_datapipe, self)
@@ -90,7 +92,7 @@ class JsonLinesParser(TextReader):
     Blank lines are passed over. With `return_path`, the items are `(name, value)`.
     """
 
-    _takes_any_items = _holds_items = True
+    _takes_any_items = _holds_items = _catches_errors = True
     _yields = "records"
 
     def __init__(
@@ -121,7 +123,8 @@ class JsonLinesParser(TextReader):
                 try:
                     value = decode(line)
                 except (JSONDecodeError, RecursionError) as error:
-                    raise _explained(name, number, error) from error
-                yield (name, value) if return_path else value
+                    yield failed(f"{name}:{number}", _explained(name, number, error), spot.catches)
+                else:
+                    yield (name, value) if return_path else value
         finally:
             streams.close(stream)

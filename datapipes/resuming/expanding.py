@@ -7,6 +7,7 @@ from typing import Any
 
 from _native.pipes.combinators import Expand
 from _native.pipes.restart_points import RestartPoints
+from datapipes.core.failures import Kinds
 from datapipes.core.graph import registered
 from datapipes.core.pipe import is_pipe
 from datapipes.core.sets import in_one_order
@@ -78,8 +79,8 @@ def _resumed(pipe: Any, saved: dict[str, Any], at: Place, position: int) -> Plac
 class Spot:
     """For a reader: where to start in this file, and a way to note later places in it."""
 
-    def __init__(self, marks: RestartPoints, start: Any) -> None:
-        self.marks, self.start = marks, start
+    def __init__(self, marks: RestartPoints, start: Any, catches: Kinds) -> None:
+        self.marks, self.start, self.catches = marks, start, catches
         self.file: list[Any] = []
 
     def open(self, name: str, stream: Any) -> Any:
@@ -113,5 +114,5 @@ def reading(
 ) -> Iterator[Any]:
     """Everything in `read(item, spot)`."""
     items, marks = at.follow(source)
-    spot = Spot(marks, at.get("extra"))
+    spot = Spot(marks, at.get("extra"), at.catches)
     return at.select(Expand(items, lambda item: read(item, spot), marks, numbered), marks.given)

@@ -63,6 +63,9 @@ class Place:
     loaded: dict[str, Any] | None = None  # the state, until the first item is asked for
     description: Any = None
     name = "the source"
+    # The errors that a later `skip_errors` passes over, in this stage and in those before it.
+    catches: tuple[type[Exception], ...] = ()
+    caught_before: tuple[type[Exception], ...] = ()
     _marks: RestartPoints | None = None
 
     def __init__(self, saved: dict[str, Any] | None = None) -> None:
@@ -113,6 +116,7 @@ class Place:
     def hand(self, place: Place, epoch: Epoch) -> Place:
         """Makes `place` that of an input, in this epoch or a lap of it."""
         place.reader = self.tap
+        place.catches = place.caught_before = self.caught_before
         return place.within(epoch, self.whole)
 
     def merged_inputs(self, sources: Sequence[Iterable[Any]]) -> list[Place]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 SIZING = "sizing"
+STAYS = "stays"  # a tally whose note says why a loader has no workers
 
 
 class Why(IntEnum):
@@ -19,6 +20,13 @@ class Why(IntEnum):
     MOST = 7
     BURSTS = 8
     SLOW_SOURCE = 9
+    # Only for a loader:
+    GIVEN = 10
+    CHEAP = 11
+    IN_PROCESS = 12
+    UNSAFE = 13
+    SHARES = 14
+    ONE_STREAM = 15
 
 
 def largest(tallies: Iterable[Sequence[int] | None]) -> tuple[int, int, int]:

@@ -6,6 +6,8 @@ import threading
 from typing import Any, NamedTuple
 
 EMPTY_SHARD = "empty shard"  # a tally of a filter whose share was empty: its items, and the shares
+SKIPPED = "skipped"  # a tally of failed samples that were passed over; the note is a key
+UNEVEN = "uneven"  # one of batches: dropped, padded, and passes that had more than were counted
 
 
 class Share(NamedTuple):
@@ -22,6 +24,7 @@ class _Starting(threading.local):
 inherited_rank: Share | None = None  # a spawned worker has no process group to ask
 data_parallel: Share | None = None  # the share that the program has named for this rank
 pool_worker: int | None = None
+worker_info: Any = None  # in a worker of our own loader, where there is no torch to keep it
 loader_iteration: Any = None  # in a DataLoader worker, the `Iteration` that started it
 starting = _Starting()
 
@@ -51,7 +54,10 @@ def rank() -> Share | None:
 
 def loader_worker_info() -> Any:
     """torch's `get_worker_info()`: None outside a DataLoader worker."""
-    return getattr(sys.modules.get("torch.utils.data._utils.worker"), "_worker_info", None)
+    return (
+        getattr(sys.modules.get("torch.utils.data._utils.worker"), "_worker_info", None)
+        or worker_info
+    )
 
 
 def loader_worker() -> Share | None:

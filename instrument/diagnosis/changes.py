@@ -133,6 +133,18 @@ def send_instead(flow: Flow, loader: Loader, batch: Batch) -> None:
         lane.unseen_cpu /= factor
 
 
+def use_own_loader(flow: Flow, loader: Loader, workers: int) -> None:
+    if not loader.workers:
+        _add_workers(flow, loader, workers, stay=False)
+    receiving, sending = flow.prices.as_one_block(loader.batch)
+    for lane in flow.lanes():
+        passing = [c for c in lane.costs if (c.site, c.kind) == (loader.site, "transfer")]
+        ours = max(1, *(each.items for each in passing or [Cost()]))
+        ours *= sending if lane.queue == loader.site else receiving
+        keep_share(passing, ours / (sum(each.service for each in passing) or 1))
+        lane.unseen_cpu *= flow.prices.pick(1, 0.5, 0) if lane.queue == loader.site else 1
+
+
 def collect_less(flow: Flow) -> None:
     for cost in flow.costs():
         _divide(cost, flow.prices.pick(*LESS_GARBAGE) if cost.kind == "gc" else 1)

@@ -160,6 +160,8 @@ class Builder:
     def _add_parts(self, lane: Lane, loader: SiteSummary, scale: float, depth: int) -> None:
         if (sampler := loader.part("sampler")) is not None:
             self.fill(lane, [sampler], scale, depth, "sampler")
+        if (head := loader.definition.head) is not None:
+            self.fill(lane, [each for each in upstream(loader) if each.key == head], scale, depth)
         if depth == 0:  # the accounts have its start and stop
             self.loaders.append(loader)
             return
@@ -197,7 +199,7 @@ class Builder:
             full = thresholds.SATURATED * self.step_ns * definition.workers
             sets_the_pace = sending.measured > full > sum(each.measured for each in feeder.costs)
             # A DataLoader sends on a thread of its own, whose waits seldom hold anybody up.
-            if definition.queue == "loader" and not sets_the_pace:
+            if definition.queue == "loader" and not (sets_the_pace or definition.own):
                 sending = Cost(site.key, sending.cpu, items=own.items, kind="transfer")
             feeder.costs.append(sending)
         if producer is not None and definition.processes:
@@ -228,7 +230,7 @@ class Builder:
         filled = Batch(tensor_bytes=batch_of(loader).tensor_bytes)
         copying = prices_for([loader]).transfer(filled)[1] * own.items * bool(filled.tensor_bytes)
         for site in upstream(loader):
-            if site.definition.label == "Collate(default_collate)":
+            if site.definition.label == "Collate(default_collate)" and not loader.definition.own:
                 for cost in workers.costs:  # it fills shared memory
                     if cost.site == site.key and 2 * copying > cost.cpu:
                         cost.kind = "transfer"

@@ -70,6 +70,12 @@ class Prices:
         receiving, sending = map(sum, zip(*self.parts_of(batch).values(), strict=True))
         return receiving, sending
 
+    def as_one_block(self, batch: Batch) -> tuple[float, float]:
+        """To receive and to send it through `datapipes.DataLoader`."""
+        each = self._handover * (1 + 0.04 * batch.tensors) + self.parts_of(batch)["objects"][0]
+        copying = 0.15 * self.speeds.piped_mb_ns * self.pick(2, 1, 0.5) / MB
+        return each, each + copying * (batch.tensor_bytes + batch.pickled_bytes)
+
     def handing_over(self, batch: Batch) -> float:
         """The loop sleeps while a thread of the worker hands it each tensor."""
         return self._handover * 1.5 * batch.tensors

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from instrument.base.sizes import SIZING, Why, largest
 from instrument.base.text import duration, size
 from instrument.base.topology import EMPTY_SHARD
 from instrument.diagnosis import (
+    choices,
     copies,
     lanes,
     purposes,
@@ -41,7 +41,7 @@ def findings_of(loop: Judged, root: SiteSummary) -> list[Finding]:
         *_memory(root),
         *_shared_memory(root),
         *_empty_shards(root),
-        *_sizes(root),
+        *choices.findings_of(root),
     ]
 
 
@@ -103,6 +103,7 @@ def _growth(amounts: list[int]) -> str:
 def _shared_memory(root: SiteSummary) -> Iterator[Finding]:
     sites = sites_of(root)
     loaders = [e for e in sites if e.definition.queue == "loader" and e.definition.workers]
+    loaders = [each for each in loaders if not each.definition.own]  # ours does without /dev/shm
     in_flight = sum(lanes.batch_of(e).tensor_bytes * e.definition.buffer for e in loaders)
     rooms = [Room(*numbers[:2]) for _, numbers in kept(sites, tallies.SHARED_MEMORY)]
     if loaders and rooms and symptoms.is_nearly_full(room := min(rooms), in_flight):
@@ -145,27 +146,3 @@ def _empty_shards(root: SiteSummary) -> Iterator[Finding]:
                 f"({shares}), so {shares - items} of them get none and idle. "
                 "Split the files, or shard their rows.",
             )
-
-
-_REASONS: dict[int, str] = {
-    Why.STARTING: "it has not run for long enough to choose",
-    Why.WAITING: "its consumer was waiting, and it was still growing",
-    Why.FED: "that keeps its consumer fed",
-    Why.CORES: "its share of the cores is in full use",
-    Why.GIL: "more threads gained nothing, as its work holds the GIL",
-    Why.NO_GAIN: "more gained nothing",
-    Why.MEMORY: "its share of the memory allows no more",
-    Why.MOST: "that is the most that it takes",
-    Why.BURSTS: "its items come or go in bursts",
-    Why.SLOW_SOURCE: "its source is too slow to fill a larger one",
-}
-
-
-def _sizes(root: SiteSummary) -> Iterator[Finding]:
-    for site in (each for each in sites_of(root) if each.definition.auto):
-        workers, buffer, why = largest(numbers for _, numbers in kept([site], SIZING))
-        one, many = ("process", "processes") if site.definition.processes else ("thread", "threads")
-        kind = many if workers > 1 else one
-        chosen = f"{workers} {kind}" if site.definition.queue == "pool" else f"a buffer of {buffer}"
-        if workers and why in _REASONS:
-            yield Finding("auto_size", f"{site.name} chose {chosen}: {_REASONS[why]}.")

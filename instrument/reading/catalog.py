@@ -98,5 +98,12 @@ class Catalog:
 
 
 def _as_sized(definition: Definition, key: str, parts: list[tuple[Process, Totals]]) -> Definition:
-    workers, buffer, _ = largest(process.tallies.numbers(key, SIZING) for process, _ in parts)
-    return replace(definition, workers=max(1, workers), buffer=max(1, buffer))
+    rows = [row for process, _ in parts if (row := process.tallies.numbers(key, SIZING))]
+    workers, buffer, _ = largest(rows)
+    if definition.own and not rows:
+        return definition
+    kinds = [bool(row[3]) for row in rows if len(row) > 3] or [definition.processes]
+    least = 0 if definition.own else 1
+    return replace(
+        definition, workers=max(least, workers), buffer=max(least, buffer), processes=any(kinds)
+    )

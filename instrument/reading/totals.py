@@ -23,6 +23,7 @@ _TEXTS = (
     "role",
     "threads_setting",
     "processes_setting",
+    "head",
 )
 _FLAGS = (
     "flattens",
@@ -37,6 +38,8 @@ _FLAGS = (
     "intercepted",
     "auto",
     "collective",
+    "own",
+    "replaceable",
 )
 
 
@@ -93,6 +96,9 @@ class Definition:
     threads_setting: str | None = None  # of threads for the stages before it
     processes_setting: str | None = None  # of processes for the pipeline
     # A DataLoader:
+    own: bool = False  # it is pipespan's
+    replaceable: bool = False  # it is torch's own class, and no subclass
+    head: str | None = None  # the stage up to which the loop's process reads its pipe
     dataset: str | None = None  # its class
     batch_size: int = 0  # 0 where it makes no batches of a fixed size
     iterable: bool = False

@@ -41,7 +41,10 @@ class Inspection:
         self._sampler: State | None = None
         self._drawn = _random_states(state)
         self._handles = state.handles
-        self.limits = _of_the_machine()
+        is_plain = type(loader) is sys.modules["torch.utils.data"].DataLoader
+        self.limits = _of_the_machine()._replace(
+            may_be_replaced=is_plain and not is_iterable(loader)
+        )
         self._check_sharing(state)
         if keeps_its_iterator(loader):
             self._note_kept_iterator()
@@ -50,20 +53,11 @@ class Inspection:
 
     def _state(self) -> State:
         """Of all that a worker has a copy of."""
-        dataset, collate = state_of(self.loader.dataset), state_of(self.loader.collate_fn)
-        values, generators = (
-            collate.values | dataset.values,
-            collate.generators | dataset.generators,
-        )
-        aware = [path for path, kind in values.items() if _is_aware(kind)]
-        internal = tuple(f"{path}._" for path in aware)
-        return State(
-            {path: each for path, each in values.items() if not path.startswith(internal)},
-            dataset.handles + collate.handles,
-            {path: each for path, each in generators.items() if not path.startswith(internal)},
-            dataset.classes | collate.classes,
-            dataset.opened | collate.opened,
-            dataset.locks + collate.locks,
+        state = state_of(self.loader.dataset, self.loader.collate_fn)
+        internal = tuple(f"{path}._" for path, kind in state.values.items() if _is_aware(kind))
+        return state._replace(
+            values={p: each for p, each in state.values.items() if not p.startswith(internal)},
+            generators={p: e for p, e in state.generators.items() if not p.startswith(internal)},
         )
 
     def _narrow(self, reason: str, **changes: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from instrument.base import text
 from instrument.tuning import gains
-from instrument.tuning.gains import Gain
+from instrument.tuning.gains import EQUAL, Gain
 from instrument.tuning.search import Search
 from instrument.tuning.settings import Setting
 
@@ -27,6 +27,7 @@ class Trial:
     speedup: float | None
     noise: float | None  # None after a single stretch
     stretches: int
+    loader: str = "torch"  # or "datapipes", whose DataLoader takes the same keywords
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ def _trial(search: Search, setting: Setting, start: Callable[[int], object] | No
         gain.speedup if gain else None,
         _noise(gain),
         len(search.of(setting)),
+        "datapipes" if setting.is_ours else "torch",
     )
 
 
@@ -133,13 +135,23 @@ def _verdict(search: Search, options: dict[str, Any], is_cleared: bool) -> str:
         verdict = "The loader is not the problem: keep its settings."
     elif len(search.of(search.own)) < 2 and search.order(1.0) is not None:
         verdict = "Too few steps were timed to compare settings. Tune for longer."
-    elif search.leader() != search.own or any(map(_is_open, map(search.gain, search.tried()))):
+    elif search.leader() != search.own or any(
+        _is_open(search.gain(e)) for e in search.tried() if not e.is_ours
+    ):
         verdict = "No gain was larger than its noise: keep the settings, or tune for longer."
     elif search.tried()[1:]:
         verdict = "No other setting was clearly faster: keep the settings."
     else:
         verdict = "No other setting was tried: keep the settings."
-    return f"{verdict} {free}".strip()
+    return " ".join(filter(None, [verdict, _for_our_loader(search, gain), free]))
+
+
+def _for_our_loader(search: Search, best: Gain | None) -> str:
+    gain = search.gain(ours) if (ours := search.ours()) else None
+    if not (ours and gain and best and gain.is_real) or gain.speedup < EQUAL * best.speedup:
+        return ""
+    keywords = f"num_workers={ours.workers}{', persistent_workers=True' * ours.persistent}"
+    return f"With `from datapipes import DataLoader` and {keywords}, the gain is {_shown(gain)}."
 
 
 def _notes(search: Search) -> list[str]:

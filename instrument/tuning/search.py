@@ -65,13 +65,27 @@ class Search:
         """The best if there were no noise."""
         return self._cheapest({s: g for s, g in self._candidates().items() if g.speedup >= EQUAL})
 
+    def ours(self) -> Setting | None:
+        """The trial of our own loader. It is no candidate, as it takes more than keywords."""
+        return next((each for each in self.tried() if each.is_ours), None)
+
+    def _with_our_loader(self, leader: Setting) -> Setting | None:
+        if (ours := self.ours()) is not None:
+            return None if self.error(ours) or len(self.of(ours)) >= FEWEST_STRETCHES else ours
+        found = self._typical(leader)
+        if not self.limits.may_be_replaced or found.wait < NOTABLE * found.period:
+            return None
+        workers = leader.workers or max(1, round(self.limits.cores))
+        setting = self._completed(leader.with_workers(workers))._replace(is_ours=True)
+        return setting if self.allows(setting) else None
+
     def _cheapest(self, found: dict[Setting, Gain]) -> Setting:
         enough = max((gain.speedup for gain in found.values()), default=0) / EQUAL
         return min((each for each in found if found[each].speedup >= enough), default=self.own)
 
     def _candidates(self) -> dict[Setting, Gain]:
         """The limits may have narrowed since a setting was tried."""
-        allowed = filter(self.allows, self.tried()[1:])
+        allowed = (each for each in self.tried()[1:] if self.allows(each) and not each.is_ours)
         return {each: gain for each in allowed if (gain := self.gain(each))}
 
     def allows(self, setting: Setting) -> bool:
@@ -86,8 +100,9 @@ class Search:
 
     def has_room_for(self, setting: Setting) -> bool:
         batches = (setting.workers * setting.prefetch + self.burst) * self.limits.batch_bytes
+        fits = setting.is_ours or batches <= self.limits.shared_memory
         workers = setting.workers * max((each.worker_bytes for each in self.stretches), default=0)
-        return batches <= self.limits.shared_memory and batches + workers <= self.limits.memory
+        return fits and batches + workers <= self.limits.memory
 
     def order(self, period: float) -> Order | None:
         """None once all is known. `period` is a guess for the first stretch."""
@@ -164,6 +179,8 @@ class Search:
             return leader
         if self.spent < EXPLORING * self.seconds and (idea := self.untried()):
             return idea
+        if self.spent < EXPLORING * self.seconds and (ours := self._with_our_loader(leader)):
+            return ours
         top = found[leader].speedup if leader in found else EQUAL
         rivals = [
             each

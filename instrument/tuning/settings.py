@@ -17,6 +17,7 @@ class Setting(NamedTuple):
     threads: int = 0  # in each worker; 0 leaves the libraries alone
     prefetch: int = 2
     persistent: bool = False
+    is_ours: bool = False  # `datapipes.DataLoader` in place of torch's
 
     @classmethod
     def of(cls, loader: Any) -> Setting:
@@ -30,7 +31,7 @@ class Setting(NamedTuple):
     def options(self, worker_init_fn: Callable[[int], object] | None) -> dict[str, Any]:
         found: dict[str, Any] = {
             "num_workers": self.workers,
-            "prefetch_factor": self.prefetch if self.workers else None,
+            "prefetch_factor": self.prefetch if self.workers and not self.is_ours else None,
             "persistent_workers": self.persistent,
         }
         if self.threads:
@@ -39,7 +40,8 @@ class Setting(NamedTuple):
 
     def __str__(self) -> str:
         parts = [f"{self.workers} worker{'s' * (self.workers != 1)}"]
-        parts += [f"prefetch {self.prefetch}"] * bool(self.workers)
+        parts = ["datapipes.DataLoader"] * self.is_ours + parts
+        parts += [f"prefetch {self.prefetch}"] * bool(self.workers and not self.is_ours)
         parts += ["persistent"] * self.persistent
         parts += [f"{self.threads} thread{'s' * (self.threads > 1)} each"] * bool(self.threads)
         return ", ".join(parts)
@@ -57,6 +59,7 @@ class Limits(NamedTuple):
     may_persist: bool = True
     must_persist: bool = False
     may_load_ahead: bool = True
+    may_be_replaced: bool = False
     reasons: tuple[str, ...] = ()  # for the user
 
     def and_also(self, other: Limits) -> Limits:

@@ -14,6 +14,7 @@ from typing import Any
 
 from _native.system.errors import pass_on_interrupt
 from instrument.adapters.weighing import weigh
+from instrument.tuning.own_reader import OwnReader
 from instrument.tuning.readers import Reader
 from instrument.tuning.settings import Setting
 
@@ -147,7 +148,8 @@ class Indexed(Source):
 
     def open(self, setting: Setting, patience: float | None = None) -> Reader:
         self.close()
-        self.reader = Reader(self.loader, setting, self._indices, patience)
+        kind = OwnReader if setting.is_ours else Reader
+        self.reader = kind(self.loader, setting, self._indices, patience)
         self._is_a_trial = patience is not None
         return self.reader
 

@@ -29,7 +29,7 @@ class Randomness(NamedTuple):
 
 
 def find(
-    data: ModuleType, dataset: object, where: object, interception: Interception
+    data: ModuleType | None, dataset: object, where: object, interception: Interception
 ) -> Randomness:
     """Give a stage to `dataset`, the datasets within it, and their transforms.
 
@@ -57,20 +57,26 @@ class _Scope:
 
 
 class _Search:
-    def __init__(self, data: ModuleType, interception: Interception) -> None:
-        self.data, self.interception = data, interception
+    def __init__(self, data: ModuleType | None, interception: Interception) -> None:
+        self.interception = interception
+        self.base: Any = data and data.Dataset
+        self.iterable: Any = data and data.IterableDataset
         self.seen: set[int] = set()
         self.generators: dict[str, Any] = {}
         self.reseeds = self.met_compiled_code = False
         # These only pass an index on, and what they pass on is the better key.
-        self.plumbing = {data.Subset, data.ConcatDataset, data.StackDataset, data.ChainDataset}
-        self.plumbing.add(data.datapipes.datapipe._MapDataPipeSerializationWrapper)
+        self.plumbing: set[type] = set()
+        if data is not None:
+            self.plumbing = {data.Subset, data.ConcatDataset, data.StackDataset, data.ChainDataset}
+            self.plumbing.add(data.datapipes.datapipe._MapDataPipeSerializationWrapper)
 
     def dataset(self, dataset: object, where: object, outermost: bool = False) -> None:
         if not self.is_new(dataset):
             return
         kind = type(dataset)
-        iterable = self.data.IterableDataset in kind.__mro__
+        iterable = self.iterable in kind.__mro__ or (
+            not hasattr(kind, "__getitem__") and hasattr(kind, "__iter__")
+        )
         methods = ["__getitem__", "__getitems__"]
         if iterable:
             methods = ["__next__" if hasattr(kind, "__next__") else "__iter__"]
@@ -163,7 +169,7 @@ class _Search:
 
     def is_dataset(self, value: object, name: str) -> bool:
         kind = type(value)
-        return self.data.Dataset in kind.__mro__ or (
+        return self.base in kind.__mro__ or (
             type(getattr(kind, "__getitem__", None)) is FunctionType
             and (hasattr(kind, "__getitems__") or name.lstrip("_") in ("dataset", "datasets"))
         )

@@ -40,15 +40,16 @@ class Container(NamedTuple):
 
 class State(NamedTuple):
     values: dict[str, object]  # a plain value, a `Container`, or the type of any other object
-    handles: list[str]  # open files and connections
+    objects: dict[str, Any]  # those that were looked into
     generators: dict[str, Any]  # random ones
     classes: set[type]  # of the objects that were looked into
-    opened: dict[str, Any]  # the `handles` themselves
+    opened: dict[str, Any]  # files and connections
+    handles: list[str]  # the paths of those
     locks: list[str]  # that hold across processes
 
     def without_objects(self) -> State:
         """To be kept, as the program may want them freed."""
-        return self._replace(generators={}, opened={})
+        return self._replace(objects={}, generators={}, opened={})
 
     def changed_since(self, earlier: State) -> list[str]:
         """What is new, or was None, has only been made on first use."""
@@ -60,9 +61,9 @@ class State(NamedTuple):
         ]
 
 
-def state_of(dataset: object) -> State:
-    found, seen = State({}, [], {}, set(), {}, []), set[int]()
-    pending = collections.deque([(type(dataset).__name__, dataset)])
+def state_of(*datasets: object) -> State:
+    found, seen = State({}, {}, {}, set(), {}, [], []), set[int]()
+    pending = collections.deque((type(each).__name__, each) for each in datasets)
     while pending and len(seen) < MOST_OBJECTS:
         path, value = pending.popleft()
         if id(value) in seen:
@@ -76,7 +77,7 @@ def state_of(dataset: object) -> State:
         elif is_generator(value):
             found.generators[path] = value
         elif str(type(value).__module__).partition(".")[0] not in _PASSED_OVER:
-            found.values[path] = _summary(value)
+            found.values[path], found.objects[path] = _summary(value), value
             found.classes.add(type(value))
             for inner, member in _members(path, value):
                 if type(member) in _PLAIN:
@@ -114,13 +115,18 @@ def _is_a_handle(value: Any) -> bool:
 
 
 def _summary(value: Any) -> object:
-    kind, torch, numpy = type(value), sys.modules["torch"], sys.modules.get("numpy")
+    kind, torch, numpy = type(value), sys.modules.get("torch"), sys.modules.get("numpy")
     if kind in (list, tuple):
         return Container(len(value), tuple(map(_brief, value[:: 1 + len(value) // SAMPLED])))
     for base in (dict, set, collections.deque):
         if issubclass(kind, base):
             return Container(base.__len__(value), ())
-    if kind is torch.Tensor and value.is_cpu and value.layout is torch.strided:
+    if (
+        torch is not None
+        and kind is torch.Tensor
+        and value.is_cpu
+        and value.layout is torch.strided
+    ):
         if value.is_nested or value.is_quantized or value.is_shared():
             return kind
         with torch._C.DisableTorchFunction():

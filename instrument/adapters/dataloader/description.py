@@ -19,30 +19,35 @@ def settings(loader: Any) -> tuple[object, ...]:
 
 def register(loader: Any, line: str | None) -> Stage:
     workers, variant = int(loader.num_workers), type(loader.dataset).__name__
-    iterable = isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset)
-    inputs = []
-    if loader.pin_memory:
-        inputs = [Stage().register("pin_memory", variant=variant, relay=True)]
+    own = loader._stage_traits() if is_ours(loader) else {}
+    data = sys.modules.get("torch.utils.data")
+    iterable = data is not None and isinstance(loader.dataset, data.IterableDataset)
+    pinning = []
+    if loader.pin_memory and not own:
+        pinning = [Stage().register("pin_memory", variant=variant, relay=True)]
+    traits: dict[str, Any] = {
+        "shards": not iterable,  # a map-style dataset's indices are dealt out
+        "iterable": iterable,
+        "persistent": bool(loader.persistent_workers),
+        "start_method": _start_method(loader.multiprocessing_context),
+        "inputs": pinning,
+    }
     stage = Stage()
     stage.register(
         "DataLoader",
-        inputs,
         variant=(variant, line),
         queue="loader",
         processes=True,
-        # A map-style dataset's indices are dealt out.
-        shards=not iterable,
         workers=workers,
         buffer=workers * int(loader.prefetch_factor or 0),
         dataset=variant,
         batch_size=_batch_size(loader),
-        iterable=iterable,
-        persistent=bool(loader.persistent_workers),
-        start_method=_start_method(loader.multiprocessing_context),
+        replaceable=data is not None and type(loader) is data.DataLoader,
         resident=machine.resident_bytes(),
         line=line,
+        **traits | own,
     )
-    for each in (stage, *inputs):
+    for each in (stage, *pinning):
         each.quiet = True
     stage.marks_passes = False  # its start does
     stage.register_part("start", "DataLoader start")
@@ -50,6 +55,10 @@ def register(loader: Any, line: str | None) -> Stage:
     source = locations.source_of(getattr(sampler, "__iter__", None))
     stage.register_part("sampler", f"Sampler({sampler.__name__})", source)
     return stage
+
+
+def is_ours(loader: Any) -> bool:
+    return any(base.__module__ == "datapipes.loading.loader" for base in type(loader).__mro__)
 
 
 def index_sampler(loader: Any) -> Any:
@@ -64,7 +73,9 @@ def _batch_size(loader: Any) -> int:
 
 def _users_sampler(loader: Any) -> object:
     sampler = index_sampler(loader)
-    is_torchs = type(sampler).__name__ == "BatchSampler" and type(sampler).__module__[:5] == "torch"
+    is_torchs = type(sampler).__name__ == "BatchSampler" and type(sampler).__module__.startswith(
+        ("torch", "datapipes.")
+    )
     return sampler.sampler if is_torchs else sampler
 
 

@@ -35,7 +35,7 @@ _MODULE_HOOK = "_compiled_call_impl"  # torch calls it if it is set, and never p
 
 
 def is_module(value: object) -> bool:
-    return sys.modules["torch.nn"].Module in type(value).__mro__
+    return getattr(sys.modules.get("torch.nn"), "Module", None) in type(value).__mro__
 
 
 def _has_torchs_call(module: object) -> bool:
@@ -84,7 +84,7 @@ class Interception:
         # grain's adapter times a lookup only within grain's own iterators, so it gives way.
         # That of torch's datapipes times every lookup, and stays.
         gives_way = type(found) is Replacement and method == "__getitem__"
-        gives_way &= not issubclass(owner, sys.modules["torch.utils.data"].MapDataPipe)
+        gives_way = gives_way and not issubclass(owner, sys.modules["torch.utils.data"].MapDataPipe)
         replaced = found if gives_way else original
         swap = _swaps.get(key := (id(owner), method, id(replaced)))
         if swap is None:

@@ -96,7 +96,7 @@ def _warn(error: Exception) -> None:
     warn_once("iteration", f"profiles may lack a DataLoader's workers: {describe(error)}")
 
 
-def _new_iteration(loader: Any) -> Iteration:
+def new_iteration(loader: Any) -> Iteration:
     """Its stage is made before any worker starts, so that one recorded later can name it."""
     from instrument.adapters.dataloader.successors import stage_of
 
@@ -119,6 +119,12 @@ def _begin_epoch(iterate: Callable[[Any], Any], loader: Any, iteration: Iteratio
     finally:
         beginning.iteration, beginning.loader = outer
         _tell(hooks.iteration_started, loader, iteration)
+
+
+def begin_own_epoch(begin: Callable[[Any], Any], loader: Any, iteration: Iteration) -> None:
+    """For `datapipes.DataLoader`, which tells its workers and times its steps itself."""
+    _tell(hooks.workers_starting, loader)
+    _begin_epoch(begin, loader, iteration)
 
 
 def _start_workers(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:
@@ -150,7 +156,7 @@ def _watch_epochs(kind: Any, starts_workers: bool) -> None:
 
 def _make_iterator(make: Callable[[Any], Any], loader: Any, starts_workers: bool) -> Any:
     try:
-        iteration = _new_iteration(loader)
+        iteration = new_iteration(loader)
     except Exception as error:
         _warn(error)
         return make(loader)
@@ -192,7 +198,7 @@ def watch_stateful(module: ModuleType) -> None:
             if beginning.iteration is None:
                 _tell(hooks.epoch_starting, loader)
             return get_iterator(loader)
-        iteration = topology.starting.iteration = outer or _new_iteration(loader)
+        iteration = topology.starting.iteration = outer or new_iteration(loader)
         try:
             _tell(hooks.workers_starting, loader)
             iterator = get_iterator(loader)

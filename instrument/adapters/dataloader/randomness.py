@@ -44,7 +44,7 @@ def _shared_by_all_code() -> dict[str, Any]:
     found = {
         "random": vars(random).get("_inst"),
         "numpy.random": getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None),
-        "torch": sys.modules["torch"].default_generator,
+        "torch": getattr(sys.modules.get("torch"), "default_generator", None),
     }
     return {name: each for name, each in found.items() if is_generator(each)}
 

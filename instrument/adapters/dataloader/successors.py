@@ -28,7 +28,7 @@ def stage_of(loader: Any, in_use: set[Stage]) -> Stage:
     if holder is not None and holder.likeness[:2] == (workers, pins):
         return holder.stage
     line, built_at = places.line_of(loader), places.built_at(loader)
-    likeness = (workers, pins, line, *description.settings(loader))
+    likeness = (workers, pins, line, description.is_ours(loader), *description.settings(loader))
     # Loaders that one line builds side by side, before any is read, keep their own stages.
     for key, earlier in list(_holders.items()):
         done = earlier.first_read_at < built_at and earlier.stage not in in_use

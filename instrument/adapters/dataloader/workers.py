@@ -39,7 +39,7 @@ def install(data: ModuleType, patches: Patches) -> None:
 class Watcher:
     def __init__(self, data: ModuleType) -> None:
         self.data = data
-        self.passes: dict[int, _Pass] = {}  # by the id of the fetcher
+        self.passes: dict[int, Pass] = {}  # by the id of the fetcher
 
     def fetch(self, original: Method, fetcher: Any, indices: Any) -> Any:
         this_pass = self.passes.get(id(fetcher)) or self.begin(fetcher)
@@ -50,22 +50,16 @@ class Watcher:
         fetch = functools.partial(this_pass.fetch_in_worker, original, indices)
         return call_next(this_pass.work, fetch, fetcher)
 
-    def begin(self, fetcher: Any) -> _Pass | None:
+    def begin(self, fetcher: Any) -> Pass | None:
         loader, loop = running.running_stage(), None
         if not (isinstance(loader, Stage) and loader.definition.get("queue") == "loader"):
             loop = self.worker_loop(fetcher)
             if loop is None:
                 return None
             loader = topology.loader_iteration.stage
-        this_pass = _Pass(fetcher, loader, Interception(), loop)
-        try:
-            found = dataset_search.find(
-                self.data, fetcher.dataset, loader.key, this_pass.interception
-            )
-            this_pass.wrong_data = FetchWatch(this_pass.collate, loader, loop is not None)
-            this_pass.wrong_data.begin(fetcher, found)
-        except Exception as error:
-            stages.step_aside(fetcher.dataset, error)
+        this_pass = begin_pass(self.data, fetcher, loader, loop is not None)
+        if loop is not None:
+            this_pass.run_within(loop)
         passes, key = self.passes, id(fetcher)
         this_pass.watch = weakref.ref(fetcher, lambda _: passes.pop(key, None))
         passes[key] = this_pass
@@ -82,6 +76,18 @@ class Watcher:
         return frame if frame and frame.f_globals.get("__name__") in _WORKER_MODULES else None
 
 
+def begin_pass(data: ModuleType | None, fetcher: Any, loader: Stage, in_a_worker: bool) -> Pass:
+    """`data` is None without torch."""
+    this_pass = Pass(fetcher, loader, in_a_worker)
+    try:
+        found = dataset_search.find(data, fetcher.dataset, loader.key, this_pass.interception)
+        this_pass.wrong_data = FetchWatch(this_pass.collate, loader, in_a_worker)
+        this_pass.wrong_data.begin(fetcher, found)
+    except Exception as error:
+        stages.step_aside(fetcher.dataset, error)
+    return this_pass
+
+
 def _variable(worker_loop: FrameType, name: str, otherwise: object) -> Any:
     """torch keeps the batch's number and the queue in local variables, and nowhere else."""
     variables = worker_loop.f_locals
@@ -92,27 +98,27 @@ def _variable(worker_loop: FrameType, name: str, otherwise: object) -> Any:
     return variables.get(name, otherwise)
 
 
-class _Pass:
+class Pass:
     """The stages of one fetcher, which lasts an epoch. It holds them only during a fetch."""
 
     watch: object
     wrong_data: FetchWatch | None = None
+    worker_loop: FrameType | None = None
 
-    def __init__(
-        self, fetcher: Any, loader: Stage, interception: Interception, worker_loop: FrameType | None
-    ) -> None:
-        self.interception, self.loader, self.worker_loop = interception, loader, worker_loop
+    def __init__(self, fetcher: Any, loader: Stage, in_a_worker: bool) -> None:
+        self.interception, self.loader = Interception(), loader
         collate = fetcher.collate_fn
         part = stages.Part(stages.labelled("Collate", collate), collate)
         self.collate = stages.stage_at(loader.key, part)
         self.collate.calls = 0
         self.iterator = self.timed_iterator = None
-        self.first_fetches = FirstFetches.begin(loader, worker_loop is not None)
-        if worker_loop is not None:
-            self.work = loader.register_work("DataLoader worker")
-            self.batches = _variable(worker_loop, "data_queue", None)
-            if _variable(worker_loop, "idx", 0) < loader.definition["workers"]:
-                self.work.calls = 0  # this worker's first batch of the epoch
+        self.first_fetches = FirstFetches.begin(loader, in_a_worker)
+
+    def run_within(self, worker_loop: FrameType) -> None:
+        self.worker_loop, self.work = worker_loop, self.loader.register_work("DataLoader worker")
+        self.batches = _variable(worker_loop, "data_queue", None)
+        if _variable(worker_loop, "idx", 0) < self.loader.definition["workers"]:
+            self.work.calls = 0  # this worker's first batch of the epoch
 
     def fetch_in_worker(self, original: Method, indices: Any, fetcher: Any) -> Any:
         assert self.worker_loop is not None

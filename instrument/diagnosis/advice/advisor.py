@@ -56,6 +56,15 @@ class Advisor:
 
     @functools.cached_property
     def remedies(self) -> list[Remedy]:
+        """Our own loader comes last, and only if it should gain more than any keywords."""
+        found = self._for_the_loader_as_it_is()
+        if self.is_silent or self.loader is None:
+            return found
+        ours = self._best(self._tried(for_loaders.own_loader(self.loader)))
+        most = max((each.speedup for each in found if each.options), default=1.0)
+        return [*found, ours] if ours and ours.speedup >= thresholds.WORTHWHILE * most else found
+
+    def _for_the_loader_as_it_is(self) -> list[Remedy]:
         """Keywords are easier to try, so a cure comes before them only if sure to gain more."""
         if self.is_silent or (cause := self.judged.cause) is None:
             return []

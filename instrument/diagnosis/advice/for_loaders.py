@@ -15,7 +15,7 @@ from instrument.diagnosis.model import Flow
 from instrument.diagnosis.prices import PACKED_TENSORS
 from instrument.diagnosis.verdict import Judged
 from instrument.reading.catalog import SiteSummary
-from instrument.reading.evidence import FOR_WORKERS_ONLY, SETTING
+from instrument.reading.evidence import FOR_WORKERS_ONLY, LIBRARIES, SETTING
 
 MOST_WORKERS, MOST_SHARERS = 16, 8
 MANY_TENSORS = 2 * PACKED_TENSORS
@@ -42,7 +42,10 @@ def trials(loader: Loader) -> Iterator[Trial]:
     yield from _for_tiny_samples(loader)
     sharers = _sharers(loader)
     for options in _keywords(loader):
-        yield _with_keywords(loader, sharers, options)
+        if loader.takes(options):
+            yield _with_keywords(loader, sharers, options)
+    if loader.definition.own:
+        return
     plain, batch = loader.plain, loader.plain.batch.cloned()
     if loader.workers and batch.packed() != batch:
         text = "Try returning tensors, which pass through shared memory and are not pickled"
@@ -51,6 +54,21 @@ def trials(loader: Loader) -> Iterator[Trial]:
         change = functools.partial(changes.send_instead, loader=plain, batch=batch.packed())
         if batch.tensors > MANY_TENSORS or batch.packed().tensor_bytes > 2 * batch.tensor_bytes:
             yield Trial("pack", loader.site, PACKED_TENSORS, change, text)
+
+
+def own_loader(loader: Loader) -> Iterator[Trial]:
+    """Only in place of torch's own class, which the program builds itself."""
+    definition = loader.definition
+    if not definition.replaceable or definition.iterable or loader.setting in LIBRARIES:
+        return
+    workers = loader.workers or max(1, math.floor(loader.loop.measured.flow.cores))
+    stays = loader.obstacles.keys() & {"handle", "generator", "cache"} or not loader.plain.forks
+    if not loader.workers and (stays or loader.ruled_out({"num_workers": workers})):
+        return
+    text = "Try `from datapipes import DataLoader`"
+    text += " with no num_workers" * (not loader.workers) + ", which passes batches on for less"
+    change = functools.partial(changes.use_own_loader, loader=loader.plain, workers=workers)
+    yield Trial("own_loader", loader.site, workers, change, text)
 
 
 def _for_tiny_samples(loader: Loader) -> Iterator[Trial]:

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from instrument.base.text import size
-from instrument.diagnosis import changes, lanes, thresholds
+from instrument.diagnosis import changes, choices, lanes, thresholds
 from instrument.diagnosis.measuring import sums_of
 from instrument.diagnosis.model import Flow
 from instrument.diagnosis.verdict import Judged
@@ -84,6 +84,16 @@ class Loader:
         """Does whatever builds the loader let the user set this?"""
         return self.setting not in LIBRARIES or keyword in LIBRARIES[self.setting][1]
 
+    @property
+    def sizes_itself(self) -> bool:
+        return self.definition.own and not choices.is_given(self.site)
+
+    def takes(self, options: dict[str, Any]) -> bool:
+        """Ours chooses how far to read ahead, and unless it was told, how many workers to have."""
+        if self.sizes_itself or (self.definition.own and self.definition.iterable):
+            return options.keys() == {"persistent_workers"}
+        return not (self.definition.own and "prefetch_factor" in options)
+
     def worded(self, options: dict[str, Any]) -> str:
         form, names = LIBRARIES.get(self.setting or "", ("DataLoader({})", {}))
         shown = (name for name in options if self.knows(name))
@@ -145,7 +155,7 @@ class Loader:
 
     def _room(self, workers: int, prefetch: int) -> str | None:
         batch, start = self.plain.batch, self.site.part("start") or self.site
-        if workers * prefetch <= self.workers * self.prefetch:
+        if self.definition.own or workers * prefetch <= self.workers * self.prefetch:
             return None
         under_way = workers * prefetch + HELD_BY_THE_LOOP + 2 * (self.plain.burst - 1)
         ranks = max(process.local_ranks or 1 for process, _ in start.by_process)

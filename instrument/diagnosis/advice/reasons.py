@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from instrument.base.text import duration
-from instrument.diagnosis import changes, thresholds
+from instrument.diagnosis import changes, choices, thresholds
 from instrument.diagnosis.advice.advisor import Advisor, Tried
+from instrument.diagnosis.advice.loaders import Loader
 from instrument.diagnosis.measuring import OF_WORKERS
 from instrument.diagnosis.prices import HIGH, LOW, Batch
 
@@ -64,6 +65,8 @@ def _for_a_stage(advisor: Advisor, best: Tried | None) -> str:
         low, high = (advisor.gain(best.trial, outlook) for outlook in (LOW, HIGH))
         what = best.trial.text.removeprefix("Try ")
         return f"No change is sure to gain: {what} would give {low:.2f} to {high:.2f}×. {_CHEAPER}"
+    if loader is not None and loader.sizes_itself:
+        return _for_our_loader(loader, is_the_head=lane.queue is None)
     if loader is not None and not loader.workers:
         return f"{_against_workers(advisor)}. {_CHEAPER}"
     if loader is not None and advisor.judged.accounts.opening.get(advisor.judged.cause):  # type: ignore[arg-type]
@@ -75,6 +78,18 @@ def _for_a_stage(advisor: Advisor, best: Tried | None) -> str:
     if advisor.tried:
         return f"More workers or a larger buffer would gain under 10%. {_CHEAPER}"
     return f"It has no pool or buffer to enlarge. {_CHEAPER}"
+
+
+def _for_our_loader(loader: Loader, is_the_head: bool) -> str:
+    if is_the_head and loader.definition.head is not None:
+        return (
+            "Only the maps at the end of this pipe run in workers. Put sharding_filter() before "
+            f"this stage, or move its work into the last map. {_CHEAPER}"
+        )
+    reason = choices.reason_of(loader.site) or "it sizes itself"
+    if loader.workers:
+        return f"The loader has sized itself: {reason}. {_CHEAPER}"
+    return f"The loader has no workers, as {reason}. If they are safe, pass num_workers. {_CHEAPER}"
 
 
 def _against_workers(advisor: Advisor) -> str:

@@ -12,7 +12,7 @@ from command import started
 from workloads import eventually, identity, is_running
 
 from datapipes import IterableWrapper
-from datapipes.pools import transfer
+from datapipes.pools import slots, transfer
 
 SIZE = 300_000
 
@@ -198,7 +198,7 @@ def test_with_no_room_it_takes_the_slow_way(monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(transfer, "_reserve", full)
+    monkeypatch.setattr(slots, "_reserve", full)
     items = IterableWrapper(range(5)).parallel_map(nested, 2, "process", start_method="fork")
     assert [item["a"][0][-1] for item in items] == list(range(5))
 

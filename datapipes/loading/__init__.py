@@ -1,0 +1,1 @@
+"""Our own DataLoader. docs/architecture.md says how its files work together."""

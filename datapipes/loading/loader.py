@@ -1,0 +1,303 @@
+"""`datapipes.DataLoader` and its iterator."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal
+
+from datapipes.core import arguments, peers
+from datapipes.core.graph import registered
+from datapipes.core.pipe import is_pipe
+from datapipes.epoch import jobs
+from datapipes.iter.batching import batch_count
+from datapipes.loaders.ballots import Ballot
+from datapipes.loading import beginning, pipes, ranks, without_torch
+from datapipes.loading.passes import Lasting, Pass
+from datapipes.loading.recording import Steps
+from instrument.adapters.dataloader import iterations
+from instrument.adapters.dataloader.description import index_sampler
+from instrument.adapters.dataloader.first_batches import FirstBatches
+from instrument.base import topology
+
+if TYPE_CHECKING:
+    from datapipes.loading.without_torch import DataLoader as Base
+
+    torch: Any
+else:
+    try:
+        import torch
+        from torch.utils.data import DataLoader as Base
+    except ImportError:
+        torch, Base = None, without_torch.DataLoader
+
+RANKS_WAIT_S = 1800
+_TAKES_IN_ORDER = torch is None or "in_order" in inspect.signature(Base.__init__).parameters
+# A trainer that stopped at this rank's length would leave the others waiting.
+_NO_LENGTH = "with `uneven`, the number of steps depends on the other ranks, so there is no len()"
+_built: Counter[str] = Counter()
+
+
+class _Auto(int):
+    """Trainers compare `num_workers` with numbers, and pass it to loaders that they build."""
+
+    def __repr__(self) -> str:
+        return "'auto'"
+
+
+def get_worker_info() -> Any:
+    """In a loader's worker, its `id`, `num_workers`, `seed` and `dataset`. Elsewhere None."""
+    return topology.loader_worker_info()
+
+
+class DataLoader(Base[Any]):
+    """torch's DataLoader, but it sizes itself, and gives the same for any number of workers.
+
+    >>> [batch.tolist() for batch in DataLoader(range(5), batch_size=2)]
+    [[0, 1], [2, 3], [4]]
+
+    It takes torch's arguments, and these. docs/loader.md says more.
+
+    seed: decides the order and the augmentations, in place of torch's global seed.
+    device: where batches are copied to, while the step before them runs.
+    threads: whether the dataset may be read on several threads at once.
+    uneven: for ranks with different numbers of batches. With "stop" all end with the first. With
+        "pad" the loop gets `(batch, weight)`, and a rank that has run out gets a weight of 0.
+    skip_errors: how many failing samples an epoch may pass over.
+    shares: into how many parts a pipe's `sharding_filter` divides this rank's files.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int | Literal["auto"] = "auto",
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int | None = None,
+        device: Any = None,
+        threads: bool = False,
+        uneven: Literal["stop", "pad"] | None = None,
+        skip_errors: int = 0,
+        shares: int | None = None,
+    ) -> None:
+        if isinstance(num_workers, str) and num_workers != "auto":
+            raise TypeError(f'num_workers must be an integer or "auto", not {num_workers!r}')
+        if device is not None and torch is None:
+            raise ValueError("device needs torch")
+        is_auto = isinstance(num_workers, str | _Auto)
+        self.seed = None if seed is None else arguments.count("seed", seed, least=None)
+        self.device = None if device is None else torch.device(device)
+        self.threads, self.in_order = bool(threads), in_order
+        self.uneven = arguments.choice("uneven", uneven, (None, "stop", "pad"))
+        self.skip_errors = arguments.count("skip_errors", skip_errors, least=0)
+        self.shares = None if shares is None else arguments.count("shares", shares)
+        if self.seed is not None and generator is None and torch is not None:
+            generator = torch.Generator().manual_seed(self.seed % (1 << 64))
+        super().__init__(
+            dataset,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=1 if is_auto else num_workers,
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            **({"in_order": in_order} if _TAKES_IN_ORDER else {}),
+        )
+        if is_auto:
+            vars(self).update(num_workers=_Auto(0), prefetch_factor=prefetch_factor)
+        self._limits_prefetch = prefetch_factor is not None
+        if self.skip_errors and self._is_iterable:
+            raise ValueError(
+                "skip_errors needs a map-style dataset, as an iterator ends with its error. "
+                "Put .skip_errors() into the pipe, after the stage that fails"
+            )
+        if self.shares is not None and not (self._is_iterable and is_pipe(self.dataset)):
+            raise ValueError("shares needs a pipe with a sharding_filter()")
+        if self._is_torchs_pipe and (device is not None or uneven is not None):
+            raise ValueError("device and uneven need another dataset than torch's own datapipes")
+        # Ranks know a loader again by the lines that have built it.
+        _built[place := jobs.caller()] += 1
+        self._identity = f"{place}/{_built[place]}"
+        self._run = _Run()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_run": _Run()}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _Auto(0) if name == "num_workers" and value == "auto" else value)
+
+    def check_worker_number_rationality(self) -> None:
+        """More workers than cores are right for slow storage, so torch's warning is left out."""
+
+    @property
+    def _is_auto(self) -> bool:
+        return type(vars(self)["num_workers"]) is _Auto
+
+    @property
+    def _is_iterable(self) -> bool:
+        if torch is None:
+            return without_torch.is_iterable(self.dataset)
+        return isinstance(self.dataset, torch.utils.data.IterableDataset)
+
+    @property
+    def _evens_ranks(self) -> bool:
+        return self.uneven is not None and (topology.rank() or jobs.WHOLE).total > 1
+
+    @property
+    def _is_torchs_pipe(self) -> bool:
+        return peers.is_instance(self.dataset, "torch.utils.data", "IterDataPipe")
+
+    def _division(self) -> pipes.Division | None:
+        """None for a dataset that is no pipe, or that keeps its own way with workers."""
+        if not (self._is_iterable and is_pipe(self.dataset)):
+            return None
+        if (
+            vars(self)["num_workers"] > 1
+            and self.shares is None
+            and pipes.divides_itself(self.dataset)
+        ):
+            return None
+        return pipes.divide(self.dataset, self.batch_sampler is not None, self.shares)
+
+    def _stage_traits(self) -> dict[str, Any]:
+        traits: dict[str, Any] = {"own": True, "auto": True, "shards": True}
+        traits["iterable"] = self._is_iterable
+        traits["persistent"] = vars(self)["persistent_workers"] and not self._is_auto
+        if self._is_auto and self.multiprocessing_context is None:
+            traits["start_method"] = "fork"
+        if (division := self._division()) is None:
+            return traits | {"shards": not self._is_iterable}
+        last = division.batch_maps[-1:] or [division.batcher or [division.head, *division.maps][-1]]
+        head = {"head": registered(division.head).key} if division.shares == 1 else {}
+        return traits | head | {"inputs": [registered(last[0])]}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Tells the sampler and the dataset, if they have such a method."""
+        inner = getattr(self.batch_sampler, "sampler", None)
+        for each in {
+            id(e): e for e in (self.batch_sampler, inner, self.sampler, self.dataset)
+        }.values():
+            if callable(tell := getattr(each, "set_epoch", None)):
+                tell(epoch)
+
+    def __len__(self) -> int:
+        if self._evens_ranks:
+            raise TypeError(_NO_LENGTH)
+        if (division := self._division()) is None:
+            return super().__len__()
+        items = pipes.length_of(division, self.dataset)
+        return batch_count(items, self.batch_size or 1, self.drop_last)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._is_torchs_pipe:  # only torch's iterator seeds and shards those
+            return super().__iter__()  # type: ignore[misc,no-any-return]
+        run = self._run
+        if vars(self)["persistent_workers"] and run.iterator is not None:
+            (iterator := run.iterator).close()
+            iterator.iteration.resume(iterator)
+        else:
+            iterator = _Iterator(iterations.new_iteration(self), run.counts)
+            run.iterator = iterator if vars(self)["persistent_workers"] else None
+        iterations.begin_own_epoch(iterator.begin, self, iterator.iteration)
+        return iterator
+
+
+class _Counts:
+    def __init__(self) -> None:
+        self.lasting, self.firsts = Lasting(), FirstBatches()
+        self.epochs = 0  # without looks at one batch, which only some ranks may take
+        self.ballot = Ballot("DataLoader(uneven=...)", RANKS_WAIT_S)
+
+
+class _Run:
+    """What a loader keeps while the program runs. A copy of the loader starts afresh."""
+
+    def __init__(self) -> None:
+        self.counts = _Counts()
+        self.iterator: _Iterator | None = None  # with persistent workers, as in torch
+
+
+class _Iterator:
+    _pass: Pass | None = None
+
+    def __init__(self, iteration: iterations.Iteration, counts: _Counts) -> None:
+        self.iteration, self._counts = iteration, counts
+
+    def begin(self, loader: Any) -> None:
+        counts = self._counts
+        self._steps = Steps(self.iteration, counts.firsts)
+        self._sized = loader.dataset if loader._is_iterable else index_sampler(loader)
+        self._evens_ranks = loader._evens_ranks
+        batches = self._pass = beginning.begin(loader, counts.lasting, self._steps, self)
+        size = (topology.rank() or jobs.WHOLE).total
+        self._take: Callable[[], Any] = batches.take
+        if loader.uneven == "pad":
+            self._take = ranks.Pad(batches, counts.ballot, max(1, size)).take
+        elif loader.uneven == "stop" and size > 1:
+            self._take = ranks.StopTogether(batches, counts.ballot, size).take
+        elif (found := jobs.neighbours()) is not None:
+            key = f"pipespan/steps/{loader._identity}/{counts.epochs}"
+            self._take = ranks.Notice(batches, found[0], key, found[1], size).take
+
+    def __iter__(self) -> _Iterator:
+        return self
+
+    def __next__(self) -> Any:
+        if self._pass is None:
+            raise StopIteration
+        try:
+            batch = self._steps.step(_Iterator._next, self)
+        except StopIteration:
+            self._counts.epochs += self._steps.taken < 2
+            self.iteration.end()
+            raise
+        self._counts.epochs += self._steps.taken == 2
+        return batch
+
+    def _next(self) -> Any:
+        try:
+            return self._take()
+        except StopIteration:
+            self.close()
+            raise
+
+    def __len__(self) -> int:
+        if self._evens_ranks:
+            raise TypeError(_NO_LENGTH)
+        return len(self._sized)
+
+    def close(self) -> None:
+        """Ends the pass, and any workers that are not persistent."""
+        batches, self._pass = self._pass, None
+        if batches is not None:
+            del self._take
+            batches.close()
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # at exit, modules may be gone
+            self.close()

@@ -1,0 +1,104 @@
+"""The global generators of Python, numpy and torch, as a loader lends them to a dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import random
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from _native.recording import ambient
+from instrument.base import topology
+
+T = TypeVar("T")
+_WORD = (1 << 32) - 1
+
+
+class Generator(NamedTuple):
+    seed: Callable[[int], object]
+    state: Callable[[], Any]
+    restore: Callable[[Any], object]
+    is_same: Callable[[Any, Any], bool] = operator.eq
+
+
+@functools.cache
+def every() -> tuple[Generator, ...]:
+    """numpy and torch have the same algorithm, so they take different halves of a seed."""
+    found = [
+        Generator(lambda seed: random.seed(seed & (1 << 64) - 1), random.getstate, random.setstate)
+    ]
+    with contextlib.suppress(ImportError):
+        from numpy import random as numpy
+
+        state = functools.partial(numpy.get_state, legacy=False)
+        found.append(Generator(lambda s: numpy.seed(s >> 32 & _WORD), state, _restore_numpy, _same))
+    if (torch := sys.modules.get("torch")) is not None:
+        its = torch.default_generator
+        found.append(
+            Generator(
+                lambda s: its.manual_seed(s & _WORD), its.get_state, its.set_state, torch.equal
+            )
+        )
+    return tuple(found)
+
+
+def _restore_numpy(state: dict[str, Any]) -> None:
+    if state["bit_generator"] == "MT19937":  # it reads the words one by one, and a list faster
+        state = state | {"state": state["state"] | {"key": state["state"]["key"].tolist()}}
+    sys.modules["numpy.random"].set_state(state)
+
+
+def _same(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return one["has_gauss"] == other["has_gauss"] and all(
+        a.tobytes() == b.tobytes() if hasattr(a, "tobytes") else a == b
+        for a, b in zip(one["state"].values(), other["state"].values(), strict=True)
+    )
+
+
+def seed_all(seed: int, generators: Sequence[Generator] | None = None) -> None:
+    for each in every() if generators is None else generators:
+        each.seed(seed)
+
+
+def is_beside_the_loop() -> bool:
+    """On a thread that reads ahead, a generator cannot be borrowed: the loop may be drawing."""
+    return bool(ambient.get().background) and topology.worker() is None
+
+
+class Saved:
+    def __init__(self, generators: Sequence[Generator] | None = None) -> None:
+        self._states = [(e, e.state()) for e in (every() if generators is None else generators)]
+
+    def moved(self, among: Sequence[Generator] | None = None) -> list[Generator]:
+        states = (pair for pair in self._states if among is None or pair[0] in among)
+        return [each for each, state in states if not each.is_same(state, each.state())]
+
+    def restore(self, only: Sequence[Generator] | None = None) -> None:
+        for each, state in self._states:
+            if only is None or each in only:
+                each.restore(state)
+
+
+class Stream:
+    """Random numbers of its own for code that is called again and again, such as an iterator."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._own: Saved | None = None
+
+    def run(self, function: Callable[..., T], *args: Any) -> T:
+        if is_beside_the_loop():
+            return function(*args)
+        outer = Saved()
+        try:
+            if self._own is None:
+                seed_all(self._seed)
+            else:
+                self._own.restore()
+            return function(*args)
+        finally:
+            self._own = Saved()
+            outer.restore()

@@ -1,0 +1,89 @@
+"""Findings that are no faults: the sizes that stages chose, and what a program asked to leave out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from instrument.base.sizes import SIZING, STAYS, Why, largest
+from instrument.base.topology import SKIPPED, UNEVEN
+from instrument.diagnosis.findings import Finding
+from instrument.diagnosis.tallied import kept, sites_of
+from instrument.reading.catalog import SiteSummary
+
+_REASONS: dict[int, str] = {
+    Why.STARTING: "it has not run for long enough to choose",
+    Why.WAITING: "its consumer was waiting, and it was still growing",
+    Why.FED: "that keeps its consumer fed",
+    Why.CORES: "its share of the cores is in full use",
+    Why.GIL: "more threads gained nothing, as its work holds the GIL",
+    Why.NO_GAIN: "more gained nothing",
+    Why.MEMORY: "its share of the memory allows no more",
+    Why.MOST: "that is the most that it takes",
+    Why.BURSTS: "its items come or go in bursts",
+    Why.SLOW_SOURCE: "its source is too slow to fill a larger one",
+    Why.CHEAP: "workers would cost more than the loading does",
+    Why.IN_PROCESS: "steps were faster without them",
+    Why.SHARES: "its pipe runs as that many shares or a multiple of it",
+    Why.ONE_STREAM: "its dataset does not divide itself by get_worker_info()",
+}
+
+
+def findings_of(root: SiteSummary) -> Iterator[Finding]:
+    for site in sites_of(root):
+        yield from (*_size(site), *_skipped(site), *_uneven(site))
+
+
+def reason_of(site: SiteSummary) -> str | None:
+    """Why a self-sizing stage has its size."""
+    why = largest(numbers for _, numbers in kept([site], SIZING))[2]
+    return _note(site, STAYS) if why == Why.UNSAFE else _REASONS.get(why)
+
+
+def is_given(site: SiteSummary) -> bool:
+    """The program has set the number of its workers."""
+    return largest(numbers for _, numbers in kept([site], SIZING))[2] == Why.GIVEN
+
+
+def _note(site: SiteSummary, name: str) -> str | None:
+    tallies = (each for p, _ in site.by_process for _, each in p.tallies.beginning(site.key, name))
+    return next((each.note for each in tallies if each.note), None)
+
+
+def _size(site: SiteSummary) -> Iterator[Finding]:
+    definition, rows = site.definition, [numbers for _, numbers in kept([site], SIZING)]
+    if not (definition.auto and rows and (reason := reason_of(site))):
+        return
+    workers, buffer, _ = largest(rows)
+    one, many = ("process", "processes") if definition.processes else ("thread", "threads")
+    chosen = f"{workers} {many if workers > 1 else one}" if workers else "no workers"
+    if definition.queue == "prefetch":
+        chosen = f"a buffer of {buffer}"
+    yield Finding("auto_size", f"{site.name} chose {chosen}: {reason}.")
+
+
+def _skipped(site: SiteSummary) -> Iterator[Finding]:
+    if count := sum(numbers[0] for _, numbers in kept([site], SKIPPED)):
+        key = _note(site, SKIPPED)
+        yield Finding(
+            "skipped_errors",
+            f"{site.name} passed over {count:,} sample{'s' * (count > 1)} that failed"
+            f"{f', such as {key}' if key else ''}. The log has each with its error.",
+        )
+
+
+def _uneven(site: SiteSummary) -> Iterator[Finding]:
+    rows = [numbers for _, numbers in kept([site], UNEVEN) if len(numbers) > 2]
+    dropped, padded, uncounted = (sum(row[at] for row in rows) for at in range(3))
+    if dropped:
+        yield Finding(
+            "evened_ranks",
+            f"So that all ranks stop together, {site.name} dropped {'at least ' * bool(uncounted)}"
+            f'{_batches(dropped)}. datapipes.DataLoader(uneven="pad") loses none.',
+        )
+    if padded:
+        text = f"So that all ranks take the same steps, {site.name} padded with {_batches(padded)}."
+        yield Finding("evened_ranks", text)
+
+
+def _batches(count: int) -> str:
+    return f"{count:,} batch{'es' * (count > 1)}"

@@ -1,0 +1,234 @@
+"""A program that never had workers gives what it gave, and the report says why it has none."""
+
+import multiprocessing
+import os
+import random
+import socket
+import sqlite3
+import threading
+import time
+
+import numpy
+import pytest
+import torch
+from samples import Calls, Draws, eager, flat, pid, plain, wait_for
+from torch.utils import data
+
+import instrument
+from datapipes import DataLoader
+from datapipes.loading import automatic
+
+
+@pytest.fixture(autouse=True)
+def wanting_workers():
+    with eager():
+        yield
+
+
+def reason_in(prof):
+    return " ".join(each.text for each in prof.diagnose().findings if each.kind == "auto_size")
+
+
+def test_a_plain_dataset_gets_workers():
+    assert len(set(flat(DataLoader(Calls(pid, 64), 4))) - {os.getpid()}) in (1, 2)
+
+
+class Holding(Draws):
+    def __init__(self, thing):
+        self.count, self.thing = 64, thing
+
+    def __getitem__(self, index):
+        return os.getpid()
+
+
+class Counting(Holding):
+    def __getitem__(self, index):
+        self.thing += 1
+        return os.getpid()
+
+
+class Caching(Holding):
+    def __getitem__(self, index):
+        return self.thing.setdefault(index, os.getpid())
+
+
+class Drawing(Holding):
+    def __getitem__(self, index):
+        return os.getpid() + int(self.thing.random())
+
+
+class Opening(Holding):
+    def __getitem__(self, index):
+        self.thing = self.thing or open(__file__, "rb")  # noqa: SIM115
+        return os.getpid()
+
+
+class Connecting(Holding):
+    hidden = staticmethod([].append)
+
+    def __getitem__(self, index):
+        if not index:
+            self.hidden(socket.socket())
+        return os.getpid()
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda: Holding(open(__file__, "rb")), "Holding.thing is an open file"),  # noqa: SIM115
+        (lambda: Holding(sqlite3.connect(":memory:")), "Holding.thing is an open file"),
+        (lambda: Holding(iter(range(9))), "Holding.thing is an open file, connection or iterator"),
+        (lambda: Opening(None), "Opening.thing is an open file"),
+        (lambda: Connecting(None), "keeps a connection open"),
+        (lambda: Counting(0), "Counting.thing changes as the dataset is read"),
+        (lambda: Caching({}), "Caching.thing changes"),
+        (lambda: Drawing(numpy.random.default_rng(0)), "Drawing.thing changes"),
+    ],
+)
+def test_these_stay_in_the_process(build, reason):
+    with instrument.profile() as prof:
+        assert set(flat(DataLoader(build(), 4))) == {os.getpid()}
+    assert "chose no workers" in reason_in(prof) and reason in reason_in(prof)
+
+
+SCALE = 1
+
+
+class Steered(Draws):
+    level = 1
+
+    def __init__(self):
+        self.count, self.options, self.weights, self.extra = 64, {"by": 1}, torch.ones(1), []
+
+    def __getitem__(self, index):
+        return SCALE * self.level * self.options["by"] * self.weights.item() + len(self.extra)
+
+
+@pytest.mark.parametrize(
+    "steer",
+    [
+        lambda dataset, _: setattr(dataset, "level", 2),
+        lambda dataset, _: dataset.options.update(by=2),
+        lambda dataset, _: dataset.weights.add_(1),
+        lambda dataset, _: dataset.extra.append(0),
+        lambda _, patch: patch.setattr(Steered, "level", 2),
+        lambda _, patch: patch.setitem(globals(), "SCALE", 2),
+    ],
+)
+def test_the_very_next_batch_has_what_the_loop_has_changed(steer, monkeypatch):
+    found = []
+    for step, batch in enumerate(loader := DataLoader(Steered(), 4)):
+        found.append(set(batch.tolist()))
+        if step == 5:
+            assert multiprocessing.active_children()
+            steer(loader.dataset, monkeypatch)
+    assert found == [{1}] * 6 + [{2}] * 10
+
+
+def test_persistent_workers_do_not_miss_a_change_between_epochs():
+    loader = DataLoader(Steered(), 4, persistent_workers=True)
+    assert set(flat(loader)) == set(flat(loader)) == {1}
+    loader.dataset.level = 3
+    assert set(flat(loader)) == {3}
+
+
+def test_a_sampler_that_keeps_its_position_is_not_read_ahead():
+    class Resumable:
+        def __init__(self):
+            self.position = 0
+
+        def __iter__(self):
+            while self.position < 64:
+                self.position += 1
+                yield self.position - 1
+
+    for step, _ in enumerate(loader := DataLoader(Draws(64), 2, sampler=Resumable())):
+        assert step < 4 or loader.sampler.position == 2 * (step + 1)
+
+
+def test_an_iterable_has_one_reader():
+    class Stream(data.IterableDataset):
+        def __iter__(self):
+            return iter(range(9))
+
+    assert flat(DataLoader(Stream(), 2)) == list(range(9))
+
+
+def test_what_fails_only_in_a_worker_is_loaded_here():
+    home = os.getpid()
+    with instrument.profile() as prof:
+        assert flat(DataLoader(Calls(lambda n: n // (os.getpid() == home), 40), 4)) == list(
+            range(40)
+        )
+    assert "raised ZeroDivisionError in a worker" in reason_in(prof)
+
+
+def test_workers_that_hang_from_the_fork_on_are_given_up(monkeypatch):
+    monkeypatch.setattr(automatic, "PATIENCE_S", 0.2)
+    home = os.getpid()
+    dataset = Calls(lambda n: n if os.getpid() == home else time.sleep(600), 40)
+    assert flat(DataLoader(dataset, 4)) == list(range(40))
+    assert not multiprocessing.active_children()
+
+
+def test_a_batch_that_autograd_has_recorded_stays_in_its_graph():
+    weight = torch.ones((), requires_grad=True)
+    sum(batch.sum() for batch in DataLoader(Calls(lambda n: weight * n), 4)).backward()
+    assert weight.grad == sum(range(24))
+
+
+def thread(index):
+    time.sleep(0.005)
+    return index, threading.current_thread().name
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_threads_only_where_they_are_allowed(allowed):
+    found = flat(DataLoader(Calls(thread, 48), 8, collate_fn=list, num_workers=0, threads=allowed))
+    assert [n for n, _ in found] == list(range(48))
+    assert (len({name for _, name in found}) > 1) == allowed
+
+
+def test_a_dataset_with_a_connection_is_read_ahead_on_threads():
+    class Remote(Holding):
+        def __getitem__(self, index):
+            asked.value = max(asked.value, index)
+            return thread(index)[0], os.getpid()
+
+    asked = multiprocessing.Value("i", 0)
+    with socket.socket() as connection, instrument.profile() as prof:
+        batches = iter(DataLoader(Remote(connection), 8, threads=True, collate_fn=list))
+        found = next(batches) + next(batches)
+        wait_for(lambda: asked.value >= 16)
+        assert found + sum(batches, []) == [(n, os.getpid()) for n in range(64)]
+    assert "chose 2 threads" in reason_in(prof)
+
+
+def test_threads_give_way_to_a_sample_that_draws():
+    def sometimes(index):
+        return thread(index)[0] + (index > 30 and random.random())
+
+    def run(**options):
+        return flat(DataLoader(Calls(sometimes, 48), 8, seed=0, **options))
+
+    assert run(threads=True, num_workers=0) == run(threads=True) == run(num_workers=2)
+
+
+def test_the_first_batch_is_made_by_all_workers_together():
+    barrier = multiprocessing.Barrier(3)
+    dataset = Calls(lambda index: (index < 3 and barrier.wait(60), os.getpid())[1], 9)
+    assert len(set(plain(next(iter(DataLoader(dataset, 3, num_workers=3)))))) == 3
+
+
+def test_a_slow_sample_does_not_idle_the_other_worker():
+    made = multiprocessing.Value("i", 0)
+
+    def sample(index):
+        if index == 2:
+            wait_for(lambda: made.value >= 20)  # torch's other worker stops after 2
+        with made.get_lock():
+            made.value += 1
+        return index
+
+    assert flat(DataLoader(Calls(sample, 40), 1, num_workers=2)) == list(range(40))
