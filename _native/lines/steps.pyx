@@ -469,6 +469,9 @@ cdef int on_event(PyObject* unused, PyFrameObject* frame, int what, PyObject* va
     try:
         if what == PyTrace_LINE and not tracer.muted:  # greenlets switch with no event
             tracer.is_behind = frame != tracer.frames[len(tracer.calls) - 1]
+        elif what == PyTrace_CALL and not tracer.muted:  # a line may call on after a missed return
+            caller = (<object>frame).f_back
+            tracer.is_behind |= <PyFrameObject*>caller != tracer.frames[len(tracer.calls) - 1]
         if tracer.is_behind:
             tracer.catch_up((<object>frame).f_back if what == PyTrace_CALL else <object>frame)
             if not tracer.running:
