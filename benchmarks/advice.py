@@ -62,6 +62,8 @@ def compare(score: Score, program: Path, changes: list[Any], rounds: int, folder
     for before, after in zip(plain, changed, strict=True):
         if before is None or after is None or not after["applied"]:
             score.fault = "FAILED" if before and not after else "NOT MEASURED"
+            if before and after:  # its loader is built in another process
+                score.kind = "apart"
             return
         score.gains.append(before["seconds"] / after["seconds"])
         is_alike = abs(after["distinct"] - before["distinct"]) <= OTHER_DATA * before["distinct"]

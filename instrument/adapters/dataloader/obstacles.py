@@ -6,6 +6,7 @@ import contextlib
 import multiprocessing
 import resource
 import shutil
+import sys
 from collections import Counter
 from types import GeneratorType, ModuleType
 from typing import Any
@@ -128,9 +129,22 @@ class Changes:
         _seen.setdefault(self.start, _Seen()).own_changes.update(changed)
         for path in changed:
             before, now = earlier.values[path], self.state.values[path]
-            if type(before) is int and type(now) is int:
+            may_move = _is_the_programs(path, self.state)
+            if may_move and type(before) is int and type(now) is int:
                 self.steps[path, now - before] += 1
                 if self.steps[path, now - before] > 1:  # a transform's last draw has no stride
                     note(self.start, "position", path)
             elif isinstance(before, Container) and isinstance(now, Container):
-                note(self.start, "position" if now.size < before.size else "cache", path)
+                if now.size >= before.size:
+                    note(self.start, "cache", path)
+                elif may_move:
+                    note(self.start, "position", path)
+
+
+def _is_the_programs(path: str, state: State) -> bool:
+    """A library's own datasets are written for workers, whatever they count as they are read."""
+    ends = [at for at, letter in enumerate(path) if letter == "."]
+    kinds = [state.values.get(path[:end]) for end in ends]
+    modules = (sys.modules.get(kind.__module__) for kind in kinds if isinstance(kind, type))
+    files = [getattr(module, "__file__", None) for module in modules]
+    return not files or any(file is None or locations.is_the_programs(file) for file in files)

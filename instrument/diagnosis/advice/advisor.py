@@ -70,6 +70,9 @@ class Advisor:
             return [cure, setting] if gains_more else [setting, cure]
         last = for_stages.last_resorts(self.judged, self.culprit, cause)
         found = setting or cure or self._best(self._tried(last))
+        # What loses nothing in a long run may still spare this one most of its start-up.
+        harmless = (each.trial for each in ready if each.gain >= thresholds.NEARLY_AS_GOOD)
+        found = found or self._best([Tried(each, self.gain(each, LOW)) for each in harmless])
         return [found] if found else []
 
     @functools.cached_property

@@ -76,6 +76,17 @@ def test_what_a_dataset_changes_as_it_is_read(rows, expected):
     assert obstacles(rows) == expected
 
 
+def test_a_librarys_own_count_is_no_position():
+    def look_up(rows, index):
+        rows.calls += 1
+        return index
+
+    methods = {"__getitem__": look_up, "__len__": lambda _: 64, "__module__": "json"}
+    rows = type("Librarys", (), methods)()
+    rows.calls = 0
+    assert obstacles(rows) == {}
+
+
 def test_what_the_program_changes_in_it():
     rows = Rows(crop=types.SimpleNamespace(size=0))
 
