@@ -49,7 +49,7 @@ class ErrorSkipper(Resumable[T]):
         if not (_is_built_in(before) and before._catches_errors):
             raise TypeError(
                 f"skip_errors cannot go on after an error in {type(before).__name__}, which would "
-                "end its pass. Put it after the map, parallel_map, routed_decode or parser that fails"
+                "end its pass. Put it after the map, routed_decode or parser that fails"
             )
 
     def _open_pass(self, at: Place) -> Iterator[T]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable
 from datetime import timedelta
@@ -39,10 +40,8 @@ class Ballot:
         except StopIteration:
             items = []
         except Exception:
-            try:
+            with contextlib.suppress(RuntimeError):  # the source's own error says more
                 self._count(0, 1)
-            except RuntimeError:  # the source's own error says more
-                pass
             raise
         return items, self._count(len(items), 0)
 

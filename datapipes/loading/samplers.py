@@ -1,4 +1,4 @@
-"""Where a pass gets what each batch is made of: a sampler's indices, or the items of a pipe's head."""
+"""What each batch is made of: a sampler's indices, or the items of a pipe's head."""
 
 from __future__ import annotations
 

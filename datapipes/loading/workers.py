@@ -1,4 +1,4 @@
-"""The loop's side of a loader's workers. It has no thread: the loop reads results as it needs them."""
+"""The loop's side of a loader's workers. It has no thread, so results wait to be read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Findings that are no faults: the sizes that stages chose, and what a program asked to leave out."""
+"""Findings that are no faults: the sizes that stages chose, and what was left out on purpose."""
 
 from __future__ import annotations
 
@@ -53,7 +53,9 @@ def _size(site: SiteSummary) -> Iterator[Finding]:
     definition, rows = site.definition, [numbers for _, numbers in kept([site], SIZING)]
     if not (definition.auto and rows and (reason := reason_of(site))):
         return
-    workers, buffer, _ = largest(rows)
+    workers, buffer, why = largest(rows)
+    if not (workers or buffer or why):  # it has chosen nothing yet
+        return
     one, many = ("process", "processes") if definition.processes else ("thread", "threads")
     chosen = f"{workers} {many if workers > 1 else one}" if workers else "no workers"
     if definition.queue == "prefetch":

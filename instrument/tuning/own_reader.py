@@ -41,8 +41,10 @@ class OwnReader(Reader):
         self.taken, self.began = 0, monotonic()
 
     def close(self) -> None:
-        self.iterator.close()
-        self.iterator = self._loader = None
+        iterator, self.iterator = self.iterator, None
+        if iterator is not None:
+            iterator.close()
+        self._loader = None
 
     def abort(self) -> None:
         for each in self.workers:

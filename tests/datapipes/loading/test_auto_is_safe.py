@@ -201,7 +201,9 @@ def test_a_dataset_with_a_connection_is_read_ahead_on_threads():
         batches = iter(DataLoader(Remote(connection), 8, threads=True, collate_fn=list))
         found = next(batches) + next(batches)
         wait_for(lambda: asked.value >= 16)
-        assert found + sum(batches, []) == [(n, os.getpid()) for n in range(64)]
+        assert found + [each for batch in batches for each in batch] == [
+            (n, os.getpid()) for n in range(64)
+        ]
     assert "chose 2 threads" in reason_in(prof)
 
 

@@ -29,7 +29,8 @@ UNEVEN = """
             if name.startswith("default") and not RANK:
                 torch.distributed.barrier()
         texts = [each.text for each in prof.diagnose().findings if each.kind == "evened_ranks"]
-        found[name] = steps, texts, [str(each.message) for each in said if "uneven" in str(each.message)]
+        said = [str(each.message) for each in said]
+        found[name] = steps, texts, [each for each in said if "uneven" in each]
 
     found, count = {}, [5, 12][RANK]
     run("stop", DataLoader(Stream(count), 2, uneven="stop", num_workers=1))
@@ -114,9 +115,9 @@ TRAINERS = """
     class Trainer(transformers.Trainer):
         def get_train_dataloader(self):
             args, dataset = self.args, self.train_dataset
-            sampler = DistributedSampler(dataset, args.world_size, args.process_index, seed=args.seed)
-            size = args.train_batch_size
-            return DataLoader(dataset, size, sampler=sampler, collate_fn=self.data_collator, num_workers=2)
+            sampler = DistributedSampler(dataset, args.world_size, args.process_index)
+            options = {"sampler": sampler, "collate_fn": self.data_collator, "num_workers": 2}
+            return DataLoader(dataset, args.train_batch_size, **options)
 
     arguments = transformers.TrainingArguments(
         "out", use_cpu=True, num_train_epochs=2, per_device_train_batch_size=4, report_to=[],

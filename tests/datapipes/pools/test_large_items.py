@@ -88,7 +88,7 @@ def test_memory_is_reused():
     for number in range(200):
         first, second = shelf.pack(nested(number)), shelf.pack(nested(0))
         assert shelf.unpack(first)["a"][0][-1] == number and not shelf.unpack(second)["a"][0][-1]
-    assert len(shelf._slots) == 2
+    assert sum(map(len, shelf._slots._by_extent.values())) == 2
 
 
 @pytest.mark.parametrize(

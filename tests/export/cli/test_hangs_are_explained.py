@@ -177,12 +177,16 @@ def test_the_report_of_run_explains_a_hang_that_a_signal_has_ended(tmp_path, num
 
 
 UNDISTURBED = """
-import ctypes, os, signal, sys, warnings, psutil, instrument
+import ctypes, os, signal, sys, warnings, psutil
 from pathlib import Path
-from datapipes import IterableWrapper
 
 def threads():
     return psutil.Process().num_threads()
+
+at_forks = []
+os.register_at_fork(before=lambda: at_forks.append(threads()))  # the first to register runs last
+import instrument
+from datapipes import IterableWrapper
 
 def handlers():
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
@@ -202,12 +206,13 @@ def slow(item):
     return item
 
 warnings.simplefilter("error")
-before, at_forks = (threads(), handlers()), []
-os.register_at_fork(after_in_parent=lambda: at_forks.append(threads()))
+before = threads(), handlers()
+if sys.version_info >= (3, 12):  # it counts them again after these handlers, and warns
+    os.register_at_fork(after_in_parent=lambda: at_forks.append(threads()))
 with instrument.profile(directory="run") as prof:
     assert list(IterableWrapper(["slow"]).map(slow)) == ["slow"]
     assert handlers() == before[1] and "HUNG" not in prof.report()
-assert (threads(), handlers()) == before and at_forks == [before[0]]
+assert (threads(), handlers()) == before and set(at_forks) == {before[0]}
 assert "HUNG" not in prof.report()
 
 for path in Path("run").glob("*.looks"):

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 import instrument
 from datapipes import IterableWrapper
-from instrument.tuning import readers
+from instrument.tuning import own_reader, readers
 from instrument.tuning.settings import WorkerThreads
 
 pytestmark = [
@@ -83,9 +83,13 @@ def test_with_no_step_there_is_no_ceiling():
 def test_a_trial_that_fails_or_hangs_leaves_no_process(monkeypatch, trouble, error):
     if error == "timed out":
         monkeypatch.setattr(readers, "_get", lambda it, _, get=readers._get: get(it, 0))
+        begin = own_reader.OwnReader.__init__
+        monkeypatch.setattr(own_reader.OwnReader, "__init__", lambda *a: begin(*a[:4], 0.01))
     found = instrument.tune(DataLoader(Noisy(trouble), 2), step, 600, progress=False)
     assert found.options["num_workers"] == 0 and found.speedup == 1
-    assert error in found.trials[1].error and not multiprocessing.active_children()
+    assert {each.setting.is_ours for each in found.trials[1:]} == {True, False}
+    assert all(error in each.error for each in found.trials[1:])
+    assert not multiprocessing.active_children()
 
 
 def test_an_interrupt_leaves_no_process():
