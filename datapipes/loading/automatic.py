@@ -143,7 +143,7 @@ class Automatic:
             waited,
             self._busy,
             self._cpu,
-            cpu - self._ended_cpu,
+            cpu - self._ended_cpu - self._cpu * (from_workers and self._lasting.has_threads),
         )
         self._ended, self._ended_cpu, self._busy, self._cpu, self._bytes = now, cpu, 0.0, 0.0, size
         if self._unsettled or self.is_studying or from_workers != bool(pace.workers):
@@ -157,7 +157,7 @@ class Automatic:
         pace.update(self._batches(), room)
         if self._claim is not None:
             self._claim.cores = stretch.cpu / stretch.seconds
-        self._unsettled = 0 if pace.workers == before else max(before, pace.workers) + 1
+        self._unsettled = 0 if pace.workers in (before, 0) else max(before, pace.workers) + 1
         return True
 
     def close(self) -> None:

@@ -107,20 +107,21 @@ class Blocks:
 
 
 def _reduced(value: Any) -> Any:
-    """An ordinary tensor goes as an array, which both sides handle with no Python code."""
+    """An ordinary tensor goes by way of numpy, which is several times as fast."""
     torch = sys.modules.get("torch")
     if torch is None or type(value) is not torch.Tensor or vars(value):
         return views.reduced(value)
     try:
-        if value.is_contiguous():
-            return _tensor_of, (value.numpy(),)
+        if value.is_contiguous() and value.numel():
+            data = value.numpy()
+            return _tensor_of, (data.shape, data.dtype.char, pickle.PickleBuffer(data))
     except (TypeError, RuntimeError):  # numpy has no such type or layout, or autograd needs it
         pass
     return views.reduced(value)
 
 
-def _tensor_of(data: Any) -> Any:
-    return sys.modules["torch"].from_numpy(data)
+def _tensor_of(*layout_and_data: Any) -> Any:
+    return sys.modules["torch"].from_numpy(sys.modules["numpy"].ndarray(*layout_and_data))
 
 
 def collate_into(allocate: Callable[[int], memoryview]) -> None:

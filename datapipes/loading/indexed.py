@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from time import perf_counter, process_time
 from typing import Any
 
-from _native.stages import running
 from _native.system.errors import pass_on_interrupt
 from datapipes.core import failures
 from datapipes.loading import fetching
@@ -65,7 +64,7 @@ class IndexedPass(Pass):
             self._auto = Automatic(settings, lasting, self._fetcher, source)
         self.pool = self._kept_pool()
         if settings.workers:  # they have the dataset as it is now, as torch's do
-            self._pool_of(settings.workers)
+            self._pool_of(settings.workers).launch()
 
     @property
     def _workers(self) -> int:
@@ -170,6 +169,8 @@ class IndexedPass(Pass):
         if not (workers := self._workers) or (self._has_ended and not self._pending):
             return
         pool, limit = self._pool_of(workers), self._limit(workers, is_waiting)
+        if not is_waiting and self._sent > max(limit // 2, 2 * workers):
+            limit = 0  # several at once cost less
         while self._sent < limit and (len(pool.unanswered) < MOST_TASKS or not self._sent):
             if is_waiting and self._sent >= workers and len(pool.unanswered) > workers:
                 break
@@ -179,6 +180,7 @@ class IndexedPass(Pass):
                     break
             self._send(self._pending[self._sent], pool)
             self._sent += 1
+        pool.launch()
         if self._has_ended and self._sent == len(self._pending) and not self.settings.is_persistent:
             pool.resize(0)  # they leave during the last steps
 
@@ -210,9 +212,7 @@ class IndexedPass(Pass):
             else:
                 self.pool = Pool(self.recipe, iteration, context, most, self.seed, is_addressed)
         if self.pool.size != workers and not (self._has_ended and self._sent == len(self._pending)):
-            began = perf_counter()
             self.pool.resize(workers)
-            running.waited(round(1e9 * (perf_counter() - began)))
         self.patience = self._auto.patience if self._auto else math.inf
         return self.pool
 

@@ -6,7 +6,7 @@ import math
 import operator
 from typing import NamedTuple
 
-from datapipes.pools.sizing import FIRST_REST, FULL, PoolSizer, Room, Window
+from datapipes.pools.sizing import FIRST_REST, FULL, STARVED, PoolSizer, Room, Window
 from instrument.base.sizes import Why
 
 HANDING_OVER_S = 150e-6  # what a batch from a worker costs at least
@@ -25,7 +25,7 @@ class Stretch(NamedTuple):
     waited: float  # the part of it that it waited for workers
     busy: float  # making batches, wherever that was
     cpu: float  # the same
-    own_cpu: float  # of the loop's whole process
+    own_cpu: float  # of the loop's process, but for the threads that load
 
     @property
     def period(self) -> float:
@@ -42,7 +42,7 @@ class Pace:
         self.workers, self.kept, self.why = 0, 0, Why.STARTING
         self.load = 0.0  # of a batch
         self.latest = 1  # the number of workers when there last were any
-        self.needs_workers, self.most, self._computing = needs_workers, MOST_WORKERS, 1.0
+        self.needs_workers, self.most = needs_workers, MOST_WORKERS
         self._stretch = _NO_STEPS
         self._sizer: PoolSizer | None = None
         self._to_beat: float | None = None  # a step's time before the trial that is under way
@@ -51,7 +51,7 @@ class Pace:
     def estimate(self, load: float, cpu: float, batches: float, room: Room) -> None:
         """With no workers, a batch takes `load`, and so many more are to come."""
         share = cpu / load if load else 1.0
-        self.load, self._computing = load, 1.0 if share > COMPUTES else max(share, 0.01)
+        self.load, computing = load, 1.0 if share > COMPUTES else max(share, 0.01)
         if self.needs_workers:
             pass
         elif load < HANDING_OVER_S or load * batches < 2 * STARTING_S:
@@ -63,7 +63,7 @@ class Pace:
         # No more at first than can start while a batch is made.
         first = max(FIRST_WORKERS, round(load / STARTING_S * 2))
         self.most = max(self.most, math.ceil(room.cores))
-        size = max(1, min(round(room.cores / self._computing), first, room.workers, self.most))
+        size = max(1, min(round(room.cores / computing), first, room.workers, self.most))
         self._sizer = PoolSizer(size, self.most, share_a_gil=False)
         self.workers, self.latest, self.why, self._stretch = size, size, Why.STARTING, _NO_STEPS
 
@@ -103,8 +103,16 @@ class Pace:
         is_crowded = own_cores + stretch.cpu / seconds > FULL * room.cores and own_cores > 1
         cost = seconds if is_crowded else stretch.in_loader
         self._rest = max(0, self._rest - 1)
-        if stretch.cpu / self._computing < cost * BETTER and not (self._rest or self.needs_workers):
+        running = stretch.cpu * max(1.0, (self.workers + own_cores) / room.cores)
+        computes = running > COMPUTES * stretch.busy
+        alone = stretch.cpu if computes else stretch.busy
+        if alone < cost * BETTER and not (self._rest or self.needs_workers):
             self._to_beat, self.kept, self.workers = stretch.period, self.workers, 0
+            return
+        # Cores also idle at an epoch's ends, which more workers that only compute do not mend.
+        is_enough = computes and round(room.cores) <= self.workers <= room.workers
+        if is_enough and stretch.waited > STARVED * seconds:
+            self.why = Why.CORES
             return
         window = Window(seconds, stretch.steps, stretch.waited, stretch.busy, stretch.cpu)
         left = room._replace(cores=max(1.0, room.cores - own_cores))

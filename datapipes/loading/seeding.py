@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _random
 import contextlib
+import ctypes
 import functools
 import operator
 import random
@@ -27,13 +29,13 @@ class Generator(NamedTuple):
 @functools.cache
 def every() -> tuple[Generator, ...]:
     """numpy and torch have the same algorithm, so they take different halves of a seed."""
-    found = [
-        Generator(lambda seed: random.seed(seed & (1 << 64) - 1), random.getstate, random.setstate)
-    ]
+    python: Any = random.seed.__self__  # type: ignore[attr-defined]
+    state = _Cached(random.getstate, lambda: (_bytes_of(python, _random.Random), python.gauss_next))
+    found = [Generator(lambda seed: random.seed(seed & (1 << 64) - 1), state, random.setstate)]
     with contextlib.suppress(ImportError):
         from numpy import random as numpy
 
-        state = functools.partial(numpy.get_state, legacy=False)
+        state = _Cached(functools.partial(numpy.get_state, legacy=False), _bytes_of_numpys)
         found.append(Generator(lambda s: numpy.seed(s >> 32 & _WORD), state, _restore_numpy, _same))
     if (torch := sys.modules.get("torch")) is not None:
         its = torch.default_generator
@@ -43,6 +45,32 @@ def every() -> tuple[Generator, ...]:
             )
         )
     return tuple(found)
+
+
+class _Cached:
+    """A state takes far longer to read than the bytes that show it to be the last one."""
+
+    def __init__(self, read: Callable[[], Any], probe: Callable[[], object]) -> None:
+        self._read, self._probe = read, probe
+        self._last: tuple[object, Any] = object(), None
+
+    def __call__(self) -> Any:
+        if (last := self._last)[0] != (probe := self._probe()):
+            last = self._last = probe, self._read()
+        return last[1]
+
+
+def _bytes_of(value: object, kind: type) -> bytes:
+    start = object.__basicsize__
+    return ctypes.string_at(id(value) + start, kind.__basicsize__ - start)
+
+
+def _bytes_of_numpys() -> object:
+    numpy = sys.modules["numpy.random"]
+    front = numpy.mtrand._rand
+    if type(bits := front._bit_generator) is not numpy.MT19937:  # its state may lie elsewhere
+        return object()
+    return _bytes_of(front, type(front)), _bytes_of(bits, type(bits))
 
 
 def _restore_numpy(state: dict[str, Any]) -> None:
@@ -73,8 +101,8 @@ class Saved:
         self._states = [(e, e.state()) for e in (every() if generators is None else generators)]
 
     def moved(self, among: Sequence[Generator] | None = None) -> list[Generator]:
-        states = (pair for pair in self._states if among is None or pair[0] in among)
-        return [each for each, state in states if not each.is_same(state, each.state())]
+        states = [(e, then, e.state()) for e, then in self._states if among is None or e in among]
+        return [e for e, then, now in states if now is not then and not e.is_same(then, now)]
 
     def restore(self, only: Sequence[Generator] | None = None) -> None:
         for each, state in self._states:

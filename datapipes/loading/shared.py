@@ -72,6 +72,7 @@ class SharedPass(Pass):
         for depth in range(1, self._depth() + 1):
             for share in new:
                 self._ask(share, depth)
+        self.pool.launch()
 
     def _depth(self) -> int:
         ahead = (self.settings.prefetch or AHEAD) * (self.pool.size if self.pool else 0)

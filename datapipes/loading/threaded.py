@@ -55,6 +55,9 @@ class Threads:
             self._threads.append(start_thread(f"DataLoader {number}", self._serve, self._stop))
         self.size = size
 
+    def launch(self) -> None:
+        """Threads start at once."""
+
     def submit(self, task: Task, worker: int = 0) -> int:
         self.unanswered.add(number := next(self._numbers))
         self._tasks.put((number, task, Handover()))

@@ -69,6 +69,7 @@ class Pool:
         os.set_blocking(self._results.fileno(), False)
         self._queues: list[tuple[Any, Any]] = []
         self._processes: dict[int, Any] = {}
+        self._unborn: list[int] = []
         self._batches: dict[int, Blocks] = {}
         self._pipes = [self._results, self._results_end]
         parts = self._table, self._queues, self._processes, self._batches, self._pipes
@@ -80,21 +81,33 @@ class Pool:
         return not self._finalizer.alive
 
     def resize(self, size: int) -> None:
-        while self.size > size:
-            self.size -= 1
-            os.write(self._queues[self.size * self.is_addressed][1].fileno(), TASK.pack(-1, 0, 0))
+        """New workers wait for `launch`, so that the first has work while the others start."""
+        for number in range(size, self.size):
+            if self._unborn:
+                self._unborn.pop()
+            else:
+                os.write(self._queues[number * self.is_addressed][1].fileno(), TASK.pack(-1, 0, 0))
         if self.size < size:
             self._bury()
             self._read()  # what those who have left have made
-            free = (number for number in range(self.most) if number not in self._processes)
-            for number in itertools.islice(free, size - self.size):
-                self._start(number)
+            taken = {*self._processes, *self._unborn}
+            free = (number for number in range(self.most) if number not in taken)
+            new = list(itertools.islice(free, size - self.size))
+            self._unborn, size = self._unborn + new, self.size + len(new)
+            while len(self._queues) < (size if self.is_addressed else 1):
+                self._queues.append(self._context.Pipe(duplex=False))
+        self.size = size
+
+    def launch(self) -> None:
+        if self._unborn:
+            began = time.perf_counter_ns()
+            while self._unborn:
+                self._start(self._unborn.pop(0))
+            running.waited(time.perf_counter_ns() - began)
 
     def _start(self, number: int) -> None:
-        if self.is_addressed or not self._queues:
-            self._queues.append(self._context.Pipe(duplex=False))
         self._batches[number], self._table[1 + 2 * number] = Blocks(), IDLE
-        pipes = self._queues[-1][0], self._results_end
+        pipes = self._queues[number * self.is_addressed][0], self._results_end
         memory = self._orders, self._batches[number], self._slots
         seat = Seat._make((number, self.most, self.seed, *pipes, *memory, self.board))
         is_copy = self._context.get_start_method() == "fork"
@@ -112,7 +125,7 @@ class Pool:
             topology.starting.iteration = outer
         if not self._processes:
             running.add(self._iteration.start, worker_starts=1)
-        self._processes[number], self.size = process, self.size + 1
+        self._processes[number] = process
 
     def submit(self, task: Task, worker: int = 0) -> int:
         if os.getpid() != self._pid:

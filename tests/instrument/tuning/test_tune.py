@@ -87,7 +87,7 @@ def test_a_trial_that_fails_or_hangs_leaves_no_process(monkeypatch, trouble, err
         monkeypatch.setattr(own_reader.OwnReader, "__init__", lambda *a: begin(*a[:4], 0.01))
     found = instrument.tune(DataLoader(Noisy(trouble), 2), step, 600, progress=False)
     assert found.options["num_workers"] == 0 and found.speedup == 1
-    assert {each.setting.is_ours for each in found.trials[1:]} == {True, False}
+    assert {each.loader for each in found.trials[1:]} == {"torch", "datapipes"}
     assert all(error in each.error for each in found.trials[1:])
     assert not multiprocessing.active_children()
 
