@@ -5,6 +5,8 @@ from datapipes.core.streams import StreamWrapper as StreamWrapper
 from datapipes.epoch.jobs import set_data_parallel as set_data_parallel
 from datapipes.epoch.value import ShardingError as ShardingError
 from datapipes.iter import *  # noqa: F403
+from datapipes.loaders.gathering import JobState as JobState
+from datapipes.loaders.gathering import merge_states as merge_states
 from datapipes.loaders.rewiring import find_dps as find_dps
 from datapipes.loaders.rewiring import list_dps as list_dps
 from datapipes.loaders.rewiring import remove_dp as remove_dp
@@ -14,4 +16,5 @@ from datapipes.loading.loader import DataLoader as DataLoader
 from datapipes.loading.loader import get_worker_info as get_worker_info
 from datapipes.map import IterToMapConverter as IterToMapConverter
 from datapipes.map import SequenceWrapper as SequenceWrapper
+from datapipes.resuming.accepting import accepting as accepting
 from datapipes.resuming.demand import ResumeError as ResumeError

@@ -1,8 +1,8 @@
-"""A language model's data: compressed JSONL shards, a weighted mix, a tokenizer and packing.
+"""A language model's data: compressed JSONL shards, a mix by tokens, and packing.
 
-With no arguments it makes a corpus from Python's standard library, starts a job, kills that with
-SIGKILL, starts it again from its checkpoint, and compares the batches with an unbroken run's.
-It needs torch, torchdata and transformers, and downloads GPT-2's tokenizer.
+With no arguments it makes a corpus from Python's standard library, starts a job on two ranks, and
+kills that with SIGKILL. Three ranks then finish the epoch, and each token must have come once.
+It needs torch and tokenizers, and downloads GPT-2's tokenizer.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import functools
 import gzip
-import hashlib
 import json
 import os
 import signal
@@ -19,21 +18,23 @@ import sys
 import sysconfig
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import torch
-from torchdata.stateful_dataloader import StatefulDataLoader
+from tokenizers import Tokenizer
 
 import instrument
 from datapipes import FileLister, IterDataPipe, SampleMultiplexer
 
 WEIGHTS = {"code": 0.7, "comments": 0.3}
-SHARDS, ROW, BATCH, CHECKPOINT_EVERY = 6, 256, 8, 10
+SHARDS, ROW, BATCH, CHECKPOINT_EVERY, KILLED_AT = 8, 256, 8, 10, 25
+END, PAD = 50256, -1
 
 
-def write_corpus(folder: Path) -> None:
-    files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+def write_corpus(folder: Path, count: int) -> None:
+    Tokenizer.from_pretrained("openai-community/gpt2").save(str(folder / "tokenizer.json"))
+    files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[:count]
     for shard in range(SHARDS):
         texts = [path.read_text(errors="replace") for path in files[shard::SHARDS]]
         parts = [part for text in texts for part in text.split("\n\n\n")]
@@ -44,76 +45,85 @@ def write_corpus(folder: Path) -> None:
                     print(json.dumps({"text": "\n".join(lines)}), file=file)
 
 
-def tokenize(tokenizer: Any, record: dict[str, str]) -> list[int]:
-    return tokenizer.encode(record["text"], verbose=False)
+def tokenize(tokenizer: Tokenizer, record: dict[str, str]) -> list[int]:
+    return tokenizer.encode(record["text"]).ids
 
 
-def batches(folder: Path) -> IterDataPipe[Any]:
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
+def rows(folder: Path) -> IterDataPipe[Any]:
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 
     def documents(name: str) -> IterDataPipe[Any]:
-        shards = FileLister(folder, f"{name}-*.jsonl.gz").shuffle(seed=0).sharding_filter()
-        return shards.open_files("b").decompress().parse_jsonl().cycle()
+        shards = FileLister(folder, f"{name}-*.jsonl.gz").shuffle().sharding_filter()
+        records = shards.open_files("b").decompress().parse_jsonl()
+        return records.map(functools.partial(tokenize, tokenizer))
 
-    mix = SampleMultiplexer({documents(name): weight for name, weight in WEIGHTS.items()}, seed=0)
-    tokens = mix.shuffle(buffer_size=200, seed=0).map(functools.partial(tokenize, tokenizer))
-    rows = tokens.pack(ROW, separator=tokenizer.eos_token_id)
-    return rows.batch(BATCH).map(torch.tensor)
+    mix = SampleMultiplexer({documents(name): share for name, share in WEIGHTS.items()}, size=len)
+    return mix.pack(ROW, separator=END, pad=PAD).shuffle(buffer_size=32)
 
 
-def train(folder: Path, checkpoint: Path, steps: int) -> None:
-    loader = StatefulDataLoader(batches(folder), batch_size=None, num_workers=2)
-    done = 0
+def train(folder: Path, rank: int, ranks: int) -> None:
+    import torch
+
+    from datapipes import DataLoader, JobState
+
+    meeting = f"file://{folder}/meeting-of-{ranks}"
+    torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=ranks)
+    loader = DataLoader(rows(folder), BATCH, collate_fn=torch.tensor, seed=0, uneven="pad")
+    checkpoint, done = folder / "checkpoint.pt", 0
     if checkpoint.exists():
-        saved = torch.load(checkpoint, weights_only=True)
+        saved = torch.load(checkpoint)
         loader.load_state_dict(saved["loader"])
         done = saved["step"]
-    with instrument.profile() as prof:
-        for step, batch in zip(range(done + 1, steps + 1), loader, strict=False):
-            time.sleep(0.01)  # the training step
+    with instrument.profile() as prof, open(folder / f"{ranks}-{rank}.log", "w") as log:
+        for step, (batch, weight) in enumerate(loader, done + 1):
+            time.sleep(0.01)  # the training step, whose loss is multiplied by `weight`
+            print(json.dumps([step, batch.flatten().tolist() * int(weight)]), file=log, flush=True)
             if step % CHECKPOINT_EVERY == 0:
-                torch.save({"loader": loader.state_dict(), "step": step}, f"{checkpoint}.new")
-                os.replace(f"{checkpoint}.new", checkpoint)
-            print("step", step, hashlib.sha256(batch.numpy()).hexdigest(), flush=True)
-    print(prof.report(), file=sys.stderr)
+                state = {"loader": JobState(loader).state_dict(), "step": step}
+                if rank == 0:
+                    torch.save(state, f"{checkpoint}.new")
+                    os.replace(f"{checkpoint}.new", checkpoint)
+            if step == KILLED_AT and not done:
+                torch.distributed.barrier()
+                os.kill(os.getpid(), signal.SIGKILL)
+    if rank == 0:
+        print(prof.report(), file=sys.stderr)
+    torch.distributed.destroy_process_group()
 
 
-def job(folder: Path, name: str, steps: int, kill_at: int | None = None) -> dict[int, str]:
-    command = [sys.executable, __file__, "--train", folder, folder / name, f"--steps={steps}"]
-    shown = None if name == "resumed.pt" else subprocess.DEVNULL
-    digests = {}
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=shown, text=True, start_new_session=True
-    ) as process:
-        for line in process.stdout or ():
-            _, step, digests[int(step)] = line.split()
-            if int(step) == kill_at:
-                os.killpg(process.pid, signal.SIGKILL)
-                return digests
-    if process.returncode:
-        sys.exit("the job failed")
-    return digests
+def job(folder: Path, ranks: int) -> list[Any]:
+    """Each rank's steps with their tokens."""
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    command = [sys.executable, __file__, "--train", str(folder)]
+    started = [
+        subprocess.Popen([*command, str(rank), str(ranks)], env=os.environ | loopback)
+        for rank in range(ranks)
+    ]
+    for process in started:
+        process.wait()
+    logs = (path.read_text() for path in folder.glob(f"{ranks}-*.log"))
+    return [json.loads(line) for log in logs for line in log.splitlines()]
 
 
-def demonstrate(steps: int) -> None:
+def demonstrate(files: int) -> None:
     with tempfile.TemporaryDirectory() as temporary:
-        write_corpus(folder := Path(temporary))
-        before = job(folder, "resumed.pt", steps, kill_at=steps // 3)
-        after = job(folder, "resumed.pt", steps)
-        print(f"Killed after step {max(before)}, and resumed with step {min(after)}.")
-        if before | after != job(folder, "unbroken.pt", steps):
-            sys.exit("The batches differ from an unbroken run's.")
-        print(f"All {steps} batches are those of an unbroken run.")
+        write_corpus(folder := Path(temporary), files)
+        before, after = job(folder, 2), job(folder, 3)
+        expected = Counter(token for row in rows(folder) for token in row if token != PAD)
+    first = min(step for step, _ in after)
+    print(f"Two ranks were killed after step {max(before)[0]}, and three went on with {first}.")
+    steps = [each for each in before if each[0] < first] + after
+    if Counter(token for _, tokens in steps for token in tokens if token != PAD) != expected:
+        sys.exit("Some tokens were lost or repeated.")
+    print(f"Each of the {expected.total():,} tokens came once.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--train", nargs=2, type=Path, metavar=("CORPUS", "CHECKPOINT"))
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--train", nargs=3, metavar=("FOLDER", "RANK", "RANKS"))
+    parser.add_argument("--files", type=int, default=40)
     arguments = parser.parse_args()
     if arguments.train:
-        train(*arguments.train, arguments.steps)
+        train(Path(arguments.train[0]), *map(int, arguments.train[1:]))
     else:
-        demonstrate(arguments.steps)
+        demonstrate(arguments.files)

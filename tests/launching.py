@@ -5,9 +5,9 @@ import textwrap
 
 JOINED = """
 import json, os, torch
-RANK = int(os.environ["RANK"])
+RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 torch.distributed.init_process_group(
-    "gloo", f"file://{os.getcwd()}/ranks-{os.getppid()}", rank=RANK, world_size=2
+    "gloo", f"file://{os.getcwd()}/ranks-{os.getppid()}", rank=RANK, world_size=RANKS
 )
 """
 ENV = {
@@ -20,9 +20,9 @@ ENV = {
 }
 
 
-def on_two_ranks(python, folder, source, *args, **options):
+def on_two_ranks(python, folder, source, *args, ranks=2, **options):
     meeting = folder / f"agents-{len(list(folder.glob('*')))}"
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
     launcher += [f"--rdzv-endpoint={meeting}"]
     return python(JOINED + textwrap.dedent(source), *args, launcher=launcher, env=ENV, **options)

@@ -15,6 +15,7 @@ class Shuffle(Combinator):
         getrandbits: Callable[[int], int],
         oldest: RestartPoints | None = None,
         draws: RestartPoints | None = None,
+        keep: Callable[[int, int, list[int]], None] | None = None,
     ) -> None: ...
     def go_on(
         self, items: Iterable[Any], origins: Iterable[int], given: int, taken: int, words: int

@@ -17,7 +17,7 @@ cdef class Shuffle(Combinator):
     """Draws from `getrandbits` as `random.randrange` does, so a seed gives torch's order.
 
     `oldest` gets marks of the earliest input that the buffer holds, and `draws` of how many random
-    words have been used.
+    words have been used. With each mark, `keep` hears of all the inputs that it holds.
     """
 
     cdef readonly list buffer
@@ -26,14 +26,14 @@ cdef class Shuffle(Combinator):
     cdef Py_ssize_t size, room
     cdef int64_t given, taken, due
     cdef RestartPoints oldest, draws
-    cdef object getrandbits
+    cdef object getrandbits, keep
     cdef bint drained
 
     def __cinit__(
         self, source, Py_ssize_t size, getrandbits,
-        RestartPoints oldest=None, RestartPoints draws=None,
+        RestartPoints oldest=None, RestartPoints draws=None, keep=None,
     ):
-        self.buffer, self.size, self.getrandbits = [], size, getrandbits
+        self.buffer, self.size, self.getrandbits, self.keep = [], size, getrandbits, keep
         self.oldest, self.draws, self.produce = oldest, draws, <Produce>next_shuffle
         if oldest is None or draws is None:
             self.due = -1
@@ -75,6 +75,9 @@ cdef class Shuffle(Combinator):
         add(self.oldest, self.given, earliest)
         add(self.draws, self.given, self.words)
         self.due += 1 + self.size // 8
+        if self.keep is not None:
+            held = [self.origins[index] for index in range(PyList_GET_SIZE(self.buffer))]
+            self.keep(self.given, self.taken, held)
         return 0
 
     cdef Py_ssize_t pick(self) except -1:

@@ -33,7 +33,6 @@ ITERABLE: Table = {
     },
     "iter.interleaving": {
         "MultiplexerLongest": "mux_longest",
-        "SampleMultiplexer": "",
         "ShuffledFlatMapper": "shuffled_flatmap",
     },
     "iter.joining": {
@@ -47,6 +46,7 @@ ITERABLE: Table = {
         "FlatMapper": "flatmap",
         "Mapper": "map",
     },
+    "iter.mixing": {"SampleMultiplexer": ""},
     "iter.numbering": {"Enumerator": "enumerate", "IndexAdder": "add_index"},
     "iter.packing": {"Packer": "pack"},
     "iter.parallel": {

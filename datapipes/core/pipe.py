@@ -60,6 +60,7 @@ class Pipe:
     _yields: ClassVar[Literal["records", "pieces", "batches"] | None] = None
     # Set by a pipe that has taken more from its input than it has passed on, between two items.
     _holds_items: ClassVar[bool] = False
+    _notes_holdings: ClassVar[bool] = False  # see `datapipes.resuming.holdings`
     # Set by a pipe that opens other pipes with `iter()`, or that its function builds.
     _opens_other_pipes: ClassVar[bool] = False
     # Set by a pipe that may pass over an input more than once, or not at all.
@@ -223,7 +224,8 @@ def has_own(thing: object, *methods: str) -> bool:
 
 
 def has_state(thing: object) -> bool:
-    return has_own(thing, "state_dict", "load_state_dict")
+    is_our_loader = hasattr(type(thing), "_state_for_later")
+    return is_our_loader or has_own(thing, "state_dict", "load_state_dict")
 
 
 def is_pipe(value: object) -> bool:

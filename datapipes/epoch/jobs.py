@@ -38,7 +38,7 @@ class Job(NamedTuple):
     unplaced_tasks: int = 0  # a launcher's, of which nobody has said whether they share samples
     is_prepared: bool = False  # by accelerate, which divides the stream among the ranks itself
     all_ranks_read: bool = False  # and does so by having each of them read all of it
-    initial_seed: int = 0  # torch's, in the process that has prepared it
+    initial_seed: int = 0  # torch's, in the process that has prepared it; or our loader's `seed`
     has_old_state: bool = False  # a loader replays this epoch for a state of version 1
 
     @property

@@ -171,7 +171,7 @@ def _count(seeds: Seeds, job: Job) -> tuple[int, int]:
 
 def _common_seed(job: Job) -> int | None:
     if job.has_ranks:  # they share no random state, and asking would hang if one did not iterate
-        return 0
+        return 0 if job.is_prepared else job.initial_seed
     if job.is_prepared:  # the Trainer resumes by running an epoch again
         return job.initial_seed
     return jobs.base_seed() if job.in_worker else None

@@ -23,7 +23,6 @@ from datapipes.iter.grouping import ParagraphAggregator as ParagraphAggregator
 from datapipes.iter.grouping import SeparatorSplitter as SeparatorSplitter
 from datapipes.iter.grouping import Windower as Windower
 from datapipes.iter.interleaving import MultiplexerLongest as MultiplexerLongest
-from datapipes.iter.interleaving import SampleMultiplexer as SampleMultiplexer
 from datapipes.iter.interleaving import ShuffledFlatMapper as ShuffledFlatMapper
 from datapipes.iter.joining import IterKeyZipper as IterKeyZipper
 from datapipes.iter.joining import MapKeyZipper as MapKeyZipper
@@ -32,6 +31,7 @@ from datapipes.iter.mapping import Applier as Applier
 from datapipes.iter.mapping import Filter as Filter
 from datapipes.iter.mapping import FlatMapper as FlatMapper
 from datapipes.iter.mapping import Mapper as Mapper
+from datapipes.iter.mixing import SampleMultiplexer as SampleMultiplexer
 from datapipes.iter.numbering import Enumerator as Enumerator
 from datapipes.iter.numbering import IndexAdder as IndexAdder
 from datapipes.iter.packing import Packer as Packer

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import accumulate, islice
 from random import Random
 from typing import Any, TypeVar
@@ -25,7 +26,29 @@ from datapipes.resuming.expanding import expanding
 from datapipes.resuming.place import Input, Place, Restart
 
 T = TypeVar("T")
-_END: Any = object()
+END: Any = object()
+
+
+class Weights:
+    """A mix's, by position. After a change, items that are made again still get the old ones."""
+
+    def __init__(self, at: Place, now: Sequence[float]) -> None:
+        self._now, self._earlier = list(now), list(at.get("earlier", ()))
+        then, self._until = at.get("weights", (self._now, 0))
+        if then != self._now:
+            self._earlier.append([self._until, then])
+
+    def at(self, position: int) -> tuple[Sequence[float], float]:
+        """With the position up to which they hold."""
+        found = ((weights, until) for until, weights in self._earlier if position < until)
+        return next(found, (self._now, math.inf))
+
+    def change_at(self, position: int) -> bool:
+        return any(until == position for until, _ in self._earlier)
+
+    def saved(self, first: int, reached: int) -> dict[str, Any]:
+        earlier = [each for each in self._earlier if each[0] >= first]
+        return {"weights": [self._now, max(reached, self._until)], "earlier": earlier or None}
 
 
 class _Turns:
@@ -34,15 +57,20 @@ class _Turns:
     def __init__(self, at: Place, weights: Sequence[float], random: Random | None) -> None:
         count = len(weights)
         counts, self.alive, self.turn = at.get("extra", ([0] * count, range(count), 0))
-        self.counts, self.alive, self.weights = list(counts), tuple(self.alive), weights
+        self.counts, self.alive, self.weights = (
+            list(counts),
+            tuple(self.alive),
+            Weights(at, weights),
+        )
         self.given = at.get("given", 0)
         draws = self.given + count - len(self.alive)
         self.random = random and random_draws.skip(random, 2 * draws).random
 
     def __iter__(self) -> Iterator[int]:
         while alive := self.alive:
-            *bounds, total = accumulate(self.weights[each] for each in alive)
-            while self.alive is alive:
+            weights, until = self.weights.at(sum(self.counts))
+            *bounds, total = accumulate(weights[each] for each in alive)
+            while self.alive is alive and (until is math.inf or sum(self.counts) < until):
                 if self.random:
                     yield alive[bisect(bounds, self.random() * total)]
                 else:
@@ -53,8 +81,12 @@ class _Turns:
         self.alive, self.turn = tuple(each for each in self.alive if each != number), self.turn - 1
 
 
-def _interleaved(
-    at: Place, sources: Sequence[Iterable[T]], weights: Sequence[float], random: Random | None
+def interleaved(
+    at: Place,
+    sources: Sequence[Iterable[T]],
+    weights: Sequence[float],
+    random: Random | None,
+    came: Any = None,
 ) -> Iterator[T]:
     turns, places = _Turns(at, weights, random), at.merged_inputs(sources)
     counts, upcoming = turns.counts, iter(turns)
@@ -63,6 +95,7 @@ def _interleaved(
     def mark(position: int) -> Restart:
         given, _, (counts, alive, turn) = marks.before(position)
         own = {"given": given, "extra": [list(counts), list(alive), turn]}
+        own |= turns.weights.saved(given, marks.given) if random else {}
         return own, list(zip(places, counts, strict=True))
 
     # Up to the start, the turns follow from the inputs' lengths alone.
@@ -87,21 +120,25 @@ def _interleaved(
         for number in again:
             yield next(streams[number])
         for number in upcoming:
-            if (item := next(streams[number], _END)) is _END:
+            if (item := next(streams[number], END)) is END:
                 if random and not counts[number]:
-                    _require_items(places[number], number)
+                    require_items(places[number], number)
                 turns.leave(number)
                 continue
             counts[number] += 1
             marks.given += 1
             marks.note((tuple(counts), turns.alive, turns.turn))
+            if came is not None:
+                came(number, item)
             yield item
+        if came is not None:
+            came.store()
 
     at.mark = mark
     return items()
 
 
-def _require_items(place: Place, number: int) -> None:
+def require_items(place: Place, number: int) -> None:
     """A source of a mix has yielded nothing here. That is fine if other readers have all of it."""
     upstream, epoch = place.upstream or NOTHING, place.epoch
     is_divided = epoch.deal or (upstream.partly_divided and epoch.job.is_shared)
@@ -135,42 +172,7 @@ class MultiplexerLongest(Resumable[T]):
         self.datapipes = tuple(arguments.iterable("datapipes", pipe) for pipe in datapipes)
 
     def _open_pass(self, at: Place) -> Iterator[T]:
-        return _interleaved(at, self.datapipes, [1] * len(self.datapipes), None)
-
-    def __len__(self) -> int:
-        return sum(arguments.length_of(pipe, self) for pipe in self.datapipes)
-
-
-class SampleMultiplexer(Resumable[T]):
-    """Takes each item from a pipe drawn by weight, until all have ended.
-
-    >>> from datapipes import IterableWrapper
-    >>> list(SampleMultiplexer({IterableWrapper("abc"): 3, IterableWrapper("XY"): 1}, seed=0))
-    ['X', 'Y', 'a', 'b', 'c']
-
-    The order is new each epoch. To hold the proportions to the end, `cycle` the pipes. An empty
-    one is an error.
-    """
-
-    _keeps_keys = _merges = _rearranges = True
-
-    def __init__(self, pipes_to_weights_dict: Mapping[Any, float], seed: int | None = None) -> None:
-        name, given = "pipes_to_weights_dict", pipes_to_weights_dict
-        if not isinstance(given, Mapping):
-            raise TypeError(f"{name} must be a dict, not {type(given).__name__}")
-        self.datapipes = tuple(arguments.iterable(f"each key of {name}", pipe) for pipe in given)
-        self.weights = tuple(
-            arguments.amount(f"a weight in {name}", value) for value in given.values()
-        )
-        if not given or 0 in self.weights:
-            raise ValueError(f"{name} must hold at least one pipe, and no weight of 0")
-        self._seeds = Seeds(seed)
-
-    def _open_pass(self, at: Place) -> Iterator[T]:
-        return _interleaved(at, self.datapipes, self.weights, at.random(self))
-
-    def _is_random(self) -> bool:
-        return True
+        return interleaved(at, self.datapipes, [1] * len(self.datapipes), None)
 
     def __len__(self) -> int:
         return sum(arguments.length_of(pipe, self) for pipe in self.datapipes)
@@ -255,7 +257,7 @@ class ShuffledFlatMapper(Shuffling[T]):
                         now = {"held": [*origins], "read": [*read], "drawn": drawn}
                         marks.note(now | {"words": bits.words}, held=1)
                         due = marks.given + size
-                    if (item := next(streams[drawn], _END)) is _END:
+                    if (item := next(streams[drawn], END)) is END:
                         break
                     read[drawn] += 1
                     yield item
@@ -266,7 +268,7 @@ class ShuffledFlatMapper(Shuffling[T]):
             read.append(0)
         while streams:
             drawn = draw(len(streams))
-            if (item := next(streams[drawn], _END)) is _END:
+            if (item := next(streams[drawn], END)) is END:
                 del streams[drawn]
             else:
                 yield item

@@ -12,6 +12,8 @@ from _native.pipes.restart_points import RestartPoints
 from _native.pipes.shuffling import Shuffle
 from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments
+from datapipes.core.graph import streams_of
+from datapipes.core.pipe import is_pipe
 from datapipes.epoch.seeds import Seeds
 from datapipes.iter.batching import UnBatcher
 from datapipes.resuming import random_draws
@@ -21,7 +23,10 @@ from datapipes.resuming.place import Input, Place, Restart
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from datapipes.resuming.holdings import Holdings
+
 T = TypeVar("T")
+FEWEST_HELD = 16  # a smaller buffer is refilled quickly anyway
 
 
 class Shuffling(Resumable[T]):
@@ -79,18 +84,21 @@ class Shuffler(Shuffling[T]):
         oldest = RestartPoints(at.get("given", 0), at.get("oldest", 0), ring=8)
         draws = RestartPoints(at.get("drawn", 0), at.get("words", 0), ring=8)
 
+        holdings = before.holdings = self._holdings(at)
+        keep = holdings.keep if holdings else None
+
         def mark(position: int) -> Restart:
             """From the draws alone it follows which inputs the buffer holds."""
             given, earliest, _ = oldest.before(position)
             drawn, words, _ = draws.before(earliest - size)
             own = {"given": given, "oldest": earliest, "drawn": drawn, "words": words}
-            return own, [(before, earliest)]
+            return own | {"starts": holdings and holdings.for_state(position)}, [(before, earliest)]
 
         at.mark = mark
         random = random_draws.skip(at.random(self), draws.taken)
         if not at.demand.start:
             items = Input(self.datapipe, before, Demand())
-            return Shuffle(items, size, random.getrandbits, oldest, draws)
+            return Shuffle(items, size, random.getrandbits, oldest, draws, keep)
         again, buffer, words = _rehearse(at.demand, size, before.length, random.getrandbits, draws)
         taken = min(at.demand.start + size, _or_endless(before.length))
         needed = sorted([*again, *buffer])
@@ -98,12 +106,22 @@ class Shuffler(Shuffling[T]):
         def refill() -> Iterator[T]:
             items = iter(source)
             read = dict(zip(needed, items, strict=False))
-            rest = Shuffle(items, size, random.getrandbits, oldest, draws)
+            rest = Shuffle(items, size, random.getrandbits, oldest, draws, keep)
             rest.go_on(map(read.pop, buffer), buffer, at.demand.start, taken, words)
             return chain(map(read.pop, again), rest)
 
         source = Input(self.datapipe, before, Demand(needed, taken))
         return combinators.Wrap(refill)
+
+    def _holdings(self, at: Place) -> Holdings | None:
+        source: Any = self.datapipe
+        while is_pipe(source) and source._one_for_one and len(streams := streams_of(source)) == 1:
+            [source] = streams
+        if not (is_pipe(source) and source._notes_holdings) or self.buffer_size < FEWEST_HELD:
+            return None
+        from datapipes.resuming.holdings import Holdings
+
+        return Holdings(at.get("starts"))
 
     def __len__(self) -> int:
         return arguments.length_of(self.datapipe, self)

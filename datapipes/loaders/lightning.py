@@ -1,14 +1,26 @@
-"""Lightning, which tells each epoch to samplers only, and after it has begun the first pass."""
+"""Lightning tells each epoch to samplers only, and after it has begun the first pass.
+
+It also reads a batch ahead of a loader with no length, and saves only rank 0's state.
+"""
 
 from __future__ import annotations
 
+import warnings
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from datapipes.core import peers
-from datapipes.core.pipe import is_pipe
+from datapipes.core.pipe import has_state, is_pipe, pipes_of
 from datapipes.epoch import jobs, opening
-from datapipes.loaders import turns
+from datapipes.loaders import gathering, turns
 from datapipes.loaders.torch import Method
+from datapipes.resuming.demand import ResumeError
+
+# By fetcher: its loaders' states from before the batch that it has read ahead.
+_before: weakref.WeakKeyDictionary[Any, list[Callable[[], Any] | None]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def begin_epoch(on_advance_start: Method, loop: Any) -> None:
@@ -26,6 +38,79 @@ def begin_epoch(on_advance_start: Method, loop: Any) -> None:
         each.number != epoch and (is_over or not each.is_loaded) for each in begun
     ):
         iter(loop._data_fetcher)
+    if is_resumed:
+        _count_from_the_rest(loop)
+
+
+def _count_from_the_rest(loop: Any) -> None:
+    """It would stop at the new `len()`, counting on from the old job's step."""
+    progress = loop.epoch_loop.batch_progress.current
+    for loader in filter(_is_ours, loop._combined_loader.flattened):
+        ledger = loader._run.counts.lasting.ledger
+        if ledger.is_resized and loop.max_batches != float("inf"):
+            done = 0 if ledger.left is None else max(0, loop.max_batches - ledger.left)
+            behind = progress.ready - progress.completed
+            progress.ready = progress.started = progress.processed = done
+            progress.completed = done - behind
+
+
+def _is_ours(loader: Any) -> bool:
+    return hasattr(type(loader), "_state_for_later")
+
+
+def _stateful(combined: Any) -> list[Any]:
+    return list(filter(has_state, combined.flattened))
+
+
+def _has_pipes(loader: Any) -> bool:
+    return _is_ours(loader) or (peers.is_loader(loader) and bool(pipes_of(loader.dataset)))
+
+
+def fetch(take: Method, fetcher: Any) -> Any:
+    if fetcher.length is None and getattr(fetcher, "prefetch_batches", None):
+        _before[fetcher] = list(map(_state_for_later, _stateful(fetcher.combined_loader)))
+    return take(fetcher)
+
+
+def _state_for_later(loader: Any) -> Callable[[], Any] | None:
+    if _is_ours(loader):
+        return loader._state_for_later()  # type: ignore[no-any-return]
+    state = _has_pipes(loader) and loader.state_dict()
+    return (lambda: state) if state else None
+
+
+def save_states(on_save_checkpoint: Method, loop: Any) -> Any:
+    """All ranks run this."""
+    if loop._combined_loader is None:
+        return on_save_checkpoint(loop)
+    loaders, fetcher = _stateful(loop._combined_loader), loop._data_fetcher
+    is_ahead = bool(getattr(fetcher, "batches", None))
+    if getattr(fetcher, "done", False) and not is_ahead:
+        for loader in filter(_is_ours, loaders):
+            loader._end_epoch()
+    saved = on_save_checkpoint(loop)
+    states = saved.get("combined_loader", [])
+    for at, loader in enumerate(loaders[: len(states)]):
+        if is_ahead and (earlier := _before[fetcher][at]) is not None:
+            states[at] = earlier()
+        if _has_pipes(loader) and jobs.current().has_ranks:
+            try:
+                states[at] = gathering.gathered(states[at])
+            except (TimeoutError, ResumeError) as error:  # the model must be saved all the same
+                warnings.warn(f"this checkpoint's loader will not resume: {error}", stacklevel=2)
+    return saved
+
+
+def load_states(load: Method, loop: Any) -> None:
+    states, combined = loop._combined_loader_states_to_load, loop._combined_loader
+    if loop.restarting:
+        loop._combined_loader_states_to_load = list(map(gathering.own_part, states))
+        load(loop)
+    elif combined is not None:  # it loads none at an epoch's end, but ours counts its epochs
+        for loader, state in zip(_stateful(combined), states, strict=False):
+            if _is_ours(loader):
+                loader.load_state_dict(state)
+        loop._combined_loader_states_to_load = []
 
 
 def begin_evaluation(reset: Method, loop: Any) -> None:

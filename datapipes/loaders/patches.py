@@ -10,7 +10,12 @@ from typing import Any
 from instrument.base.signatures import passing_for
 
 _LIGHTNING = {
-    "fit_loop": {"_FitLoop.on_advance_start": "lightning.begin_epoch"},
+    "fit_loop": {
+        "_FitLoop.on_advance_start": "lightning.begin_epoch",
+        "_FitLoop.on_save_checkpoint": "lightning.save_states",
+        "_FitLoop._load_combined_loader_states": "lightning.load_states",
+    },
+    "fetchers": {"_DataFetcher.__next__": "lightning.fetch"},
     "evaluation_loop": {"_EvaluationLoop.reset": "lightning.begin_evaluation"},
 }
 # For each module, its methods and our functions, which get the original and then its arguments.
@@ -50,13 +55,14 @@ PATCHES = {
         for module, methods in _LIGHTNING.items()
     },
 }
-_applied: set[tuple[type, str]] = set()
+_applied: set[tuple[Any, str]] = set()
 
 
 def apply(library: str, module: ModuleType) -> None:
     for theirs, ours in PATCHES[library].items():
         (class_name, method), (file, function) = theirs.split("."), ours.split(".")
-        if ((kind := getattr(module, class_name)), method) not in _applied:
+        kind = getattr(module, class_name, None)
+        if (kind, method) not in _applied and hasattr(kind, method):  # an old release may lack it
             _applied.add((kind, method))
             around = getattr(import_module(f"{__package__}.{file}"), function)
             setattr(kind, method, _wrapped(getattr(kind, method), around))

@@ -11,7 +11,7 @@ from datapipes.epoch.seeds import repeatable
 from datapipes.loaders import turns
 from datapipes.loaders.torch import Method, begin_in_process, start_workers
 from datapipes.resuming import migration, own
-from datapipes.resuming.demand import ResumeError
+from datapipes.resuming.demand import AT_ANOTHER_SIZE, ResumeError
 
 KEY = "pipespan"
 
@@ -41,7 +41,7 @@ def _restore(loader: Any, state: dict[str, Any]) -> bool:
     if ours["workers"] != loader.num_workers and pipes_of(loader.dataset):
         raise ResumeError(
             f"the state was taken with {ours['workers']} workers, and there are now "
-            f"{loader.num_workers}"
+            f"{loader.num_workers}. {AT_ANOTHER_SIZE}"
         )
     if "seeds" in ours:
         numbers = dict(zip(random, ours["seeds"], strict=False))
@@ -84,10 +84,5 @@ def heed_set_epoch(iterate: Method, loader: Any) -> Any:
 
 
 def refuse_if_read_ahead(state_dict: Method, loader: Any) -> Any:
-    whole = None if loader._iterator is None else own.read_ahead.get(loader._iterator)
-    if whole is not None and not whole.has_ended and not own.is_asking.get():
-        raise ResumeError(
-            "a pipeline reads this loader ahead of the loop, so the loader's state would lose the "
-            "batches that are on their way. Take the state of that pipeline's iterator instead"
-        )
+    own.require_not_read_ahead(loader._iterator)
     return state_dict(loader)

@@ -14,19 +14,25 @@ from datapipes.epoch import jobs, opening
 from datapipes.epoch.comparing import Board
 from datapipes.epoch.seeds import mix
 from datapipes.epoch.upstream import upstream_of
+from datapipes.epoch.value import Epoch
 from datapipes.iter.collating import collate_arrays
 from datapipes.iter.mapping import identity
 from datapipes.loaders import turns
-from datapipes.loading import devices, pipes, safety, seeding
+from datapipes.loading import devices, ledgers, orders, pieces, pipes, safety, seeding
+from datapipes.loading.cursors import manner_of
+from datapipes.loading.heads import Head
 from datapipes.loading.indexed import IndexedPass
+from datapipes.loading.ledgers import Ledger
 from datapipes.loading.passes import Lasting, Pass, Settings
+from datapipes.loading.pieces import Piece
 from datapipes.loading.recipe import Recipe
 from datapipes.loading.recording import Steps
 from datapipes.loading.samplers import Indices
 from datapipes.loading.shared import SharedPass
-from datapipes.loading.streams import Request, SharedEpoch
+from datapipes.loading.streams import Request
 from datapipes.pools import budget, children
 from datapipes.resuming import taps
+from instrument.adapters.dataloader import wrong_data
 from instrument.adapters.dataloader.description import index_sampler
 
 ONE_READER = "an iterable dataset may depend on the loop, or be read only once"
@@ -38,24 +44,99 @@ def begin(loader: Any, lasting: Lasting, steps: Steps, iterator: object) -> Pass
         lasting.obstacle = lasting.obstacle or safety.against_any_workers(
             loader.multiprocessing_context
         )
+    then = _state_to_go_on_from(loader, lasting)
+    ledger = lasting.ledger = then or Ledger(ledgers.kind_of(loader), is_under_way=True)
+    if then is None:
+        ledger.counts, ledger.told = ledgers.counts_of(loader), _told(loader)
+    else:
+        wrong_data.goes_on_from_a_state(steps.iteration)
+        if ledger.kind == ledgers.PIPE:
+            settings.is_persistent = False  # the next epoch may have other shares
+            lasting.drop_workers()
     lasting.epochs += 1
     if not loader._is_iterable:
         own = None if loader.seed is None else mix(loader.seed, lasting.epochs)
-        source = Indices(index_sampler(loader), recipe.is_batched, own)
-        return IndexedPass(recipe, settings, lasting, steps, _seed(loader, lasting), source)
-    seed = _seed(loader, lasting)
+        if then is not None:  # first, as the sampler then sets its generator
+            _seed(loader, lasting, then)
+        taken, pads = ledger.mark, loader.uneven is None
+        source = Indices(index_sampler(loader), recipe.is_batched, own, taken, pads)
+        ledger.seed = then.seed if then else _seed(loader, lasting)
+        return IndexedPass(recipe, settings, lasting, steps, ledger.seed, source)
+    seed = ledger.seed = _seed(loader, lasting, then)
     this = turns.passes[iterator] = turns.Pass(loader, jobs.current())
+    this.is_loaded = then is not None
     if (division := loader._division()) is None:
         return _over_a_stream(loader, recipe, settings, lasting, steps, seed, this)
-    if division.shares > 1:
-        return _over_shares(division.shares, recipe, settings, lasting, steps, seed)
-    recipe.step, batcher = pipes.Tail(division.maps), division.batcher
-    if batcher is not None:
+    recipe.step, recipe.head = pipes.Tail(division.maps), division.head
+    recipe.manner = manner_of(division.head, bool(division.maps))
+    if (batcher := division.batcher) is not None:
         recipe.collate_fn = pipes.Tail([batcher, *division.batch_maps], recipe.collate_fn)
         recipe.is_batched = recipe.collate_may_draw = True
         recipe.batch_size, recipe.drop_last = batcher.batch_size, batcher.drop_last
-    head = pipes.Head(division, recipe.batch_size, recipe.drop_last, mix(seed, "head"))
+    opened, mine = _open(division, recipe.batch_size or 1, seed, loader.seed)
+    if then is None:
+        ledger.mark, ledger.in_shares = mine, pipes.runs_in_shares(division, len(mine))
+    if ledger.in_shares:
+        return _over_shares(recipe, settings, lasting, steps, seed)
+    one_by_one = len(ledger.mark) > 1 and bool(pipes.against_passes_at_once(division.head))
+    batches = recipe.batch_size, recipe.drop_last
+    head = Head(division.head, recipe.manner, ledger.mark, opened, *batches, one_by_one)
     return IndexedPass(recipe, settings, lasting, steps, seed, head)
+
+
+def _told(loader: Any) -> int:
+    """The latest epoch that the loader, its sampler or its pipes are to have."""
+    if loader._is_iterable:
+        return max(each.number for each in turns.seeds_in(loader))
+    found = orders.found_by(orders.inner_of(index_sampler(loader)))
+    return max(loader._run.told, orders.epoch_in(found))
+
+
+def _state_to_go_on_from(loader: Any, lasting: Lasting) -> Ledger | None:
+    """A later epoch that has been set since loading begins, as it would in an unbroken run."""
+    ledger = lasting.ledger
+    if not ledger.is_loaded:
+        ledger.end()
+        return None
+    told = _told(loader)
+    is_told = not loader._is_iterable or any(each.is_told for each in turns.seeds_in(loader))
+    ledger.is_loaded = False
+    ledgers.restore(loader, ledger)
+    if not (is_told and told > ledger.told):
+        return ledger if ledger.is_under_way else None
+    if ledger.is_under_way:
+        _pass_over(loader, lasting, ledger)
+    loader._tell(told)
+    return None
+
+
+def _pass_over(loader: Any, lasting: Lasting, ledger: Ledger) -> None:
+    """Leaves the generators as that epoch did."""
+    lasting.epochs += 1
+    _seed(loader, lasting, ledger)
+    if not loader._is_iterable:
+        own = None if loader.seed is None else mix(loader.seed, lasting.epochs)
+        taken = ledger.mark._replace(is_checked=False)
+        Indices(index_sampler(loader), loader.batch_sampler is not None, own, taken, False)
+
+
+def _open(
+    division: pipes.Division, size: int, seed: int, given_seed: int | None
+) -> tuple[Epoch, tuple[Piece, ...]]:
+    """A new epoch, and this rank's pieces of it."""
+    job, head = jobs.current()._replace(initial_seed=given_seed or 0), division.head
+    has_ranks = job.has_ranks or division.job_shares is not None
+    with jobs.assuming(in_loader=True, has_ranks=has_ranks, initial_seed=job.initial_seed):
+        epoch = seeding.seeded(mix(seed, "head"), opening.open_epoch, head)
+    state, upstream = epoch.to_state(upstream_of(head).random), upstream_of(head)
+    state["stages"] = [each and list(each) for each in state["stages"]]
+    common = job.initial_seed if has_ranks else seed
+    found = [
+        Piece(each, state, mix(seed, each.worker.number, rank) >> 1, common, size)
+        for each in pipes.jobs_of(division, job)
+        for rank in [each.rank.number * bool(upstream.partly_divided)]
+    ]
+    return epoch, tuple(pieces.dealt(found, job.rank) if division.job_shares else found)
 
 
 def _settings(loader: Any) -> Settings:
@@ -97,8 +178,13 @@ def _recipe(loader: Any, steps: Steps) -> Recipe:
     )
 
 
-def _seed(loader: Any, lasting: Lasting) -> int:
+def _seed(loader: Any, lasting: Lasting, then: Ledger | None = None) -> int:
     """Draws what torch's loader does, so that later epochs have its indices too."""
+    if then is not None:  # the program restores the global generators itself
+        is_new = lasting.seed is None or not loader.persistent_workers
+        seeding.seeded(0, _seed, loader, lasting)
+        lasting.seed = then.seed if is_new else lasting.seed
+        return then.seed
     if lasting.seed is not None and loader.persistent_workers:
         return mix(lasting.seed, lasting.epochs) >> 1
     if (torch := sys.modules.get("torch")) is not None:
@@ -143,9 +229,9 @@ def _over_a_stream(
 
 
 def _over_shares(
-    shares: int, recipe: Recipe, settings: Settings, lasting: Lasting, steps: Steps, seed: int
+    recipe: Recipe, settings: Settings, lasting: Lasting, steps: Steps, seed: int
 ) -> Pass:
-    pipe, workers = recipe.dataset, settings.workers
+    pipe, workers, shares = recipe.dataset, settings.workers, len(lasting.ledger.mark)
     if workers is None:
         functions = filter(None, (users_function(each) for each, _ in sources_first([pipe])))
         look = safety.Look(*functions, recipe.collate_fn)
@@ -155,13 +241,10 @@ def _over_shares(
         workers = 0 if lasting.obstacle else max(1, min(math.ceil(2 * claim.cores_left()), most))
     workers = min(workers, shares)
     workers = workers and math.ceil(shares / math.ceil(shares / workers))
-    with jobs.assuming(in_loader=True):
-        epoch = seeding.Stream(mix(seed, "head")).run(opening.open_epoch, pipe)
-    state = epoch.to_state(upstream_of(pipe).random)
-    common = 0 if epoch.job.has_ranks else seed
-    request = Request(0, seed, SharedEpoch(epoch.job, state, common, shares, lasting.epochs))
     board = compare = None
-    if epoch.job.has_ranks and jobs.neighbours():
+    is_new = not any(each.position for each in lasting.ledger.mark)
+    if jobs.current().has_ranks and jobs.neighbours():
         board = lasting.pool.board if lasting.pool else Board(1)
-        compare = taps.exchange_for([pipe], board, lasting.epochs)
+        compare = taps.exchange_for([recipe.head], board, lasting.epochs) if is_new else None
+    request = Request(0, seed, serial=lasting.epochs)
     return SharedPass(recipe, settings, lasting, steps, request, workers, board, compare)

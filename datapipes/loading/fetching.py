@@ -37,6 +37,7 @@ class Study:
         self.drawn: set[Generator] = set()
         self.obstacle: str | None = None
         self.depends_on_order = False  # so not even threads may read it
+        self._has_keys = True  # and not items that a map may change or use up
         self._subjects, self._sockets = subjects, safety.sockets()
 
     @property
@@ -50,6 +51,7 @@ class Study:
             self.seconds += time.perf_counter() - began
             self.cpu += time.process_time() - cpu
         self.calls += 1
+        self._has_keys &= isinstance(index, int | str | float) or hasattr(index, "__index__")
         self.drawn.update(saved.moved())
         if self.calls == 1:
             self._look = Look(*self._subjects)
@@ -68,7 +70,7 @@ class Study:
         threads = 1
         if may_use_threads and blocks and not (self.drawn or self.depends_on_order):
             threads = min(MOST_THREADS, math.ceil(self.seconds / max(self.cpu, 1e-9)))
-        may_repeat = threads > 1 or (each < CHEAP_S and self.obstacle is None)
+        may_repeat = threads > 1 or (each < CHEAP_S and self.obstacle is None and self._has_keys)
         seeded = (at for at, its in enumerate(every) if its in self.drawn or not may_repeat)
         return Learnt(tuple(seeded), threads)
 

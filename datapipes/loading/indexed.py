@@ -57,8 +57,10 @@ class IndexedPass(Pass):
         self._pending: collections.deque[_Batch] = collections.deque()
         self._allowance = failures.Allowance(settings.skip_limit, steps.stage)
         self._taken = self._given = self._sent = self._bytes = 0
-        self._has_ended, self._mark, self._load = False, None, 0.0
+        self._has_ended, self._load = False, 0.0
+        self.ledger.mark, self.ledger.rewind = source.mark(), source.go_back_to
         self._room: int | None = None
+        self._marks: dict[int, Any] = {}
         self._auto = None
         if settings.workers is None:
             self._auto = Automatic(settings, lasting, self._fetcher, source)
@@ -87,14 +89,15 @@ class IndexedPass(Pass):
         if not self._pending:
             self._take_indices()
         if not self._pending:
-            self._mark = self._source.mark()
+            self.ledger.mark = self._source.mark()
             self.close()
             raise StopIteration
         if auto is not None and auto.is_studying and self._can_split(self._pending[0]):
             self._probe(self._pending[0], auto)
         self._fill()
         batch, made = self._from_workers() if self._sent else (self._pending.popleft(), None)
-        self._mark, self._given = batch.mark, self._given + 1
+        self._given += 1
+        self._account_for(batch)
         if batch.error is not None:
             raise batch.error
         self.lasting.batches[made is not None] += 1
@@ -109,6 +112,15 @@ class IndexedPass(Pass):
         if mover is not None:
             self._begin_moving()
         return made
+
+    def _account_for(self, batch: _Batch) -> None:
+        """Out of order, a mark holds only once all batches before it have been given."""
+        self._marks[batch.number] = batch.mark
+        first = self._pending[0].number if self._pending else self._taken
+        for number in sorted(self._marks):
+            if number < first:
+                self.ledger.mark = self._marks.pop(number)
+        self.ledger.has_gaps = bool(self._marks)
 
     def _take_indices(self) -> None:
         if self._has_ended:
@@ -126,8 +138,7 @@ class IndexedPass(Pass):
         except Exception as raised:
             pass_on_interrupt(raised)
             error = raised
-        number = 0 if error else self._source.number_of(indices)
-        order = Order(hash((self.seed, self._taken, number)), indices)
+        order = Order(0 if error else self._source.seed_of(self.seed, indices), indices)
         self._pending.append(_Batch(self._taken, order, self._source.mark(), error))
         self._taken += 1
 
@@ -361,12 +372,13 @@ class IndexedPass(Pass):
         return None if length == math.inf else round(length) - self._given
 
     def close(self) -> None:
-        if self._pending or self._has_ended:
-            self._source.go_back_to(self._mark)
+        if self.ledger.rewind is not None:
+            self.ledger.rewind(self.ledger.mark)
+            self.ledger.rewind = None
         if self._given:
             self._store_size()
         self._pending.clear()
-        self._has_ended, self._sent, self._given, self._mark = True, 0, 0, None
+        self._has_ended, self._sent, self._given = True, 0, 0
         self._source = Source()
         self._fetcher.close()
         if self._auto is not None:

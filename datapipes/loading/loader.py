@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,10 +15,12 @@ from datapipes.core.graph import registered
 from datapipes.core.pipe import is_pipe
 from datapipes.epoch import jobs
 from datapipes.iter.batching import batch_count
+from datapipes.loaders import gathering, turns
 from datapipes.loaders.ballots import Ballot
-from datapipes.loading import beginning, pipes, ranks, without_torch
+from datapipes.loading import beginning, ledgers, orders, pipes, ranks, restoring, without_torch
 from datapipes.loading.passes import Lasting, Pass
 from datapipes.loading.recording import Steps
+from datapipes.resuming import own
 from instrument.adapters.dataloader import iterations
 from instrument.adapters.dataloader.description import index_sampler
 from instrument.adapters.dataloader.first_batches import FirstBatches
@@ -66,7 +70,7 @@ class DataLoader(Base[Any]):
     uneven: for ranks with different numbers of batches. With "stop" all end with the first. With
         "pad" the loop gets `(batch, weight)`, and a rank that has run out gets a weight of 0.
     skip_errors: how many failing samples an epoch may pass over.
-    shares: into how many parts a pipe's `sharding_filter` divides this rank's files.
+    shares: into how many parts a pipe's `sharding_filter` divides it, for all ranks together.
     """
 
     def __init__(
@@ -146,7 +150,10 @@ class DataLoader(Base[Any]):
         self._run = _Run()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_run": _Run()}
+        return vars(self) | {"_run": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _run=_Run())
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, _Auto(0) if name == "num_workers" and value == "auto" else value)
@@ -192,26 +199,57 @@ class DataLoader(Base[Any]):
             traits["start_method"] = "fork"
         if (division := self._division()) is None:
             return traits | {"shards": not self._is_iterable}
-        last = division.batch_maps[-1:] or [division.batcher or [division.head, *division.maps][-1]]
-        head = {"head": registered(division.head).key} if division.shares == 1 else {}
-        return traits | head | {"inputs": [registered(last[0])]}
+        stages = division.head, *division.maps, division.batcher, *division.batch_maps
+        last = [each for each in stages if each is not None][-1]
+        in_shares = pipes.runs_in_shares(division, division.shares)
+        head = {"head": registered(division.head).key} if not in_shares else {}
+        return traits | head | {"inputs": [registered(last)]}
 
     def set_epoch(self, epoch: int) -> None:
         """Tells the sampler and the dataset, if they have such a method."""
         inner = getattr(self.batch_sampler, "sampler", None)
-        for each in {
-            id(e): e for e in (self.batch_sampler, inner, self.sampler, self.dataset)
-        }.values():
+        parts = self.batch_sampler, inner, self.sampler, self.dataset
+        for each in {id(part): part for part in parts}.values():
             if callable(tell := getattr(each, "set_epoch", None)):
                 tell(epoch)
+        self._run.told = epoch
+
+    def _tell(self, epoch: int) -> None:
+        """Again, after a state has set the counts of epochs."""
+        if self._is_iterable:
+            turns.tell(self, epoch)
+        else:
+            orders.set_epoch(orders.inner_of(index_sampler(self)), epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where this rank stands. It waits for no other, and for no worker."""
+        own.require_not_read_ahead(self._run.latest())
+        return self._state_for_later()()
+
+    def _state_for_later(self) -> Callable[[], dict[str, Any]]:
+        """As of now, at next to no cost unless it is called."""
+        ledger = copy.copy(self._run.counts.lasting.ledger)
+        return lambda: gathering.of_entries([ledgers.entry_of(self, ledger)])
+
+    def _end_epoch(self) -> None:
+        """For a trainer that has taken the last batch, and will not ask for another."""
+        self._run.counts.lasting.ledger.end()
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        """The next pass goes on from this rank's state, a whole job's, or a list of all ranks'."""
+        ledger = restoring.ledger_for(self, state_dict)
+        if self._run.iterator is not None:
+            self._run.iterator.close()
+        self._run.counts.lasting.ledger.end()
+        self._run.counts.lasting.ledger, self._run.counts.epochs = ledger, ledger.passes
 
     def __len__(self) -> int:
         if self._evens_ranks:
             raise TypeError(_NO_LENGTH)
         if (division := self._division()) is None:
             return super().__len__()
-        items = pipes.length_of(division, self.dataset)
-        return batch_count(items, self.batch_size or 1, self.drop_last)
+        items, batcher = pipes.length_of(division, self.dataset), division.batcher_in(self)
+        return batch_count(items, batcher.batch_size or 1, batcher.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
         if self._is_torchs_pipe:  # only torch's iterator seeds and shards those
@@ -223,6 +261,7 @@ class DataLoader(Base[Any]):
         else:
             iterator = _Iterator(iterations.new_iteration(self), run.counts)
             run.iterator = iterator if vars(self)["persistent_workers"] else None
+        run.latest = weakref.ref(iterator)
         iterations.begin_own_epoch(iterator.begin, self, iterator.iteration)
         return iterator
 
@@ -238,7 +277,8 @@ class _Run:
     """What a loader keeps while the program runs. A copy of the loader starts afresh."""
 
     def __init__(self) -> None:
-        self.counts = _Counts()
+        self.counts, self.told, self.description = _Counts(), 0, ""
+        self.latest: Callable[[], object] = lambda: None  # iterator
         self.iterator: _Iterator | None = None  # with persistent workers, as in torch
 
 
@@ -254,6 +294,9 @@ class _Iterator:
         self._sized = loader.dataset if loader._is_iterable else index_sampler(loader)
         self._evens_ranks = loader._evens_ranks
         batches = self._pass = beginning.begin(loader, counts.lasting, self._steps, self)
+        self._ledger = batches.ledger
+        self._ledger.passes = counts.epochs
+        self._ledger.left = batches.rest() if self._ledger.is_resized else None
         size = (topology.rank() or jobs.WHOLE).total
         self._take: Callable[[], Any] = batches.take
         if loader.uneven == "pad":
@@ -274,9 +317,11 @@ class _Iterator:
             batch = self._steps.step(_Iterator._next, self)
         except StopIteration:
             self._counts.epochs += self._steps.taken < 2
+            self._ledger.end()
             self.iteration.end()
             raise
         self._counts.epochs += self._steps.taken == 2
+        self._ledger.steps += 1
         return batch
 
     def _next(self) -> Any:

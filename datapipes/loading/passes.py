@@ -9,6 +9,7 @@ from typing import Any
 
 from datapipes.core.remote_errors import Failure
 from datapipes.loading.devices import Mover
+from datapipes.loading.ledgers import Ledger
 from datapipes.loading.pacing import Pace
 from datapipes.loading.recipe import Learnt, Made, Recipe
 from datapipes.loading.recording import Steps
@@ -30,8 +31,14 @@ class Lasting:
     has_threads: bool = False  # in place of processes
     pool: Pool | None = None  # of persistent workers
     forked_from: Any = None  # the dataset as they have it
+    ledger: Ledger = field(default_factory=Ledger)
     divides: bool | None = None  # whether a stream divides itself among workers
     batches: dict[bool, int] = field(default_factory=lambda: {False: 0, True: 0})  # by workers?
+
+    def drop_workers(self) -> None:
+        pool, self.pool = self.pool, None
+        if pool is not None:
+            pool.close()
 
 
 @dataclass
@@ -60,7 +67,7 @@ class Pass:
         self, recipe: Recipe, settings: Settings, lasting: Lasting, steps: Steps, seed: int
     ) -> None:
         self.recipe, self.settings, self.lasting = recipe, settings, lasting
-        self.steps, self.seed = steps, seed
+        self.steps, self.seed, self.ledger = steps, seed, lasting.ledger
         self.waited_ns = 0  # in this step
 
     def take(self) -> Any:

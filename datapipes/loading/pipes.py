@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import dis
 import math
-from collections.abc import Callable, Iterator
-from itertools import repeat
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from _native.stages.proxies import call
-from _native.stages.stage import enclosing
 from datapipes.core import arguments, columns
 from datapipes.core.graph import (
     own_methods,
@@ -25,14 +23,12 @@ from datapipes.core.graph import (
 )
 from datapipes.core.pipe import Pipe, has_own, is_pipe, stage_of
 from datapipes.epoch import jobs, shares
-from datapipes.epoch.upstream import WORKERS, upstream_of
+from datapipes.epoch.jobs import Job
+from datapipes.epoch.upstream import RANKS, WORKERS, upstream_of
 from datapipes.iter.batching import Batcher
 from datapipes.iter.collating import Collator
 from datapipes.iter.mapping import Mapper
 from datapipes.iter.parallel import ParallelMapper, Prefetcher
-from datapipes.loading import seeding
-from datapipes.loading.recording import Steps
-from datapipes.loading.samplers import Source
 from instrument.adapters.dataloader import bytecode
 from instrument.adapters.dataloader.dataset_state import Container, state_of
 from instrument.base import locations
@@ -49,23 +45,53 @@ class Division(NamedTuple):
     maps: list[Any]
     batcher: Any = None
     batch_maps: tuple[Any, ...] = ()
-    shares: int = 1
+    shares: int = 1  # of each rank
+    job_shares: int | None = None  # if their number is fixed for all ranks together
+    works: bool = False  # the head does, after its filter
+
+    def batcher_in(self, loader: Any) -> Any:
+        """What has the `batch_size` and `drop_last`."""
+        return loader if self.batcher is None else self.batcher
 
 
 def divide(pipe: Pipe, is_batched: bool, wanted_shares: int | None) -> Division:
     registered(pipe)
     division = _by_its_tail(pipe, is_batched)
-    filters = [each for each, _ in sources_first([division.head]) if each._levels() & WORKERS]
-    later = [each for one in filters for each in readers_of(one, division.head)]
+    head = division.head
+    filters = [each for each, _ in sources_first([head]) if each._levels() & WORKERS]
+    later = [each for one in filters for each in readers_of(one, head)]
     works = any(each._yields or users_function(each) or own_methods(each) for each in later)
-    if (wanted_shares is None and not works) or wanted_shares == 1:
+    division = division._replace(works=works)
+    if wanted_shares is None and not works:
         return division
-    if (reason := _against_shares(pipe)) is not None:
-        if wanted_shares is not None:
-            raise ValueError(f"shares={wanted_shares} cannot be had, as {reason}")
+    ranks, reason = jobs.current().rank.total, _against_shares(head)
+    if wanted_shares is None:
+        return division if reason else division._replace(shares=_even_count(filters))
+    if wanted_shares == ranks == 1:
         return division
-    count = wanted_shares or _even_count(filters)
-    return Division(pipe, [], shares=count) if count > 1 else division
+    if reason is None and not upstream_of(head).divided >= RANKS:
+        reason = "its sharding_filter() does not divide among ranks"
+    if reason is not None:
+        raise ValueError(f"shares={wanted_shares} cannot be had, as {reason}")
+    return division._replace(shares=math.ceil(wanted_shares / ranks), job_shares=wanted_shares)
+
+
+def jobs_of(division: Division, job: Job) -> list[Job]:
+    """Whose shares a new epoch has: this rank's, or with a fixed number, those of all ranks."""
+    job = job._replace(in_loader=True, worker=jobs.WHOLE, in_worker=False)
+    if (count := division.job_shares) is not None:
+        job = job._replace(has_ranks=True, in_worker=True)
+        return [job._replace(rank=Share(number, count)) for number in range(count)]
+    if (count := division.shares) == 1:
+        return [job]
+    return [job._replace(worker=Share(number, count), in_worker=True) for number in range(count)]
+
+
+def runs_in_shares(division: Division, pieces: int) -> bool:
+    """Or else the loop's process reads the head."""
+    if division.job_shares is not None:
+        return True
+    return pieces > 1 and division.works and against_passes_at_once(division.head) is None
 
 
 def _by_its_tail(pipe: Any, is_batched: bool) -> Division:
@@ -96,14 +122,20 @@ def _even_count(filters: list[Any]) -> int:
 
 
 def _against_shares(root: Pipe) -> str | None:
-    """Passes over the same objects run side by side, so none of them may keep a pass's state."""
     if any(shares.undivided(root)) or not upstream_of(root).partly_divided & WORKERS:
         return "not all of the pipe's sources have a sharding_filter() after them"
     for pipe, _ in sources_first([root]):
+        if pipe._counts_items() and upstream_of(pipe).partly_divided and not pipe._yields:
+            return f"{registered(pipe).name} would count for each share"
+    return against_passes_at_once(root)
+
+
+def against_passes_at_once(root: Pipe) -> str | None:
+    """Passes over the same objects run side by side, so none of them may keep a pass's state."""
+    for pipe, _ in sources_first([root]):
         is_shared = pipe._is_branch or pipe._own_counters() or pipe._iterates_users_code()
         has_pool = isinstance(pipe, ParallelMapper) and (pipe._has_processes() or pipe.executor)
-        counts = pipe._counts_items() and upstream_of(pipe).partly_divided and not pipe._yields
-        if is_shared or has_pool or counts or (own_methods(pipe) and _keeps_state(pipe)):
+        if is_shared or has_pool or (own_methods(pipe) and _keeps_state(pipe)):
             return f"{registered(pipe).name} cannot run as several passes at once"
     return None
 
@@ -137,13 +169,17 @@ def divides_itself(root: Pipe) -> bool:
 
 
 def length_of(division: Division, root: Pipe) -> int:
-    if division.shares == 1:
-        with jobs.assuming(in_loader=True):
-            return len(root)  # type: ignore[arg-type]
+    """In samples."""
+    job = jobs.current()
+    every = jobs_of(division, job)
+    if division.job_shares is not None:
+        if division.job_shares % job.rank.total:
+            raise TypeError("there is no len() where the number of ranks does not divide `shares`")
+        every = every[job.rank.number * division.shares :][: division.shares]
     total = 0
-    for share in range(division.shares):
-        with jobs.assuming(worker=Share(share, division.shares), in_worker=True, in_loader=True):
-            total += arguments.length_of(root, root)
+    for each in every:
+        with jobs.assuming(**each._asdict()):
+            total += arguments.length_of(division.head, root)
     return total
 
 
@@ -173,44 +209,3 @@ class _Stepper:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"fn": portable(self.fn)}
-
-
-class Head(Source):
-    """`size` items at a time, or single ones for None."""
-
-    def __init__(self, division: Division, size: int | None, drop_last: bool, seed: int) -> None:
-        self._size, self._drop_last = size, drop_last
-        pipes = [each for each, _ in sources_first([division.head])]
-        is_plain = not any(
-            users_function(e) or own_methods(e) or e._iterates_users_code() or e._is_indexed
-            for e in pipes
-        )
-        self.subject = None if is_plain else division.head
-        self._random = seeding.Stream(seed)
-        self._rank = jobs.current().rank.number * bool(upstream_of(division.head).partly_divided)
-        self._items: Iterator[Any] = self._run(iter, division.head)
-        self._is_plain = is_plain
-
-    def _run(self, function: Callable[..., Any], *args: Any) -> Any:
-        token = enclosing.set(None)  # its epochs are its own, even within a pipeline
-        try:
-            with jobs.assuming(in_loader=True):
-                return self._random.run(function, *args)
-        finally:
-            enclosing.reset(token)
-
-    def take(self, steps: Steps) -> Any:
-        return self._next() if self._is_plain else self._run(self._next)
-
-    def _next(self) -> Any:
-        if self._size is None:
-            return next(self._items)
-        items = list(map(next, repeat(self._items, self._size)))
-        if len(items) < self._size:
-            self._items = iter(())
-            if not items or self._drop_last:
-                raise StopIteration
-        return items
-
-    def number_of(self, indices: Any) -> int:
-        return self._rank

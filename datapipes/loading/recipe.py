@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from datapipes.core.failures import Failed
+from datapipes.loading.cursors import Manner
+from datapipes.loading.pieces import Snapshot
 from instrument.stage import Stage
 
 
@@ -34,6 +36,8 @@ class Recipe:
     skips_errors: bool
     collate_may_draw: bool
     step: Callable[[Any], Any] | None = None  # for a pipe: makes a sample of an item of its head
+    head: Any = None
+    manner: Manner | None = None
     learnt: Learnt | None = None
 
 
@@ -54,3 +58,5 @@ class Made(NamedTuple):
     obstacle: str | None = None  # why no worker should have made it
     rest: list[Any] | None = None  # at a stream's end: its last samples, which fill no batch
     is_alone: bool = False  # the stream has not asked which worker it is in
+    position: int = 0  # of a piece, after this batch
+    snapshot: Snapshot | None = None  # if it has a new one

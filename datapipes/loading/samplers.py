@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import math
 import operator
 import sys
+import zlib
+from array import array
 from collections.abc import Callable, Iterator
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
-from datapipes.loading import seeding
+from datapipes.loading import orders, seeding
 from datapipes.loading.recording import Steps
 from datapipes.loading.safety import Look
+from datapipes.resuming.accepting import how_to_accept
+from datapipes.resuming.demand import ResumeError
 
 # These draw only for their first index, or from a generator of their own, and change nothing.
 _PLAIN = ("SequentialSampler", "RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler")
-_MAKERS = ("torch.utils.data.", "datapipes.loading.")
-
-
-def _is(sampler: Any, *names: str) -> bool:
-    return type(sampler).__name__ in names and type(sampler).__module__.startswith(_MAKERS)
 
 
 class Source:
@@ -43,63 +45,153 @@ class Source:
             )
         return indices, Look(self.subject).against_workers(before)
 
-    def number_of(self, indices: Any) -> int:
-        """Goes into the batch's seed."""
-        return 0
+    def seed_of(self, seed: int, indices: Any) -> int:
+        """For the batch that has just been taken."""
+        return seed
 
     def mark(self) -> Any:
-        return None
+        """Where it stands."""
 
     def go_back_to(self, mark: Any) -> None:
         """Undoes what reading ahead has done to later epochs."""
 
 
+class Taken(NamedTuple):
+    """How far an epoch's indices have been taken."""
+
+    calls: tuple[Any, ...] = ()  # what the sampler found at `iter()` and at its first index
+    lead: int | None = None  # the indices that went before the batch size or the ranks changed
+    batches: int = 0  # since then
+    indices: int = 0  # with the lead
+    digest: int = 0
+    is_dealt: bool = False  # `lead` counts for all ranks, who have divided the rest anew
+    is_checked: bool = True
+    generator: Any = None  # the state of the sampler's
+
+
 class Indices(Source):
     """With a `seed`, the sampler has random numbers of its own."""
 
-    def __init__(self, sampler: Any, is_batched: bool, seed: int | None) -> None:
-        inner = sampler.sampler if _is(sampler, "BatchSampler") else sampler
-        is_plain = _is(inner, *_PLAIN, "DistributedSampler") or type(inner) in (list, tuple, range)
+    def __init__(
+        self, sampler: Any, is_batched: bool, seed: int | None, then: Taken | None, pads: bool
+    ) -> None:
+        inner = orders.inner_of(sampler)
+        is_plain = orders.is_a(inner, *_PLAIN, "DistributedSampler")
+        is_plain = is_plain or type(inner) in (list, tuple, range)
         self.subject, self._is_batched = None if is_plain else sampler, is_batched
         self._generator: Any = getattr(inner, "generator", None) if is_plain else None
         self._random = None if seed is None else seeding.Stream(seed)
-        self._sampler, self._latest = sampler, None
-        self._indices: Iterator[Any] = self._run(iter, sampler)
+        self._sampler, self._inner, self._taken = sampler, inner, Taken()
+        self._batches_before = 0
+        self._length: float | None = None
+        if then is None:
+            self._indices: Iterator[Any] = self._run(iter, sampler)
+        else:
+            self._go_on(then, pads)
 
     @property
     def length(self) -> float:  # type: ignore[override]
-        """Another sampler's `__len__` may be slow, or draw."""
-        return math.inf if self.subject is not None else len(self._sampler)
+        """Of what is left at the start. Another sampler's `__len__` may be slow, or draw."""
+        if self._length is None:
+            self._length = math.inf if self.subject is not None else len(self._sampler)
+        return self._length - self._batches_before
+
+    def _go_on(self, then: Taken, pads: bool) -> None:
+        """Takes the same indices again, and drops them."""
+        outer, order = seeding.Saved(), self._sampler
+        calls = [*then.calls, None, None]
+        if then.is_dealt:
+            orders.restore(self._inner, then.calls[-1])
+            order = orders.dealt_anew(order, then.lead or 0, pads)
+            self._length = len(order)
+        elif then.lead is not None:
+            order = self._after(then.lead)
+            if self.subject is None:
+                self._length = orders.batches_of(self._sampler, len(self._inner) - then.lead)
+        try:
+            orders.restore(self._inner, calls[0])
+            self._indices = self._run(iter, order)
+            orders.restore(self._inner, calls[1])
+            for _ in range(then.batches + (then.lead is not None and not then.is_dealt)):
+                self._note(self._next())
+        except StopIteration:
+            pass
+        finally:
+            outer.restore()
+        now = self._taken
+        if then.is_checked and (now.indices, now.digest) != (then.indices, then.digest):
+            raise ResumeError(
+                "the sampler gives other indices than before the state was taken, so the rest of "
+                "this epoch would lose some samples and repeat others. If it draws as it goes, "
+                f"give the loader a seed. {how_to_accept('order')}"
+            )
+        self._batches_before = then.batches
+        self._taken = now._replace(lead=then.lead, batches=then.batches, is_dealt=then.is_dealt)
+
+    def _after(self, lead: int) -> Iterator[Any]:
+        indices, batcher = iter(self._inner), copy.copy(self._sampler)
+        yield list(islice(indices, lead))
+        batcher.sampler = indices
+        yield from batcher
 
     def _run(self, function: Callable[[Any], Any], value: Any) -> Any:
-        return function(value) if self._random is None else self._random.run(function, value)
+        if len(self._taken.calls) > 1:
+            return function(value) if self._random is None else self._random.run(function, value)
+        found, saved = orders.found_by(self._inner), seeding.Saved()
+        try:
+            return function(value) if self._random is None else self._random.run(function, value)
+        finally:
+            found["global"] = saved.before_moving()
+            self._taken = self._taken._replace(calls=(*self._taken.calls, found))
 
     def take(self, steps: Steps) -> Any:
         try:
             indices = steps.indices(Indices._next, self)
-        finally:
-            self._latest = self._generator and self._generator.get_state()
+        except StopIteration:
+            self._taken = self._taken._replace(generator=self._generators_state())
+            raise
+        self._note(indices)
         if self.subject is None:
-            self._random = None
             return indices
         return indices.copy() if type(indices) is list else indices  # it may fill that again
 
     def _next(self) -> Any:
         return self._run(next, self._indices)
 
-    def number_of(self, indices: Any) -> int:
+    def _generators_state(self) -> Any:
+        return self._generator and self._generator.get_state()
+
+    def _note(self, indices: Any) -> None:
+        taken, count = self._taken, 1
+        digest = taken.digest
+        with contextlib.suppress(TypeError, OverflowError):  # other keys are only counted
+            count = len(indices) if self._is_batched else 1
+            digest = zlib.crc32(array("q", indices if self._is_batched else (indices,)), digest)
+        self._taken = Taken(
+            taken.calls,
+            taken.lead,
+            taken.batches + 1,
+            taken.indices + count,
+            digest,
+            taken.is_dealt,
+            generator=self._generators_state(),
+        )
+        if self.subject is None:
+            self._random = None
+
+    def seed_of(self, seed: int, indices: Any) -> int:
         """Ranks with other indices draw other numbers, and those with the same draw the same."""
         try:
-            return operator.index(indices[0] if self._is_batched else indices)
+            first = operator.index(indices[0] if self._is_batched else indices)
         except (TypeError, IndexError):
-            return 0
+            first = 0
+        return hash((seed, self._taken.batches, first))
 
-    def mark(self) -> Any:
-        return self._latest
+    def mark(self) -> Taken:
+        return self._taken
 
     def go_back_to(self, mark: Any) -> None:
         """torch's sampler draws once more at its end."""
-        if mark is not None and sys.modules["torch"].equal(
-            self._generator.get_state(), self._latest
-        ):
-            self._generator.set_state(mark)
+        then, now = mark.generator, self._taken.generator
+        if then is not None and sys.modules["torch"].equal(self._generator.get_state(), now):
+            self._generator.set_state(then)

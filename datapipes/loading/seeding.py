@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from _native.recording import ambient
+from datapipes.core import peers
 from instrument.base import topology
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ class Generator(NamedTuple):
 @functools.cache
 def every() -> tuple[Generator, ...]:
     """numpy and torch have the same algorithm, so they take different halves of a seed."""
-    python: Any = random.seed.__self__  # type: ignore[attr-defined]
+    python = owner_of(0)
     state = _Cached(random.getstate, lambda: (_bytes_of(python, _random.Random), python.gauss_next))
     found = [Generator(lambda seed: random.seed(seed & (1 << 64) - 1), state, random.setstate)]
     with contextlib.suppress(ImportError):
@@ -96,6 +97,39 @@ def is_beside_the_loop() -> bool:
     return bool(ambient.get().background) and topology.worker() is None
 
 
+def seeded(seed: int, function: Callable[..., T], *args: Any) -> T:
+    """A call with random numbers of its own."""
+    if is_beside_the_loop():
+        return function(*args)
+    outer = Saved(None if topology.worker() is None else ())
+    try:
+        seed_all(seed)
+        return function(*args)
+    finally:
+        outer.restore()
+
+
+def owner_of(place: int) -> Any:
+    """The object behind that one of `every()`."""
+    if place:
+        return sys.modules["torch"].default_generator if place > 1 else sys.modules["numpy.random"]
+    return random.seed.__self__  # type: ignore[attr-defined]
+
+
+def plain(state: Any) -> Any:
+    """A generator's state as JSON has it."""
+    if peers.is_tensor(state):
+        return ctypes.string_at(state.data_ptr(), state.numel()).hex()
+    if type(state) is dict:
+        return {key: plain(value) for key, value in state.items()}
+    return state.tolist() if hasattr(state, "tolist") else state
+
+
+def tensor_of(state: str) -> Any:
+    torch = sys.modules["torch"]
+    return torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8)
+
+
 class Saved:
     def __init__(self, generators: Sequence[Generator] | None = None) -> None:
         self._states = [(e, e.state()) for e in (every() if generators is None else generators)]
@@ -103,6 +137,11 @@ class Saved:
     def moved(self, among: Sequence[Generator] | None = None) -> list[Generator]:
         states = [(e, then, e.state()) for e, then in self._states if among is None or e in among]
         return [e for e, then, now in states if now is not then and not e.is_same(then, now)]
+
+    def before_moving(self) -> list[Any]:
+        """The places in `every()` of those that have moved, with what they were."""
+        moved = self.moved()
+        return [[every().index(e), plain(state)] for e, state in self._states if e in moved]
 
     def restore(self, only: Sequence[Generator] | None = None) -> None:
         for each, state in self._states:

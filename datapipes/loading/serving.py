@@ -85,7 +85,7 @@ class _Server:
         self.work = recipe.stage.register_work("DataLoader worker")
         self.send = recipe.stage.register_part("send", "DataLoader send")
         self.epoch, self.count, self.followed = -1, 0, (-1, Setting())
-        self.readers: dict[int, streams.Reader] = {}
+        self.readers: dict[int, Any] = {}
         self.fetcher: Fetcher | None = None
         self.failure: BaseException | None = None
         self.info = _introduce(seat, recipe.dataset)
@@ -155,15 +155,15 @@ class _Server:
         self.table[self.cell + 1] = position
 
     def _read(self, request: streams.Request) -> Made:
-        is_new = request.share not in self.readers
-        if is_new:
+        if request.share not in self.readers:
+            if request.piece is None and self.recipe.head is not None:  # it failed to open
+                return Made(is_empty=True)
             if request.begin is not None:
                 request.begin()
             worker = topology.loader_worker()
-            self.readers[request.share] = streams.Reader(
-                self.recipe, request, self.seat.board, worker
-            )
-        is_asked = request.epoch is not None or self.seat.number or self.recipe.has_users_init
+            reader = streams.reader_for(self.recipe, request, self.seat.board, worker)
+            self.readers[request.share] = reader
+        is_asked = self.recipe.head is not None or self.seat.number or self.recipe.has_users_init
         try:
             made: Made = self.fetches.make(self.readers[request.share], request)
         finally:

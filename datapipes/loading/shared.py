@@ -4,30 +4,41 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from datapipes.loading import seeding, streams
+from datapipes.loading import seeding
 from datapipes.loading.passes import Lasting, Pass, Settings
+from datapipes.loading.pieces import Piece
 from datapipes.loading.recipe import Made, Recipe
 from datapipes.loading.recording import Steps
+from datapipes.loading.replaying import Replay
 from datapipes.loading.serving import Task
-from datapipes.loading.streams import Reader, Request
+from datapipes.loading.streams import Request, reader_for
 from datapipes.loading.workers import MOST_TASKS, Pool
 from instrument.api.context import Setting
 from instrument.base.sizes import Why
 
 AHEAD = 3  # batches for each worker
+MOST_ASKED = MOST_TASKS // 2
+_key = operator.attrgetter("key")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Share:
     request: Request
+    piece: Piece | None  # without what has been given
     tasks: collections.deque[int] = field(default_factory=collections.deque)
-    reader: Reader | None = None  # in the loop's process
+    reader: Any = None  # in the loop's process
     given: int = 0
     made: Made | None = None  # its next batch, on its way to the device
+    rest: list[Any] = field(default_factory=list)  # its last samples, which fill no batch
+
+
+def _turn(share: _Share) -> Any:
+    return share.piece.turn if share.piece else (share.given, share.request.share)
 
 
 class SharedPass(Pass):
@@ -47,36 +58,39 @@ class SharedPass(Pass):
         super().__init__(recipe, settings, lasting, steps, request.seed)
         self._request, self._workers, self._board = request, workers, board
         self._compare, self._due, self._given = compare, 1, 0
-        self._shares: collections.deque[_Share] = collections.deque()
-        self._rest: list[Any] = []
-        self._random = seeding.Stream(streams.seed_of_worker(request.seed, -1))
+        self._shares: list[_Share] = []  # in the order of their turns
+        self._ended: list[_Share] = []
         self._numbers: dict[int, int] = {}  # of the batches, by task
-        self._sent = 0
-        # A stream has one reader until it is seen to ask for its share.
-        count = request.epoch.shares if request.epoch else workers if lasting.divides else 1
+        self._sent, self._is_a_stream = 0, recipe.head is None
+        self._replay = Replay(self.ledger, workers) if self._is_a_stream else None
         if workers:
             most = 1 if lasting.divides is False else workers
             self.pool = self._kept_pool() or Pool(
                 recipe, steps.iteration, settings.context, most, self.seed, True, board
             )
-        self._open(range(max(1, count)))
+        # A stream has one reader until it is seen to ask for its share.
+        streams = [None] * (max(1, workers) if lasting.divides else 1)
+        self._open(0, streams if self._is_a_stream else sorted(self.ledger.mark, key=_key))
 
-    def _open(self, numbers: range) -> None:
-        new = [_Share(self._request._replace(share=number)) for number in numbers]
-        self._shares += new
+    def _open(self, first: int, pieces: Sequence[Piece | None]) -> None:
+        for number, piece in enumerate(pieces, first):
+            self._shares.append(_Share(self._request._replace(share=number, piece=piece), piece))
+        self._shares.sort(key=_turn)
         if self.pool is None:
-            for share in new:
-                share.reader = Reader(self.recipe, share.request, self._board, None)
+            for share in self._shares:
+                share.reader = reader_for(self.recipe, share.request, self._board, None)
             return
-        self.pool.resize(max(self.pool.size, min(self._workers, numbers.stop)))
+        self.pool.resize(
+            max(self.pool.size, min(self._workers, self.pool.most, first + len(pieces)))
+        )
         for depth in range(1, self._depth() + 1):
-            for share in new:
+            for share in self._shares[:MOST_ASKED]:
                 self._ask(share, depth)
         self.pool.launch()
 
     def _depth(self) -> int:
         ahead = (self.settings.prefetch or AHEAD) * (self.pool.size if self.pool else 0)
-        return max(1, math.ceil(min(ahead, MOST_TASKS // 2) / max(1, len(self._shares))))
+        return max(1, math.ceil(min(ahead, MOST_ASKED) / max(1, len(self._shares))))
 
     def _ask(self, share: _Share, depth: int) -> None:
         assert self.pool is not None
@@ -84,23 +98,16 @@ class SharedPass(Pass):
             task = Task(self.steps.iteration.epoch, self._sent, share.request, Setting.here())
             share.tasks.append(self.pool.submit(task, share.request.share % self.pool.size))
             self._numbers[share.tasks[-1]], self._sent = self._sent, self._sent + 1
+            share.request = share.request._replace(piece=None)
 
     def take(self) -> Any:
-        self.waited_ns, mover, size = 0, self.settings.mover, self.recipe.batch_size or 1
-        while self._shares:
-            made, is_begun = self._next()
-            self._rest += made.rest or ()
-            if not made.is_empty:
-                batch = made.batch
-                break
-        else:  # the shares' last samples make whole batches together
-            samples, self._rest, is_begun = self._rest[:size], self._rest[size:], False
-            if len(samples) < (size if self.recipe.drop_last else 1):
-                if self._compare is not None:
-                    self._compare(self._given)
-                self.close()
-                raise StopIteration
-            batch = self._random.run(self.recipe.collate_fn, samples)
+        self.waited_ns, mover = 0, self.settings.mover
+        if self._replay is None:
+            batch, is_begun = self._batch()
+            left = (each.piece for each in self._shares + self._ended)
+            self.ledger.mark = tuple(left)
+        else:
+            batch, is_begun = self._replay.take(self._batch, self.lasting)
         self._given += 1
         if self._given == 1:
             self._store_size()
@@ -111,32 +118,70 @@ class SharedPass(Pass):
             self._begin_moving()
         return batch
 
+    def _batch(self) -> tuple[Any, bool]:
+        while self._shares:
+            made, is_begun = self._next()
+            if not made.is_empty:
+                return made.batch, is_begun
+        # The pieces' last samples make whole batches together.
+        samples, size = list[Any](), self.recipe.batch_size or 1
+        self._ended.sort(key=lambda each: each.request.share)
+        while self._ended and len(samples) < size:
+            share, count = self._ended[0], size - len(samples)
+            assert share.piece is not None
+            samples, share.rest = samples + share.rest[:count], share.rest[count:]
+            share.piece = share.piece._replace(skip=share.piece.skip + count)
+            del self._ended[: not share.rest]
+        if len(samples) < (size if self.recipe.drop_last else 1):
+            if self._compare is not None:
+                self._compare(self._given)
+            self.ledger.mark = self.ledger.mark if self._is_a_stream else ()
+            self.close()
+            raise StopIteration
+        seed = hash((self.seed, self.ledger.steps))
+        return seeding.seeded(seed, self.recipe.collate_fn, samples), False
+
     def _next(self) -> tuple[Made, bool]:
+        share = self._shares[0]
         if self.pool is not None:
             self.pool.collect()
             ready = len(self.pool.replies)
             if not self._is_ready():
                 self._await()
-            while not self._is_done(self._shares[0]):
-                self._shares.rotate(-1)
-        share = self._shares[0]
-        is_begun = share.made is not None
-        self._shares.rotate(-1)
-        if share.reader is not None:
-            made = self.steps.fetches.make(share.reader, share.request)
-        else:
-            task = share.tasks[0]
-            self.steps.delivered(self._numbers.pop(task), self.waited_ns, ready, self._workers)
-            try:
+            share = next(filter(self._is_done, self._shares))
+        is_begun, made = share.made is not None, None
+        try:
+            if share.reader is not None:
+                made = self.steps.fetches.make(share.reader, share.request)
+            else:
+                task = share.tasks[0]
+                self.steps.delivered(self._numbers.pop(task), self.waited_ns, ready, self._workers)
                 made, share.made = share.made or self._received(task), None
-            except BaseException:
-                self._asked_again(share, None)
-                raise
-            self._asked_again(share, made)
-        share.given += 1
-        if made.is_empty:
-            self._shares.remove(share)
+        finally:
+            self._account_for(share, made)
         return made, is_begun
+
+    def _account_for(self, share: _Share, made: Made | None) -> None:
+        """`made` is None after an error."""
+        share.given += 1
+        if made is not None and made.is_empty:
+            self._shares.remove(share)
+            share.rest = made.rest or []
+            self._ended += [share] * bool(share.rest)
+        elif made is not None and (piece := share.piece) is not None:
+            snapshot = made.snapshot or piece.snapshot
+            share.piece = piece._replace(position=made.position, snapshot=snapshot, skip=0)
+        self._shares.sort(key=_turn)
+        if self.pool is None:
+            return
+        share.tasks.popleft()
+        if made is not None and self.lasting.divides is None and self._is_a_stream:
+            self.lasting.divides = not made.is_alone
+            if self.lasting.divides:
+                self._open(1, [None] * (self._workers - 1))
+        depth = self._depth()
+        for each in self._shares[:MOST_ASKED]:
+            self._ask(each, depth)
 
     def _received(self, task: int) -> Made:
         made = self._opened(task)[0]
@@ -144,18 +189,8 @@ class SharedPass(Pass):
             raise self._raised(made[0], task, made[1])
         return made
 
-    def _asked_again(self, share: _Share, made: Made | None) -> None:
-        share.tasks.popleft()
-        if made is None or not made.is_empty:
-            self._ask(share, self._depth())
-        if made is not None and self.lasting.divides is None and self._request.epoch is None:
-            self.lasting.divides = not made.is_alone
-            if self.lasting.divides:
-                self._open(range(1, self._workers))
-                self._shares.rotate(-1)
-
     def _is_done(self, share: _Share) -> bool:
-        return self.pool is None or share.tasks[0] not in self.pool.unanswered
+        return self.pool is None or bool(share.tasks and share.tasks[0] not in self.pool.unanswered)
 
     def _is_ready(self) -> bool:
         if self.settings.in_order:
@@ -195,5 +230,5 @@ class SharedPass(Pass):
 
     def close(self) -> None:
         self._shares.clear()
-        self._rest, self._compare = [], None
+        self._ended, self._compare = [], None
         super().close()

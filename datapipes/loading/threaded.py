@@ -36,7 +36,7 @@ class Threads:
     """It answers as a `workers.Pool` does."""
 
     is_addressed = has_answered = True
-    board = None
+    board, most = None, 0
 
     def __init__(self, recipe: Recipe, iteration: Iteration) -> None:
         self.size, self.is_closed = 0, False

@@ -63,6 +63,7 @@ class CoreMethods(Generic[_T_co]):
         pad: Any = None,
         boundaries: bool = False,
         drop_last: bool = False,
+        fields: Sequence[Any] | None = None,
     ) -> IterDataPipe[Any]: ...
     def skip_errors(
         self, limit: int = 100, errors: type[Exception] | tuple[type[Exception], ...] = ...

@@ -7,6 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
+AT_ANOTHER_SIZE = (
+    "Finish this epoch at the old size, or call set_epoch() and begin the next one without the "
+    "state. The states of datapipes.DataLoader load at any size"
+)
+
 
 class ResumeError(ValueError):
     """A state does not fit this pipeline, its data or this job. The message names the difference.
@@ -15,7 +20,7 @@ class ResumeError(ValueError):
     >>> state = iter(IterableWrapper(range(9)).batch(2)).state_dict()
     >>> iter(IterableWrapper(range(9)).batch(3)).load_state_dict(state)  # doctest: +ELLIPSIS
     Traceback (most recent call last):
-    datapipes.resuming.demand.ResumeError: ... batch_size was 2, and is now 3
+    datapipes.resuming.demand.ResumeError: ... batch_size was 2, and is now 3...
     """
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from os.path import basename
 from typing import Any
 
 from _native.pipes.combinators import Expand
@@ -92,7 +93,8 @@ class Spot:
             return None
         stored, size = start["file"]
         then = [without_secrets(stored), size]
-        if then != self.file and [stored, size] != [old_name(name), self.file[1]]:
+        is_same = basename(then[0]) == basename(self.file[0]) and size == self.file[1]
+        if not is_same and [stored, size] != [old_name(name), self.file[1]]:
             was, now = (f"{each[0]!r} of {each[1]} bytes" for each in (then, self.file))
             raise ResumeError(f"the state was taken in {was}, and the file is now {now}")
         return start["within"]

@@ -16,6 +16,7 @@ from _native.stages.proxies import as_pass
 from _native.stages.stage import watch
 from _native.system.errors import pass_on_interrupt
 from datapipes.core.pipe import has_state, is_pipe
+from datapipes.resuming.demand import ResumeError
 from datapipes.resuming.place import Place, Restart
 
 NOTE_EVERY = 64  # items; a later stage that holds some back needs a state from before them
@@ -79,6 +80,16 @@ def calls_of(iterator: Any) -> Iterator[Any]:
 def refuse(at: Place, reason: str) -> None:
     mark: Restart = {"refused": f"{at.name} cannot resume: {reason}"}, ()
     at.mark = lambda position: mark if position else ({}, ())
+
+
+def require_not_read_ahead(iterator: object) -> None:
+    """Of a loader, whose state the program asks for."""
+    whole = None if iterator is None else read_ahead.get(iterator)
+    if whole is not None and not whole.has_ended and not is_asking.get():
+        raise ResumeError(
+            "a pipeline reads this loader ahead of the loop, so the loader's state would lose the "
+            "batches that are on their way. Take the state of that pipeline's iterator instead"
+        )
 
 
 def _copy(state: Any) -> Any:

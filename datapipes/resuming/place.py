@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from random import Random
 
     from datapipes.epoch.comparing import Tap
+    from datapipes.resuming.holdings import Holdings
 
 # For a position: plain data, and each input with the earliest of its positions that is needed.
 Restart = tuple[dict[str, Any], Sequence[tuple["Place", int]]]
@@ -62,6 +63,8 @@ class Place:
     facts: dict[str, int] | None = None  # of its first items, which a replay must repeat
     loaded: dict[str, Any] | None = None  # the state, until the first item is asked for
     description: Any = None
+    is_a_piece = False  # of our loader's state, which describes the pipeline and counts its epochs
+    holdings: Holdings | None = None  # of a later shuffle, whose positions are this pass's
     name = "the source"
     # The errors that a later `skip_errors` passes over, in this stage and in those before it.
     catches: tuple[type[Exception], ...] = ()
@@ -202,7 +205,10 @@ class Place:
 
     def input(self, source: Iterable[Any], demand: Demand | None = None) -> Input:
         """`source`, to be iterated once. By default it has one item for each of this pass's."""
-        return Input(source, self.next_input(), self.demand if demand is None else demand)
+        place = self.next_input()
+        if demand is None:
+            place.holdings, demand = self.holdings, self.demand
+        return Input(source, place, demand)
 
     def batches(self, source: Iterable[Any], size: int) -> Input:
         """`source`, for a pipe that makes each item from the next `size` of it."""

@@ -20,7 +20,7 @@ from datapipes.epoch import opening
 from datapipes.epoch.jobs import Job
 from datapipes.epoch.upstream import upstream_of
 from datapipes.resuming import description, migration, own, snapshots
-from datapipes.resuming.demand import EVERYTHING, Demand, ResumeError
+from datapipes.resuming.demand import AT_ANOTHER_SIZE, EVERYTHING, Demand, ResumeError
 from datapipes.resuming.place import Place
 
 VERSION = 2
@@ -36,7 +36,7 @@ def state_of(pipe: Pipe, place: Place, items: int) -> dict[str, Any]:
     if place.loaded is not None:
         return copy.deepcopy(place.loaded)
     if place.description is None:
-        place.description = json.dumps(description.of_pipeline(pipe))
+        place.description = json.dumps([] if place.is_a_piece else description.of_pipeline(pipe))
     upstream, epoch, position = upstream_of(pipe), place.epoch, place.demand.start + items
     progress = snapshots.take(place, position, upstream) | {
         "epoch": epoch.to_state(upstream.random),
@@ -44,7 +44,7 @@ def state_of(pipe: Pipe, place: Place, items: int) -> dict[str, Any]:
         "next": [seeds.to_state() for seeds in upstream.seeds],
         "old": epoch.old and epoch.old.state,
     }
-    for reason in snapshots.refusals(progress)[:1]:
+    for reason in snapshots.refusals(progress)[: not place.is_a_piece]:
         warnings.warn(f"this state will not load. {reason}.", stacklevel=3)
     return _state(place.description, epoch.job, position, progress)
 
@@ -90,7 +90,7 @@ def replay(pipe: Any, earlier: Place, state: Any) -> None:
 def _load(pipe: Pipe, earlier: Place, state: Any) -> tuple[Place, Any]:
     registered(pipe)
     upstream, job = upstream_of(pipe), earlier.epoch.job
-    described = description.of_pipeline(pipe)
+    described = [] if earlier.is_a_piece else description.of_pipeline(pipe)
     position, progress = _checked(state, pipe, described, job)
     place, shared = snapshots.places(progress, upstream)
     whole = opening.WholePass(pipe) if earlier.is_root else earlier.whole
@@ -98,6 +98,7 @@ def _load(pipe: Pipe, earlier: Place, state: Any) -> tuple[Place, Any]:
     epoch = earlier.epoch.as_in(progress["epoch"], upstream.random)
     epoch = epoch._replace(old=progress["old"] and migration.OldSeeds(progress["old"], pipe, whole))
     place.is_root, place.opener = earlier.is_root, earlier.opener
+    place.is_a_piece = earlier.is_a_piece
     place.demand, place.description = Demand((), position), json.dumps(described)
     place.loaded = _state(place.description, job, position, progress)
     snapshots.restore(progress, upstream)
@@ -116,7 +117,9 @@ def _go_on_from(place: Place, pipe: Pipe, progress: dict[str, Any]) -> None:
     if place.is_root or (opener is not None and opener.keeps_its_own):
         place.whole.seed = progress["seed"]
         place.whole.prepare(place.whole.root_or(pipe), epoch)
-        if not epoch.job.in_worker:  # there the parent counts
+        if place.is_a_piece:  # other ranks may now have other pieces
+            place.whole.board = None
+        elif not epoch.job.in_worker:  # there the parent counts
             for seeds, state in zip(upstream.seeds, progress["next"], strict=True):
                 seeds.load(state)
     if opener is not None:
@@ -170,7 +173,8 @@ def _share_of(shares: Any, job: Job) -> Any:
     for key in ("ranks", "workers"):
         if then[key] != now[key]:
             raise ResumeError(
-                f"the state was taken with {then[key]} {key}, and there are now {now[key]}"
+                f"the state was taken with {then[key]} {key}, and there are now {now[key]}. "
+                f"{AT_ANOTHER_SIZE}"
             )
     key = "rank" if then["rank"] != now["rank"] else "worker"
     raise ResumeError(f"the state is that of {key} {then[key]}, and this is {key} {now[key]}")

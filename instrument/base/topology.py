@@ -6,6 +6,7 @@ import threading
 from typing import Any, NamedTuple
 
 EMPTY_SHARD = "empty shard"  # a tally of a filter whose share was empty: its items, and the shares
+MIX = "mix:"  # and a source's number: a tally of its items, their size, and whether that is given
 SKIPPED = "skipped"  # a tally of failed samples that were passed over; the note is a key
 UNEVEN = "uneven"  # one of batches: dropped, padded, and passes that had more than were counted
 

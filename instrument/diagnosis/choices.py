@@ -1,13 +1,13 @@
-"""Findings that are no faults: the sizes that stages chose, and what was left out on purpose."""
+"""Findings that are no faults: the sizes that stages chose, mixes, and what was left out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from instrument.base.sizes import SIZING, STAYS, Why, largest
-from instrument.base.topology import SKIPPED, UNEVEN
+from instrument.base.topology import MIX, SKIPPED, UNEVEN
 from instrument.diagnosis.findings import Finding
-from instrument.diagnosis.tallied import kept, sites_of
+from instrument.diagnosis.tallied import kept, named, sites_of
 from instrument.reading.catalog import SiteSummary
 
 _REASONS: dict[int, str] = {
@@ -30,7 +30,7 @@ _REASONS: dict[int, str] = {
 
 def findings_of(root: SiteSummary) -> Iterator[Finding]:
     for site in sites_of(root):
-        yield from (*_size(site), *_skipped(site), *_uneven(site))
+        yield from (*_size(site), *_skipped(site), *_uneven(site), *_mix(site))
 
 
 def reason_of(site: SiteSummary) -> str | None:
@@ -85,6 +85,23 @@ def _uneven(site: SiteSummary) -> Iterator[Finding]:
     if padded:
         text = f"So that all ranks take the same steps, {site.name} padded with {_batches(padded)}."
         yield Finding("evened_ranks", text)
+
+
+def _mix(site: SiteSummary) -> Iterator[Finding]:
+    rows = [(int(n), row) for _, n, row in named([site], MIX) if n.isdecimal() and len(row) > 2]
+    sources = range(len({n for n, _ in rows}))
+    items, sizes = ([sum(row[at] for n, row in rows if n == s) for s in sources] for at in (0, 1))
+    if sum(items) and len(sources) > 1:
+        text = f"The sources of {site.name} gave {_shares(items)} of its {sum(items):,} items"
+        if sum(sizes):
+            what = "size" if any(row[2] for _, row in rows) else "length"
+            text += f", and {_shares(sizes)} of their {what}"
+        yield Finding("mix", f"{text}.")
+
+
+def _shares(amounts: list[int]) -> str:
+    *others, last = (f"{each / sum(amounts):.0%}" for each in amounts)
+    return f"{', '.join(others)} and {last}"
 
 
 def _batches(count: int) -> str:

@@ -77,6 +77,11 @@ def before_profile_ends(session: object) -> None:
             _guarded(epochs.unfinished.store)
 
 
+def goes_on_from_a_state(iteration: Iteration) -> None:
+    """The rest of an epoch says nothing of its order or of what it missed."""
+    _orders.pop(iteration, None)
+
+
 def took_indices(iteration: Iteration, indices: Any, is_a_step: bool) -> None:
     """`indices` is None at the sampler's end."""
     order = _orders.get(iteration)
