@@ -43,8 +43,8 @@ lint: dev
 	$(BIN)/mypy
 
 BENCHMARKS := overhead parallel tracing diagnosis reading views catalogue readers storage \
-	run_command endurance importing transfer inside in_the_field resuming watching self_sizing \
-	tuning headline loops checks
+	run_command endurance importing transfer inside in_the_field resuming resizing watching \
+	self_sizing tuning headline loops checks
 bench: dev $(VENV)/installed-field
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do $(BIN)/python benchmarks/$$name.py; done
 
@@ -129,6 +129,7 @@ $(VENV)/installed-dev: requirements-dev.txt $(VENV)/installed-test
 
 $(VENV)/installed-field: benchmarks/field/requirements.txt | dev
 	$(PIP) --requirement $<
+	$(PIP) --no-deps litdata==0.2.78
 	touch $@
 
 $(PUBLISHED)/installed: benchmarks/field/published/requirements.txt pyproject.toml | compile

@@ -107,7 +107,7 @@ class Stage(native.Stage):
         """Something that is done for this stage, and is no stage itself.
 
         `kind` is "start", "stop", "sampler", "send", "receive", "thread", "wrapper", "preparing",
-        or for a device's checks "opening" or "around".
+        "ranks", or for a device's checks "opening" or "around".
         """
         parts: dict[tuple[str, str, str | None], Stage] = vars(self).setdefault("parts", {})
         if (kind, label, source) not in parts:
@@ -116,6 +116,8 @@ class Stage(native.Stage):
                 label, scope="function", variant=variant, work_of=self.key, part=kind
             )
             part.definition["source"] = source
+            if kind == "ranks":
+                part.definition["collective"] = True
             part.quiet, part.aside = True, kind in ("start", "stop")
             part.marks_passes = kind == "start"
             part.code_file = _file_of(source) if kind == "sampler" else None

@@ -38,7 +38,7 @@ os.environ["ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY"] = "false"
 
 PEERS = re.compile(
     r"^(import|from) "
-    r"(torch|duckdb|moto|oracle|loopback_ray|webdataset|datasets|prometheus|grain|jax)",
+    r"(torch|duckdb|moto|oracle|loopback_ray|webdataset|datasets|prometheus|grain|jax|pandas)",
     re.M,
 )
 

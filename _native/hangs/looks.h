@@ -54,11 +54,18 @@ static inline int ps_end_look(ps_Look *look) {
     return look->size < sizeof look->text;
 }
 
+#ifdef __SANITIZE_ADDRESS__ /* it would report the stale addresses that the kernel is there for */
+#include <sys/syscall.h>
+#define ps_write(...) syscall(SYS_write, __VA_ARGS__)
+#else
+#define ps_write write
+#endif
+
 /* memcpy through a pipe, where a bad address is an errno. Unlike ptrace, it is always allowed. */
 static inline int ps_peek(ps_Look *look, void *into, const void *from, size_t size) {
     for (size_t done = 0; done < size;) {
         size_t part = size - done < 4096 ? size - done : 4096;
-        ssize_t sent = from ? write(look->pipe[1], (const char *)from + done, part) : -1;
+        ssize_t sent = from ? ps_write(look->pipe[1], (const char *)from + done, part) : -1;
         if (sent <= 0 || read(look->pipe[0], (char *)into + done, sent) != sent) return 0;
         done += sent;
     }

@@ -61,7 +61,7 @@ class IterableWrapper(Resumable[T]):
         if is_pipe(data):
             return combinators.Concat((at.input(data),))
         if peers.is_loader(data) and not has_state(data):
-            own.refuse(at, "torch's DataLoader has no state. Use datapipes.DataLoader")
+            own.refuse(at, "torch's DataLoader has no state. Use ours, or StatefulDataLoader")
         elif not has_one_order(data):
             own.refuse(at, "a set of objects has another order in each process. Wrap a list")
         if not self._iterates_users_code():

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
+
+from _native.stages.proxies import call
+from instrument.stage import Stage
 
 T = TypeVar("T")
 
@@ -32,9 +36,11 @@ class Ballot:
             self._group = dist.group.WORLD, dist.new_group(backend="gloo", timeout=timeout)
         return self._group[1]
 
-    def take(self, function: Callable[[], T]) -> tuple[list[T], int]:
-        """This rank's next item, if it has one, and how many ranks have one."""
-        self.group()
+    def take(self, function: Callable[[], T], stage: Stage | None = None) -> tuple[list[T], int]:
+        """This rank's next item, if it has one, and how many have one. `stage` times the wait."""
+        timed: Any = (lambda f, args: f(*args)) if stage is None else functools.partial(call, stage)
+        if self._group is None:
+            timed(self.group, ())
         try:
             items = [function()]
         except StopIteration:
@@ -43,7 +49,7 @@ class Ballot:
             with contextlib.suppress(RuntimeError):  # the source's own error says more
                 self._count(0, 1)
             raise
-        return items, self._count(len(items), 0)
+        return items, timed(self._count, (len(items), 0))
 
     def _count(self, ready: int, failed: int) -> int:
         torch = sys.modules["torch"]

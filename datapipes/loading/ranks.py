@@ -25,7 +25,7 @@ class StopTogether:
         self._batches, self._ballot, self._ranks = batches, ballot, ranks
 
     def take(self) -> Any:
-        batch, ready = self._ballot.take(self._batches.take)
+        batch, ready = self._ballot.take(self._batches.take, self._batches.steps.meeting)
         if ready == self._ranks:
             return batch[0]
         if batch:
@@ -56,7 +56,7 @@ class Pad:
     def take(self) -> tuple[Any, float]:
         if self._ranks == 1:
             return self._batches.take(), 1.0
-        batch, ready = self._ballot.take(self._batches.take)
+        batch, ready = self._ballot.take(self._batches.take, self._batches.steps.meeting)
         if not ready:
             raise StopIteration
         if not self._spare:

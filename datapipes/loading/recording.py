@@ -68,6 +68,10 @@ class Steps:
         finally:
             wrong_data.took_indices(self.iteration, indices, outer is self.stage)
 
+    @property
+    def meeting(self) -> Stage:
+        return self.stage.register_part("ranks", "DataLoader ranks")
+
     def received(self, unpack: Callable[..., T], *args: Any) -> T:
         return call(self.stage.register_part("receive", "DataLoader receive"), unpack, args)
 

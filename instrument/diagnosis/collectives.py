@@ -1,7 +1,7 @@
 """Whom a rank waits for in collectives, worked out from the totals of the other ranks.
 
-That time is never the rank's own wait for data. In `fullsync` it is measured. In a collective of
-the loop's, such as DDP's all-reduce, it shows as own time that a starved rank does not have.
+That time is never the rank's own wait for data. In `fullsync` and our loader it is measured. In a
+collective of the loop's, such as DDP's, it shows as own time that a starved rank does not have.
 """
 
 from __future__ import annotations
@@ -104,9 +104,10 @@ def findings_of(loops: Mapping[int, Judged], ranks: Ranks) -> Iterator[Finding]:
             what = "the slower step" if first == STEP else wording.name_of(first, ranks[rank])
             alike[rank, what][number] = sum(shares.values())
     measured = any(loop.measured.collective_ns for loop in loops.values())
+    place = min((loop.measured.meeting_place for loop in ranks.values()), default="")
     for (rank, what), waiting in alike.items():
         share = f"{sum(waiting.values()) / len(waiting):.0%} of the time"
-        where = f"{share} in fullsync" if measured else f"up to {share} in collectives"
+        where = f"{share} in {place}" if measured else f"up to {share} in collectives"
         yield Finding(
             "collective", f"{_wait(list(waiting))} {where}, mostly for {what} on rank {rank}."
         )
@@ -118,7 +119,7 @@ def findings_of(loops: Mapping[int, Judged], ranks: Ranks) -> Iterator[Finding]:
             else "Load the other ranks' profiles with this one to see what it waits for."
         )
         who = "Every rank" if len(ranks) > 1 else "This rank"
-        yield Finding("collective", f"{who} waits {least:.0%} of the time in fullsync. {why}")
+        yield Finding("collective", f"{who} waits {least:.0%} of the time in {place}. {why}")
 
 
 def _wait(ranks: list[int]) -> str:

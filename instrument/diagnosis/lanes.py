@@ -160,6 +160,7 @@ class Builder:
     def _add_parts(self, lane: Lane, loader: SiteSummary, scale: float, depth: int) -> None:
         if (sampler := loader.part("sampler")) is not None:
             self.fill(lane, [sampler], scale, depth, "sampler")
+        self.fill(lane, filter(None, [loader.part("ranks")]), scale, depth)
         if (head := loader.definition.head) is not None:
             self.fill(lane, [each for each in upstream(loader) if each.key == head], scale, depth)
         if depth == 0:  # the accounts have its start and stop

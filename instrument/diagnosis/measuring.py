@@ -201,7 +201,9 @@ class Measured:
         """Waiting for other ranks is the loop's own time, as in DDP. Returns how much it was."""
         for lane in self.flow.lanes():
             lane.costs = [cost for cost in lane.costs if cost.kind != "collective"]
-        sites = lanes.upstream(self.root) | {self.root}
+        meetings = list(filter(None, (loader.part("ranks") for loader in self.loaders)))
+        self.meeting_place = "the DataLoader" if meetings else "fullsync"
+        sites = lanes.upstream(self.root) | {self.root, *meetings}
         firsts = sum(site.totals.sums.first_ns for site in sites if site.definition.collective)
         self.accounts, ns = accounts.without_collectives(self.accounts, firsts)
         return ns

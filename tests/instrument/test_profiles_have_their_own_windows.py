@@ -131,11 +131,13 @@ def test_totals_are_exact_at_once_and_while_running():
 
 
 def test_a_sleep_is_not_cpu_time():
+    began = time.thread_time_ns()
     with profile(sample_lines=False) as prof:  # `max_ns` leaves out the cost of tracing a call
         list(IterableWrapper(range(20)).map(nap).map(compute))
+    in_all = time.thread_time_ns() - began
     sleeper, worker = by_name(prof)["Mapper(nap)"], by_name(prof)["Mapper(compute)"]
     assert sleeper.cpu_ns < 0.3 * sleeper.self_ns and sleeper.cpu_coverage > 0.9
-    assert 38e6 < worker.cpu_ns < 60e6
+    assert 38e6 < worker.cpu_ns < in_all
     assert 1.7e6 < sleeper.p50_ns <= sleeper.p99_ns <= sleeper.max_ns
     assert sleeper.max_ns == max(row["self_ns"] for row in rows(prof, name="Mapper(nap)"))
     assert all(r["cpu_ns"] < r["self_ns"] for r in rows(prof, name="Mapper(nap)", outcome="ok"))

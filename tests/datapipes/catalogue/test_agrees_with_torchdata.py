@@ -108,7 +108,8 @@ def parameters(cls):
     return [
         (each.name, each.kind, "a function" if inspect.isroutine(each.default) else each.default)
         for each in list(inspect.signature(constructor).parameters.values())[1:]
-        if (each.name, each.kind) != ("seed", each.KEYWORD_ONLY) and each.name != "sampler"
+        if not (each.name in ("seed", "size") and each.kind is each.KEYWORD_ONLY)  # ours alone
+        and each.name != "sampler"
     ]
 
 

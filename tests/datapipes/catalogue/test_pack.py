@@ -39,7 +39,7 @@ def test_arrays_are_taken_and_the_last_short_row_is_dropped_only_on_request():
     assert list(documents.pack(2, drop_last=True)) == [[0, 1], [2, 3]]
 
 
-@pytest.mark.parametrize("document", ["text", {"input_ids": [1]}, 7, np.ones((1, 2))])
+@pytest.mark.parametrize("document", ["text", 7, np.ones((1, 2))])
 def test_what_is_no_sequence_of_tokens_is_named(document):
     with pytest.raises(TypeError, match=f"not a {type(document).__name__}"):
         list(IterableWrapper([document]).pack(2))

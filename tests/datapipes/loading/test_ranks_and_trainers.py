@@ -6,7 +6,7 @@ import torch  # noqa: F401 (the scripts need it)
 from launching import on_two_ranks
 
 UNEVEN = """
-    import warnings, instrument
+    import time, warnings, instrument
     from datapipes import DataLoader, IterableWrapper
 
     class Stream(torch.utils.data.IterableDataset):
@@ -22,7 +22,6 @@ UNEVEN = """
             for step, batch in enumerate(loader):
                 if RANK and name.startswith("default") and step == 3:
                     torch.distributed.barrier()  # the other one has ended
-                    import time
                     while name == "default, stuck" and not said:
                         time.sleep(0.01)
                 steps.append([batch[0].tolist(), batch[1]] if name[:3] == "pad" else batch.tolist())
@@ -43,6 +42,10 @@ UNEVEN = """
     run("fullsync", IterableWrapper(DataLoader(range(count), 2), False).fullsync())
     files = IterableWrapper(range(12)).shuffle().sharding_filter().flatmap(lambda n: [n, n + 12])
     run("shares", DataLoader(files, 4, num_workers=2))
+    with instrument.profile() as prof:
+        for _ in DataLoader(range(40), 2, uneven="stop", num_workers=0):
+            time.sleep(0.05 * RANK)
+    found["waits"] = [e.text for e in prof.diagnose().findings if e.kind == "collective"]
     json.dump(found, open(f"{RANK}.json", "w"))
 """
 
@@ -63,6 +66,7 @@ def test_ranks_with_different_numbers_of_batches(python, tmp_path):
     for name in ("default, stuck", "default, sized"):
         [said] = long[name][2]
         assert "rank 0's DataLoader ends after 3 batches" in said and not short[name][2]
+    assert "of the time in the DataLoader" in short["waits"][0]
     assert not short["even"][2] + long["even"][2]
     assert sorted(n for rank in (short, long) for b in rank["shares"][0] for n in b) == list(
         range(24)
