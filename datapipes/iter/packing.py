@@ -14,6 +14,7 @@ from datapipes.core import arguments
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.holdings import Start
 from datapipes.resuming.place import Place
+from datapipes.resuming.repeatable import LastInput
 
 Columns = dict[Any, list[Any]]  # by field; a plain document has the one field None
 
@@ -86,8 +87,15 @@ class Packer(Resumable[Any]):
             singles = []
         first = marks.given
 
+        last = LastInput(at, items.place.demand.positions())
+
+        def checked(document: Any) -> Columns:
+            columns = self._columns(document)
+            last(next(iter(columns.values())))
+            return columns
+
         def rows() -> Iterator[Any]:
-            documents = map(self._columns, items)
+            documents = map(checked, items)
             if singles:
                 documents = yield from self._singly(singles, documents, needed, marks.taken)
             made = self._rows(Counted(documents, marks, False), marks, done, drop_last)

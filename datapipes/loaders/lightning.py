@@ -22,9 +22,13 @@ _before: weakref.WeakKeyDictionary[Any, list[Callable[[], Any] | None]] = (
     weakref.WeakKeyDictionary()
 )
 
+# By loop: its count of batches when it loaded states from between two epochs, and those.
+_between: weakref.WeakKeyDictionary[Any, tuple[int, list[Any]]] = weakref.WeakKeyDictionary()
+
 
 def begin_epoch(on_advance_start: Method, loop: Any) -> None:
     epoch, earlier = loop.epoch_progress.current.processed, loop._combined_loader
+    is_loaded_again = _load_again(loop)
     _tell(loop, epoch)  # first, so that the user's own call in a hook has the last word
     on_advance_start(loop)
     if loop._combined_loader is not earlier:
@@ -34,12 +38,21 @@ def begin_epoch(on_advance_start: Method, loop: Any) -> None:
     iterators = getattr(loop._combined_loader._iterator, "iterators", ())
     begun = [turns.passes[each] for each in iterators if each in turns.passes]
     is_over = loop.epoch_loop.batch_progress.is_last_batch
-    if is_resumed and any(
-        each.number != epoch and (is_over or not each.is_loaded) for each in begun
-    ):
+    is_stale = any(each.number != epoch and (is_over or not each.is_loaded) for each in begun)
+    if is_resumed and (is_stale or is_loaded_again):
         iter(loop._data_fetcher)
     if is_resumed:
         _count_from_the_rest(loop)
+
+
+def _load_again(loop: Any) -> bool:
+    """It may begin passes that it never trains on, and those must not count as epochs."""
+    batches, pairs = _between.get(loop, (-1, []))
+    if batches != loop.epoch_loop.batch_progress.total.ready:
+        return False
+    for loader, state in pairs:
+        loader.load_state_dict(state)
+    return bool(pairs)
 
 
 def _count_from_the_rest(loop: Any) -> None:
@@ -111,6 +124,13 @@ def load_states(load: Method, loop: Any) -> None:
             if _is_ours(loader):
                 loader.load_state_dict(state)
         loop._combined_loader_states_to_load = []
+    if states and combined is not None:
+        pairs = [
+            (loader, state)
+            for loader, state in zip(_stateful(combined), states, strict=False)
+            if _is_ours(loader) and not loader._run.counts.lasting.ledger.is_under_way
+        ]
+        _between[loop] = loop.epoch_loop.batch_progress.total.ready, pairs
 
 
 def begin_evaluation(reset: Method, loop: Any) -> None:

@@ -55,12 +55,7 @@ def begin(loader: Any, lasting: Lasting, steps: Steps, iterator: object) -> Pass
             lasting.drop_workers()
     lasting.epochs += 1
     if not loader._is_iterable:
-        own = None if loader.seed is None else mix(loader.seed, lasting.epochs)
-        if then is not None:  # first, as the sampler then sets its generator
-            _seed(loader, lasting, then)
-        taken, pads = ledger.mark, loader.uneven is None
-        source = Indices(index_sampler(loader), recipe.is_batched, own, taken, pads)
-        ledger.seed = then.seed if then else _seed(loader, lasting)
+        source, ledger.seed = _indices(loader, lasting, then)
         return IndexedPass(recipe, settings, lasting, steps, ledger.seed, source)
     seed = ledger.seed = _seed(loader, lasting, then)
     this = turns.passes[iterator] = turns.Pass(loader, jobs.current())
@@ -75,12 +70,13 @@ def begin(loader: Any, lasting: Lasting, steps: Steps, iterator: object) -> Pass
         recipe.batch_size, recipe.drop_last = batcher.batch_size, batcher.drop_last
     opened, mine = _open(division, recipe.batch_size or 1, seed, loader.seed)
     if then is None:
-        ledger.mark, ledger.in_shares = mine, pipes.runs_in_shares(division, len(mine))
+        ledger.mark = tuple(each._replace(carried=ledger.counts["carried"]) for each in mine)
+        ledger.in_shares = pipes.runs_in_shares(division, len(mine))
     if ledger.in_shares:
         return _over_shares(recipe, settings, lasting, steps, seed)
     one_by_one = len(ledger.mark) > 1 and bool(pipes.against_passes_at_once(division.head))
     batches = recipe.batch_size, recipe.drop_last
-    head = Head(division.head, recipe.manner, ledger.mark, opened, *batches, one_by_one)
+    head = Head(division.head, recipe.manner, ledger.mark, opened, *batches, one_by_one, bool(then))
     return IndexedPass(recipe, settings, lasting, steps, seed, head)
 
 
@@ -113,11 +109,20 @@ def _state_to_go_on_from(loader: Any, lasting: Lasting) -> Ledger | None:
 def _pass_over(loader: Any, lasting: Lasting, ledger: Ledger) -> None:
     """Leaves the generators as that epoch did."""
     lasting.epochs += 1
-    _seed(loader, lasting, ledger)
-    if not loader._is_iterable:
-        own = None if loader.seed is None else mix(loader.seed, lasting.epochs)
-        taken = ledger.mark._replace(is_checked=False)
-        Indices(index_sampler(loader), loader.batch_sampler is not None, own, taken, False)
+    if loader._is_iterable:
+        _seed(loader, lasting, ledger)
+    else:
+        ledger.mark = ledger.mark._replace(is_checked=False)
+        _indices(loader, lasting, ledger)
+
+
+def _indices(loader: Any, lasting: Lasting, then: Ledger | None) -> tuple[Indices, int]:
+    """With the pass's seed, which is drawn between the sampler's `iter()` and its first index."""
+    own = None if loader.seed is None else mix(loader.seed, lasting.epochs)
+    taken, is_batched = then.mark if then else None, loader.batch_sampler is not None
+    seed = _seed(loader, lasting, then) if taken and len(taken.calls) > 1 else None
+    source = Indices(index_sampler(loader), is_batched, own, taken, loader.uneven is None)
+    return source, _seed(loader, lasting, then) if seed is None else seed
 
 
 def _open(

@@ -6,6 +6,7 @@ from typing import Any
 
 from datapipes.core.pipe import Pipe
 from datapipes.epoch.value import Epoch
+from datapipes.loading import carried
 from datapipes.loading.cursors import Cursor, Manner
 from datapipes.loading.pieces import Piece
 from datapipes.loading.recording import Steps
@@ -24,13 +25,14 @@ class Head(Source):
         size: int | None,
         drop_last: bool,
         one_by_one: bool,
+        is_resumed: bool,
     ) -> None:
         self.subject = head if manner.may_draw else None
         self._head, self._manner, self._opened = head, manner, opened
         self._size, self._drop_last, self._one_by_one = size, drop_last, one_by_one
         self._pieces = {each.key: each for each in pieces}
         self._cursors: dict[Any, Cursor] = {}
-        self._seed = 0
+        self._seed, self._is_resumed = 0, is_resumed
         if pieces:
             self._cursor_of(self._next_piece())
 
@@ -40,6 +42,8 @@ class Head(Source):
 
     def _cursor_of(self, piece: Piece) -> Cursor:
         if piece.key not in self._cursors:
+            if self._is_resumed:
+                carried.restore(self._head, piece.carried, is_resized=False)
             cursor = Cursor(self._head, piece, self._manner, self._opened)
             self._cursors[piece.key] = cursor.open()
         return self._cursors[piece.key]

@@ -11,7 +11,7 @@ from typing import Any
 from datapipes.core.pipe import pipes_of
 from datapipes.epoch import jobs
 from datapipes.loaders import turns
-from datapipes.loading import orders, pieces
+from datapipes.loading import carried, orders, pieces
 from datapipes.loading.samplers import Taken
 from datapipes.resuming import description
 from instrument.adapters.dataloader.description import index_sampler
@@ -27,6 +27,7 @@ class Ledger:
     kind: str = ""
     is_under_way: bool = False
     is_loaded: bool = False  # and the pass has not begun
+    has_other_ranks: bool = False  # than its state
     is_resized: bool = False  # its ranks or its batch size have changed
     is_checked: bool = True  # a stream must begin as it did
     has_gaps: bool = False  # batches have been given ahead of an earlier one
@@ -83,7 +84,14 @@ def counts_of(loader: Any) -> dict[str, Any]:
         "generator": orders.state_of(loader.generator),
         "sampler": None if is_iterable else orders.found_by(orders.inner_of(index_sampler(loader))),
         "seeds": [each.to_state() for each in turns.seeds_in(loader)] * is_iterable,
+        "carried": _carried(loader),
     }
+
+
+def _carried(loader: Any) -> Any:
+    if (division := loader._division()) is None:
+        return None
+    return carried.of(division.head, has_run=bool(loader._run.counts.lasting.epochs))
 
 
 def restore(loader: Any, ledger: Ledger) -> None:
@@ -97,6 +105,8 @@ def restore(loader: Any, ledger: Ledger) -> None:
     if loader._is_iterable:
         for seeds, state in zip(turns.seeds_in(loader), counts["seeds"], strict=False):
             seeds.load(state)
+    if ledger.kind == PIPE and not (ledger.is_under_way and ledger.mark):  # or its pieces have it
+        carried.restore(loader._division().head, counts["carried"], ledger.has_other_ranks)
 
 
 def entry_of(loader: Any, ledger: Ledger) -> dict[str, Any]:
@@ -109,14 +119,16 @@ def entry_of(loader: Any, ledger: Ledger) -> dict[str, Any]:
         mark = [pieces.to_plain(each) for each in mark]
     elif ledger.kind == INDICES:
         mark = mark._asdict() | {"generator": None, "used": _used(index_sampler(loader), mark)}
-    is_kept = ledger.is_under_way or ledger.is_loaded
+    counts = ledger.counts if ledger.is_under_way or ledger.is_loaded else counts_of(loader)
+    if mark == [] and not ledger.is_loaded:  # the pipe has ended, and no piece will run it again
+        counts = counts | {"carried": _carried(loader)}
     entry = {
         name: getattr(ledger, name) for name in ("steps", "passes", "seed", "told", "has_gaps")
     }
     return copy.deepcopy(
         entry
         | {"rank": rank.number, "ranks": rank.total, "loader": run.description}
-        | {"counts": ledger.counts if is_kept else counts_of(loader)}
+        | {"counts": counts}
         | {"in_shares": ledger.in_shares, "progress": mark}
     )
 

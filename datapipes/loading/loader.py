@@ -242,6 +242,9 @@ class DataLoader(Base[Any]):
             self._run.iterator.close()
         self._run.counts.lasting.ledger.end()
         self._run.counts.lasting.ledger, self._run.counts.epochs = ledger, ledger.passes
+        if ledger.is_under_way:  # from now on, a later epoch is one that the program has set
+            ledgers.restore(self, ledger)
+            self._run.told = 0
 
     def __len__(self) -> int:
         if self._evens_ranks:

@@ -37,6 +37,7 @@ class Piece(NamedTuple):
     skip: int = 0  # and so many more, which filled a batch with other pieces' last ones
     dealt_at: int = 0
     snapshot: Snapshot | None = None
+    carried: Any = None  # into this epoch: see `datapipes.loading.carried`
 
     @property
     def key(self) -> tuple[int, int, int]:

@@ -33,7 +33,8 @@ def ledger_for(loader: Any, state: Any) -> Ledger:
     else:
         own = gathering.entry_of(entries, rank)
     then, progress = json.loads(own["loader"]), own["progress"]
-    ledger = Ledger(kind, progress is not None, True, is_resized and progress is not None)
+    ledger = Ledger(kind, is_under_way=progress is not None, is_loaded=True)
+    ledger.has_other_ranks = is_resized
     for name in ("steps", "passes", "seed", "told", "in_shares", "counts"):
         setattr(ledger, name, copy.deepcopy(own[name]))
     if progress is None:  # nothing of an epoch is at stake
@@ -47,7 +48,7 @@ def ledger_for(loader: Any, state: Any) -> Ledger:
     is_the_same_globally = is_resized and sizes[0] == sizes[1]
     _require_same(then | {"batch_size": now["batch_size"]} if is_the_same_globally else then, now)
     is_rebatched = then["batch_size"] != now["batch_size"]
-    ledger.is_resized |= is_rebatched
+    ledger.is_resized = is_resized or is_rebatched
     if kind == PIPE:
         ledger.mark = _pieces(loader, entries if is_resized else [own], rank, then, now)
         if is_resized:
@@ -85,6 +86,8 @@ def _taken(sampler: Any, entries: list[Any], own: Any, rank: Share, is_rebatched
     used, is_checked = progress.pop("used"), "order" not in accepted.get()
     taken = Taken(**progress)._replace(calls=tuple(progress["calls"]), is_checked=is_checked)
     if used is not None and (is_resized or is_rebatched):
+        if len({each["progress"]["used"] for each in entries if each["progress"]}) > 1:
+            raise _not_at_this_size(entries, rank, "a rank has passed over a batch that failed")
         if is_resized and len(entries) < own["ranks"]:  # some have ended, so all have given all
             used = max(used, len(orders.inner_of(sampler).dataset))
         return Taken(taken.calls, used, is_dealt=True)

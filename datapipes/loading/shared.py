@@ -108,6 +108,7 @@ class SharedPass(Pass):
             self.ledger.mark = tuple(left)
         else:
             batch, is_begun = self._replay.take(self._batch, self.lasting)
+            self.ledger.has_gaps = not self.settings.in_order and self.ledger.mark["readers"] > 1
         self._given += 1
         if self._given == 1:
             self._store_size()

@@ -98,7 +98,7 @@ def _copy(state: Any) -> Any:
     return copy.deepcopy(state)
 
 
-def _state_of(holder: Any) -> Own | None:
+def state_of(holder: Any) -> Own | None:
     token = is_asking.set(True)
     try:
         state = holder.state_dict()
@@ -112,7 +112,7 @@ def _asking(holder: Callable[[], Any], place: Callable[[], Any]) -> Callable[[in
 
     def mark(position: int) -> Restart:
         over = bool(place().ended_as or place().get("over"))
-        return {"given": position, "own": _state_of(holder()), "over": over}, ()
+        return {"given": position, "own": state_of(holder()), "over": over}, ()
 
     return mark
 
@@ -170,6 +170,6 @@ class _Noting:
             return
         self.noted, self.due = self.marks.given, self.marks.given + NOTE_EVERY
         try:
-            self.marks.note(_state_of(self.holder))
+            self.marks.note(state_of(self.holder))
         except Exception as error:  # nobody has asked for it, and an earlier restart point will do
             pass_on_interrupt(error)

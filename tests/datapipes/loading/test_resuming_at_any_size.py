@@ -17,7 +17,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import Draws, plain
+from samples import Calls, Draws, plain
 from the_law import STEPS, N, Own, Trial, as_rank
 from torch.utils import data
 
@@ -25,6 +25,7 @@ from datapipes import (
     DataLoader,
     FileLister,
     IterableWrapper,
+    IterDataPipe,
     ResumeError,
     SampleMultiplexer,
     accepting,
@@ -438,6 +439,108 @@ def test_persistent_workers_resume_too(corpus, kind):
     rest = plain([list(batches), list(loader)])
     torch.set_rng_state(generator)
     assert plain([list(again), list(again)]) == rest
+
+
+class Counting(IterDataPipe):
+    def __init__(self):
+        self.epoch = 0
+
+    def __iter__(self):
+        self.epoch += 1
+        yield from random.Random(self.epoch).sample(range(10), 10)
+
+
+class Stateful(IterDataPipe):
+    laps = given = 0
+
+    def __iter__(self):
+        while self.given < 10:
+            self.given += 1
+            yield random.Random(self.laps).sample(range(10), 10)[self.given - 1]
+        self.laps, self.given = self.laps + 1, 0
+
+    def state_dict(self):
+        return [self.laps, self.given]
+
+    def load_state_dict(self, state):
+        self.laps, self.given = state
+
+
+class CountingSampler:
+    def __init__(self):
+        self.epoch = 0
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter(random.Random(self.epoch).sample(range(10), 10))
+
+
+CARRYING = {
+    "count": lambda: DataLoader(Counting(), 3),
+    "state": lambda: DataLoader(Stateful(), 3),
+    "cache": lambda: DataLoader(IterableWrapper(range(10)).shuffle(seed=1).in_memory_cache(), 3),
+    "loader": lambda: DataLoader(IterableWrapper(DataLoader(range(10), None, True, seed=1)), 3),
+    "sampler": lambda: DataLoader(range(10), 3, sampler=CountingSampler()),
+    "seed": lambda: DataLoader(range(10), 3, True, seed=0),
+}
+
+
+@pytest.mark.parametrize("kind", CARRYING)
+def test_later_epochs_follow_from_any_moment_also_in_a_used_loader(kind):
+    loader, epochs, states = CARRYING[kind](), [], []
+    for epoch in range(4):
+        batches, found = iter(loader), []
+        while True:
+            states.append((epoch, len(found), stored(loader.state_dict())))
+            if (batch := next(batches, None)) is None:
+                break
+            found.append(plain(batch))
+        epochs.append(found)
+        states.append((epoch + 1, 0, stored(loader.state_dict())))
+    for epoch, step, state in states[:12]:
+        for again in [CARRYING[kind]()] + [loader] * (kind in ("sampler", "seed", "state")):
+            again.load_state_dict(state)
+            assert plain([list(again), list(again)]) == [epochs[epoch][step:], epochs[epoch + 1]]
+
+
+@pytest.mark.parametrize("source", [Counting, Stateful])
+@pytest.mark.parametrize("steps", [0, 1, 3])
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_a_sources_own_epochs_stay_alike_on_new_ranks(source, steps, ranks):
+    def build():
+        return DataLoader(source().sharding_filter(), 2)
+
+    found, states = [], []
+    for rank in range(2):
+        with as_rank(rank, 2):
+            list(loader := build())
+            found.append(plain(list(islice(iter(loader), steps))))
+            states.append(loader.state_dict())
+    rest, state = job(build, ranks, states)
+    assert sorted(samples(found + rest)) == list(range(10))
+    assert sorted(samples(job(build, ranks, state)[0])) == list(range(10))
+
+
+def test_ranks_that_passed_over_different_batches_are_not_divided_anew():
+    def build():
+        rank, ranks = jobs.current().rank
+        sampler = data.DistributedSampler(range(12), ranks, rank, shuffle=False)
+        return DataLoader(Calls(lambda n: 1 / (n - 2), 12), sampler=sampler, skip_errors=1)
+
+    with pytest.raises(ResumeError, match="passed over a batch"):
+        job(build, 3, job(build, 2, steps=3)[1])
+
+
+def test_a_stream_that_came_out_of_order_is_refused():
+    class Divided(data.IterableDataset):
+        def __iter__(self):
+            return iter(range(data.get_worker_info().id, 20, 2))
+
+    def build():
+        return DataLoader(Divided(), num_workers=2, in_order=False)
+
+    with pytest.raises(ResumeError, match="in_order=False"):
+        job(build, 1, job(build, 1, steps=5)[1])
 
 
 def test_a_source_may_reuse_its_buffer_before_a_map():

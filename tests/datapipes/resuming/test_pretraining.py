@@ -144,6 +144,27 @@ def test_a_resume_tokenizes_about_one_buffer_again():
         assert next(items) == due and 1000 < len(calls) < 1130 and len(json.dumps(state)) < 6000
 
 
+@pytest.mark.parametrize("stage", [lambda pipe: pipe.pack(5), lambda pipe: pipe.unbatch()])
+@pytest.mark.parametrize("change", ["order", "length", "values"])
+def test_an_input_that_was_given_in_part_must_keep_its_places(stage, change):
+    def document(number):
+        tokens = [*range(100 * number, 100 * number + 7)]
+        others = {"order": tokens[::-1], "length": tokens[1:], "values": [-1, *tokens[1:]]}
+        return others[change] if is_resumed else tokens
+
+    def build():
+        return stage(IterableWrapper(range(9)).map(document))
+
+    is_resumed, items = False, iter(build())
+    list(islice(items, 3))
+    is_resumed, state = True, items.state_dict()
+    if change == "values":
+        assert len(list(resumed(build, state))) == len(list(items))
+    else:
+        with pytest.raises(ResumeError, match="changes items at random"):
+            list(resumed(build, state))
+
+
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_only_the_same_files_are_known_in_another_folder(tmp_path, wrapped):
     def build(name):
