@@ -31,6 +31,7 @@ class Automatic:
         # Only a worker can be timed out, and only there can a thread's dataset be seeded.
         needs_workers = bool(settings.timeout) or seeding.is_beside_the_loop()
         self._pace = lasting.pace = lasting.pace or Pace(needs_workers)
+        self.stay(source.obstacle)
         self._claim: Claim | None = None
         self._watch: Watch | None = None
         self._began = self._ended = self._ended_cpu = self._busy = self._cpu = 0.0
@@ -110,6 +111,7 @@ class Automatic:
     def begin_step(self, has_pool: bool) -> bool:
         """Returns whether the workers have to go."""
         self._began = perf_counter()
+        self.stay(self._fetcher.obstacle)
         if has_pool and self._watch is not None and (path := self._watch.change()) is not None:
             self.stay(f"the loop changes {path} during an epoch")
         return has_pool and bool(
@@ -162,5 +164,6 @@ class Automatic:
 
     def close(self) -> None:
         self._watch = None
+        self.stay(self._fetcher.obstacle)
         if self._claim is not None:
             self._claim.release()

@@ -68,7 +68,7 @@ def begin(loader: Any, lasting: Lasting, steps: Steps, iterator: object) -> Pass
         recipe.collate_fn = pipes.Tail([batcher, *division.batch_maps], recipe.collate_fn)
         recipe.is_batched = recipe.collate_may_draw = True
         recipe.batch_size, recipe.drop_last = batcher.batch_size, batcher.drop_last
-    opened, mine = _open(division, recipe.batch_size or 1, seed, loader.seed)
+    opened, mine = _open(division, recipe.batch_size or 1, seed, loader._own.seed)
     if then is None:
         ledger.mark = tuple(each._replace(carried=ledger.counts["carried"]) for each in mine)
         ledger.in_shares = pipes.runs_in_shares(division, len(mine))
@@ -92,7 +92,6 @@ def _state_to_go_on_from(loader: Any, lasting: Lasting) -> Ledger | None:
     """A later epoch that has been set since loading begins, as it would in an unbroken run."""
     ledger = lasting.ledger
     if not ledger.is_loaded:
-        ledger.end()
         return None
     told = _told(loader)
     is_told = not loader._is_iterable or any(each.is_told for each in turns.seeds_in(loader))
@@ -118,10 +117,10 @@ def _pass_over(loader: Any, lasting: Lasting, ledger: Ledger) -> None:
 
 def _indices(loader: Any, lasting: Lasting, then: Ledger | None) -> tuple[Indices, int]:
     """With the pass's seed, which is drawn between the sampler's `iter()` and its first index."""
-    own = None if loader.seed is None else mix(loader.seed, lasting.epochs)
+    own = None if loader._own.seed is None else mix(loader._own.seed, lasting.epochs)
     taken, is_batched = then.mark if then else None, loader.batch_sampler is not None
     seed = _seed(loader, lasting, then) if taken and len(taken.calls) > 1 else None
-    source = Indices(index_sampler(loader), is_batched, own, taken, loader.uneven is None)
+    source = Indices(index_sampler(loader), is_batched, own, taken, loader._own.uneven is None)
     return source, _seed(loader, lasting, then) if seed is None else seed
 
 
@@ -155,8 +154,8 @@ def _settings(loader: Any) -> Settings:
         loader.in_order,
         loader.timeout,
         context,
-        loader.skip_errors,
-        devices.mover_for(loader.device, loader.pin_memory),
+        loader._own.skip_errors,
+        devices.mover_for(loader._own.device, loader.pin_memory),
     )
 
 
@@ -177,8 +176,8 @@ def _recipe(loader: Any, steps: Steps) -> Recipe:
         worker_init_fn=loader.worker_init_fn,
         has_users_init=loader.worker_init_fn is not None,
         is_auto=loader._is_auto,
-        may_use_threads=loader.threads,
-        skips_errors=bool(loader.skip_errors),
+        may_use_threads=loader._own.threads,
+        skips_errors=bool(loader._own.skip_errors),
         collate_may_draw=not any(collate is each for each in plain),
     )
 
@@ -195,10 +194,10 @@ def _seed(loader: Any, lasting: Lasting, then: Ledger | None = None) -> int:
     if (torch := sys.modules.get("torch")) is not None:
         number = torch.empty((), dtype=torch.int64, device="cpu")
         lasting.seed = int(number.random_(generator=loader.generator))
-    elif loader.seed is None:
+    elif loader._own.seed is None:
         lasting.seed = random.getrandbits(63)
     else:
-        lasting.seed = mix(loader.seed, lasting.epochs, "workers") >> 1
+        lasting.seed = mix(loader._own.seed, lasting.epochs, "workers") >> 1
     return lasting.seed
 
 

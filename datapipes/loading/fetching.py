@@ -18,7 +18,7 @@ from typing import Any
 from _native.system.errors import pass_on_interrupt
 from datapipes.core import failures, peers
 from datapipes.core.failures import Failed
-from datapipes.loading import safety, seeding
+from datapipes.loading import open_files, seeding
 from datapipes.loading.recipe import Learnt, Made, Order, Recipe
 from datapipes.loading.safety import Look
 from datapipes.loading.seeding import Generator, Saved
@@ -38,7 +38,7 @@ class Study:
         self.obstacle: str | None = None
         self.depends_on_order = False  # so not even threads may read it
         self._has_keys = True  # and not items that a map may change or use up
-        self._subjects, self._sockets = subjects, safety.sockets()
+        self._subjects, self._sockets = subjects, open_files.sockets()
 
     @property
     def is_over(self) -> bool:
@@ -54,13 +54,16 @@ class Study:
         self._has_keys &= isinstance(index, int | str | float) or hasattr(index, "__index__")
         self.drawn.update(saved.moved())
         if self.calls == 1:
-            self._look = Look(*self._subjects)
+            self._look, self._offsets = Look(*self._subjects), open_files.offsets()
         elif self.is_over:
             look = Look(*self._subjects)
             self.obstacle = look.against_workers(self._look)
             self.depends_on_order = look.has_iterators() or bool(look.changed_since(self._look))
-            if self.obstacle is None and safety.sockets() > self._sockets:
+            if self.obstacle is None and open_files.sockets() > self._sockets:
                 self.obstacle = "the dataset keeps a connection open"
+            if self.obstacle is None and open_files.offsets().items() - self._offsets.items():
+                self.obstacle = "the dataset reads from a file that it keeps open"
+                self.depends_on_order = True
             del self._look
         return sample
 
@@ -79,6 +82,7 @@ class Fetcher:
     """Its first three attributes are those of torch's fetchers, which the adapters look at."""
 
     _executor: tuple[int, Any] | None = None
+    obstacle: str | None = None  # to workers, as its first collating has shown
     others_cpu = 0.0  # that its threads have used
 
     def __init__(self, recipe: Recipe, progress: Callable[[int], None] | None = None) -> None:
@@ -88,6 +92,7 @@ class Fetcher:
         self.takes_batches = recipe.is_batched and not recipe.step and _takes_batches(self.dataset)
         self.subjects = [recipe.step or self.dataset, *[self.collate_fn] * recipe.collate_may_draw]
         self.study = Study(self.subjects) if recipe.learnt is None else None
+        self._studies_collating = bool(self.study and recipe.is_auto and recipe.collate_may_draw)
         self._get = recipe.step or functools.partial(operator.getitem, self.dataset)
 
     def make(self, order: Order) -> Made:
@@ -198,7 +203,13 @@ class Fetcher:
         if self._progress:
             self._progress(-1)
         seeding.seed_all(hash((order.seed, -2)), seeded)
-        return Made(self.collate_fn(samples if self.auto_collation else samples[0]), tuple(failed))
+        look = Look(self.collate_fn) if self._studies_collating else None
+        batch = self.collate_fn(samples if self.auto_collation else samples[0])
+        if look is not None:
+            now, self._studies_collating = Look(self.collate_fn), False
+            if path := now.changed_since(look) or now.counted_since(look):
+                self.obstacle = f"{path} changes as batches are collated"
+        return Made(batch, tuple(failed))
 
     def close(self) -> None:
         if self._executor is not None and self._executor[0] == os.getpid():

@@ -58,7 +58,7 @@ class IndexedPass(Pass):
         self._allowance = failures.Allowance(settings.skip_limit, steps.stage)
         self._taken = self._given = self._sent = self._bytes = 0
         self._has_ended, self._load = False, 0.0
-        self.ledger.mark, self.ledger.rewind = source.mark(), source.go_back_to
+        self.ledger.mark = source.mark()
         self._room: int | None = None
         self._marks: dict[int, Any] = {}
         self._auto = None
@@ -90,6 +90,7 @@ class IndexedPass(Pass):
             self._take_indices()
         if not self._pending:
             self.ledger.mark = self._source.mark()
+            self._source.note_given(self.ledger.mark)
             self.close()
             raise StopIteration
         if auto is not None and auto.is_studying and self._can_split(self._pending[0]):
@@ -115,6 +116,7 @@ class IndexedPass(Pass):
 
     def _account_for(self, batch: _Batch) -> None:
         """Out of order, a mark holds only once all batches before it have been given."""
+        self._source.note_given(batch.mark)
         self._marks[batch.number] = batch.mark
         first = self._pending[0].number if self._pending else self._taken
         for number in sorted(self._marks):
@@ -372,9 +374,6 @@ class IndexedPass(Pass):
         return None if length == math.inf else round(length) - self._given
 
     def close(self) -> None:
-        if self.ledger.rewind is not None:
-            self.ledger.rewind(self.ledger.mark)
-            self.ledger.rewind = None
         if self._given:
             self._store_size()
         self._pending.clear()

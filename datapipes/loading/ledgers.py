@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,13 +38,6 @@ class Ledger:
     in_shares: bool = False
     mark: Any = None  # a `Taken`, the pieces, or a stream's count and checks
     counts: dict[str, Any] = field(default_factory=dict)  # what later epochs go by
-    rewind: Callable[[Any], None] | None = None
-
-    def end(self) -> None:
-        """Another pass begins, or is about to."""
-        if self.rewind is not None and self.mark is not None:
-            self.rewind(self.mark)
-        self.is_under_way, self.rewind = False, None
 
 
 def kind_of(loader: Any) -> str:
@@ -58,7 +50,7 @@ def rank_of(loader: Any) -> Share:
 
 
 def described(loader: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {"the dataset": kind_of(loader), "seed": loader.seed}
+    found: dict[str, Any] = {"the dataset": kind_of(loader), "seed": loader._own.seed}
     sampler, dataset = None if loader._is_iterable else index_sampler(loader), loader.dataset
     batcher: Any = sampler if orders.is_a(sampler, "BatchSampler") else loader
     if (division := loader._division()) is not None:
@@ -118,7 +110,7 @@ def entry_of(loader: Any, ledger: Ledger) -> dict[str, Any]:
     elif ledger.kind == PIPE:
         mark = [pieces.to_plain(each) for each in mark]
     elif ledger.kind == INDICES:
-        mark = mark._asdict() | {"generator": None, "used": _used(index_sampler(loader), mark)}
+        mark = mark._asdict() | {"used": _used(index_sampler(loader), mark)}
     counts = ledger.counts if ledger.is_under_way or ledger.is_loaded else counts_of(loader)
     if mark == [] and not ledger.is_loaded:  # the pipe has ended, and no piece will run it again
         counts = counts | {"carried": _carried(loader)}

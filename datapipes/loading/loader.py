@@ -8,7 +8,7 @@ import inspect
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from datapipes.core import arguments, peers
 from datapipes.core.graph import registered
@@ -49,6 +49,17 @@ class _Auto(int):
 
     def __repr__(self) -> str:
         return "'auto'"
+
+
+class _Options(NamedTuple):
+    """Kept apart, as a subclass may have attributes of these names."""
+
+    seed: int | None
+    device: Any
+    threads: bool
+    uneven: str | None
+    skip_errors: int
+    shares: int | None
 
 
 def get_worker_info() -> Any:
@@ -105,14 +116,22 @@ class DataLoader(Base[Any]):
         if device is not None and torch is None:
             raise ValueError("device needs torch")
         is_auto = isinstance(num_workers, str | _Auto)
-        self.seed = None if seed is None else arguments.count("seed", seed, least=None)
-        self.device = None if device is None else torch.device(device)
-        self.threads, self.in_order = bool(threads), in_order
-        self.uneven = arguments.choice("uneven", uneven, (None, "stop", "pad"))
-        self.skip_errors = arguments.count("skip_errors", skip_errors, least=0)
-        self.shares = None if shares is None else arguments.count("shares", shares)
-        if self.seed is not None and generator is None and torch is not None:
-            generator = torch.Generator().manual_seed(self.seed % (1 << 64))
+        self._own = _Options(
+            None if seed is None else arguments.count("seed", seed, least=None),
+            None if device is None else torch.device(device),
+            bool(threads),
+            arguments.choice("uneven", uneven, (None, "stop", "pad")),
+            arguments.count("skip_errors", skip_errors, least=0),
+            None if shares is None else arguments.count("shares", shares),
+        )
+        self.in_order = in_order
+        for (
+            name,
+            value,
+        ) in self._own._asdict().items():  # Lightning copies a loader by these
+            vars(self).setdefault(name, value)
+        if self._own.seed is not None and generator is None and torch is not None:
+            generator = torch.Generator().manual_seed(self._own.seed % (1 << 64))
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -135,12 +154,12 @@ class DataLoader(Base[Any]):
         if is_auto:
             vars(self).update(num_workers=_Auto(0), prefetch_factor=prefetch_factor)
         self._limits_prefetch = prefetch_factor is not None
-        if self.skip_errors and self._is_iterable:
+        if self._own.skip_errors and self._is_iterable:
             raise ValueError(
                 "skip_errors needs a map-style dataset, as an iterator ends with its error. "
                 "Put .skip_errors() into the pipe, after the stage that fails"
             )
-        if self.shares is not None and not (self._is_iterable and is_pipe(self.dataset)):
+        if self._own.shares is not None and not (self._is_iterable and is_pipe(self.dataset)):
             raise ValueError("shares needs a pipe with a sharding_filter()")
         if self._is_torchs_pipe and (device is not None or uneven is not None):
             raise ValueError("device and uneven need another dataset than torch's own datapipes")
@@ -173,7 +192,7 @@ class DataLoader(Base[Any]):
 
     @property
     def _evens_ranks(self) -> bool:
-        return self.uneven is not None and (topology.rank() or jobs.WHOLE).total > 1
+        return self._own.uneven is not None and (topology.rank() or jobs.WHOLE).total > 1
 
     @property
     def _is_torchs_pipe(self) -> bool:
@@ -185,11 +204,11 @@ class DataLoader(Base[Any]):
             return None
         if (
             vars(self)["num_workers"] > 1
-            and self.shares is None
+            and self._own.shares is None
             and pipes.divides_itself(self.dataset)
         ):
             return None
-        return pipes.divide(self.dataset, self.batch_sampler is not None, self.shares)
+        return pipes.divide(self.dataset, self.batch_sampler is not None, self._own.shares)
 
     def _stage_traits(self) -> dict[str, Any]:
         traits: dict[str, Any] = {"own": True, "auto": True, "shards": True}
@@ -233,14 +252,13 @@ class DataLoader(Base[Any]):
 
     def _end_epoch(self) -> None:
         """For a trainer that has taken the last batch, and will not ask for another."""
-        self._run.counts.lasting.ledger.end()
+        self._run.counts.lasting.ledger.is_under_way = False
 
     def load_state_dict(self, state_dict: Any) -> None:
         """The next pass goes on from this rank's state, a whole job's, or a list of all ranks'."""
         ledger = restoring.ledger_for(self, state_dict)
         if self._run.iterator is not None:
             self._run.iterator.close()
-        self._run.counts.lasting.ledger.end()
         self._run.counts.lasting.ledger, self._run.counts.epochs = ledger, ledger.passes
         if ledger.is_under_way:  # from now on, a later epoch is one that the program has set
             ledgers.restore(self, ledger)
@@ -302,9 +320,9 @@ class _Iterator:
         self._ledger.left = batches.rest() if self._ledger.is_resized else None
         size = (topology.rank() or jobs.WHOLE).total
         self._take: Callable[[], Any] = batches.take
-        if loader.uneven == "pad":
+        if loader._own.uneven == "pad":
             self._take = ranks.Pad(batches, counts.ballot, max(1, size)).take
-        elif loader.uneven == "stop" and size > 1:
+        elif loader._own.uneven == "stop" and size > 1:
             self._take = ranks.StopTogether(batches, counts.ballot, size).take
         elif (found := jobs.neighbours()) is not None:
             key = f"pipespan/steps/{loader._identity}/{counts.epochs}"
@@ -320,7 +338,7 @@ class _Iterator:
             batch = self._steps.step(_Iterator._next, self)
         except StopIteration:
             self._counts.epochs += self._steps.taken < 2
-            self._ledger.end()
+            self._ledger.is_under_way = False
             self.iteration.end()
             raise
         self._counts.epochs += self._steps.taken == 2

@@ -28,6 +28,7 @@ class Source:
 
     subject: Any = None
     length: float = math.inf
+    obstacle: str | None = None  # to reading it ahead
 
     def take(self, steps: Steps) -> Any:
         raise NotImplementedError
@@ -52,8 +53,8 @@ class Source:
     def mark(self) -> Any:
         """Where it stands."""
 
-    def go_back_to(self, mark: Any) -> None:
-        """Undoes what reading ahead has done to later epochs."""
+    def note_given(self, mark: Any) -> None:
+        """The loop has come as far as that."""
 
 
 class Taken(NamedTuple):
@@ -66,7 +67,6 @@ class Taken(NamedTuple):
     digest: int = 0
     is_dealt: bool = False  # `lead` counts for all ranks, who have divided the rest anew
     is_checked: bool = True
-    generator: Any = None  # the state of the sampler's
 
 
 class Indices(Source):
@@ -79,7 +79,17 @@ class Indices(Source):
         is_plain = orders.is_a(inner, *_PLAIN, "DistributedSampler")
         is_plain = is_plain or type(inner) in (list, tuple, range)
         self.subject, self._is_batched = None if is_plain else sampler, is_batched
-        self._generator: Any = getattr(inner, "generator", None) if is_plain else None
+        self._generator: Any = (
+            vars(inner).get("generator") if orders.is_a(inner, "RandomSampler") else None
+        )
+        if self._generator is not None and (
+            inner.replacement or len(inner) > len(inner.data_source)
+        ):
+            self._generator, self.obstacle = (
+                None,
+                "the sampler draws from your generator as it goes",
+            )
+        self._owed: tuple[Taken, Any, Any] | None = None
         self._random = None if seed is None else seeding.Stream(seed)
         self._sampler, self._inner, self._taken = sampler, inner, Taken()
         self._batches_before = 0
@@ -145,21 +155,25 @@ class Indices(Source):
             self._taken = self._taken._replace(calls=(*self._taken.calls, found))
 
     def take(self, steps: Steps) -> Any:
+        generator, done = self._generator, self._taken.batches
+        may_end = generator is not None and done and done - self._batches_before + 1 >= self.length
+        before = generator.get_state() if may_end and self._owed is None else None
         try:
             indices = steps.indices(Indices._next, self)
+            self._note(indices)
         except StopIteration:
-            self._taken = self._taken._replace(generator=self._generators_state())
+            self._taken = self._taken._replace()  # a mark of its own
             raise
-        self._note(indices)
+        finally:
+            if before is not None and not before.equal(after := generator.get_state()):
+                self._owed = self._taken, before, after
+                generator.set_state(before)
         if self.subject is None:
             return indices
         return indices.copy() if type(indices) is list else indices  # it may fill that again
 
     def _next(self) -> Any:
         return self._run(next, self._indices)
-
-    def _generators_state(self) -> Any:
-        return self._generator and self._generator.get_state()
 
     def _note(self, indices: Any) -> None:
         taken, count = self._taken, 1
@@ -174,7 +188,6 @@ class Indices(Source):
             taken.indices + count,
             digest,
             taken.is_dealt,
-            generator=self._generators_state(),
         )
         if self.subject is None:
             self._random = None
@@ -190,8 +203,13 @@ class Indices(Source):
     def mark(self) -> Taken:
         return self._taken
 
-    def go_back_to(self, mark: Any) -> None:
-        """torch's sampler draws once more at its end."""
-        then, now = mark.generator, self._taken.generator
-        if then is not None and sys.modules["torch"].equal(self._generator.get_state(), now):
-            self._generator.set_state(then)
+    def note_given(self, mark: Any) -> None:
+        """torch's sampler draws once more at its end, which waits until the loop is there."""
+        if self._owed is not None and self._owed[0] is mark:
+            (_, before, after), self._owed = self._owed, None
+            if before.equal(self._generator.get_state()):
+                self._generator.set_state(after)
+            else:
+                sys.modules["torch"].randperm(
+                    len(self._inner.data_source), generator=self._generator
+                )

@@ -16,12 +16,12 @@ from _native.stages.proxies import call
 from _native.system import changes
 from datapipes.core.remote_errors import Failure
 from datapipes.epoch import jobs
-from datapipes.loading import blocks, seeding, streams
+from datapipes.loading import blocks, open_files, seeding, streams
 from datapipes.loading.blocks import Blocks
 from datapipes.loading.fetching import Fetcher
 from datapipes.loading.recipe import Made, Order, Recipe
 from datapipes.loading.recording import Fetches
-from datapipes.loading.safety import Look
+from datapipes.loading.safety import Look, Watch
 from datapipes.pools import children
 from datapipes.pools.slots import Slots
 from instrument.adapters.dataloader import worker_updates
@@ -62,8 +62,9 @@ def table_in(slots: Slots, workers: int) -> memoryview:
     return slots.view(0, 8 * (1 + 2 * workers)).cast("q")
 
 
-def serve(seat: Seat, recipe: Recipe, inherited: list[Any]) -> None:
+def serve(seat: Seat, recipe: Recipe, inherited: list[Any], offsets: dict[int, int]) -> None:
     children.become_a_worker()
+    open_files.make_own(offsets)
     for each in inherited:
         each.close()
     with contextlib.suppress(AttributeError, OSError):  # waking up must not interrupt the loop
@@ -89,9 +90,9 @@ class _Server:
         self.fetcher: Fetcher | None = None
         self.failure: BaseException | None = None
         self.info = _introduce(seat, recipe.dataset)
-        self.look = (
-            Look(recipe.step or recipe.dataset) if recipe.is_auto and recipe.learnt else None
-        )
+        self.subjects = recipe.step or recipe.dataset, recipe.collate_fn
+        self.look = Look(*self.subjects) if recipe.is_auto and recipe.learnt else None
+        self.watch = None if self.look is None else Watch(self.look)
         jobs.notice_questions(self.info)
         seeding.seed_all(streams.seed_of_worker(seat.seed, seat.number))
         try:
@@ -144,9 +145,10 @@ class _Server:
             self.fetcher = Fetcher(self.recipe, self._reach)
         made: Made = self.fetches.make(self.fetcher, task.order)
         self.count += 1
-        if self.look is not None and self.count.bit_count() == 1:
-            now = Look(self.recipe.step or self.recipe.dataset)
-            return made._replace(obstacle=now.against_workers(self.look))
+        if self.look is None or self.watch is None:
+            return made
+        if self.count.bit_count() == 1 or self.watch.change() or self.look.has_drawn():
+            return made._replace(obstacle=Look(*self.subjects).against_workers(self.look))
         return made
 
     def _reach(self, position: int) -> None:

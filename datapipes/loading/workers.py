@@ -10,7 +10,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from _native.stages import running
-from datapipes.loading import serving
+from datapipes.loading import open_files, serving
 from datapipes.loading.blocks import Blocks
 from datapipes.loading.recipe import Recipe
 from datapipes.loading.serving import IDLE, LEFT, RESULT, TASK, Seat, Task
@@ -114,7 +114,7 @@ class Pool:
         inherited = [self._results, *(queue[1] for queue in self._queues)] * is_copy
         process = self._context.Process(
             target=serving.serve,
-            args=(seat, self.recipe, inherited),
+            args=(seat, self.recipe, inherited, open_files.offsets() if is_copy else {}),
             name=f"DataLoader {number}",
             daemon=True,
         )

@@ -166,9 +166,9 @@ def _members(path: str, value: Any) -> Iterator[tuple[str, object]]:
             yield f"{path}.__code__", f"{value.__name__}:{value.__code__.co_firstlineno}"
             yield from variables_of(value)
     elif not issubclass(kind, type | ModuleType | BuiltinFunctionType | Stage):
+        yield from _of_the_class(kind)  # first, as an instance's attribute may have the same path
         for name, member in itertools.islice(list(attributes(value).items()), MOST_ATTRIBUTES):
             yield f"{path}.{name}", member
-        yield from _of_the_class(kind)
 
 
 def _if_short(members: Any) -> list[object]:

@@ -92,7 +92,94 @@ def test_these_stay_in_the_process(build, reason):
     assert "chose no workers" in reason_in(prof) and reason in reason_in(prof)
 
 
+@pytest.mark.parametrize("workers", ["auto", 3])
+@pytest.mark.parametrize("first", [0, 40])
+def test_a_file_that_no_attribute_leads_to_is_read_rightly(tmp_path, workers, first):
+    def read(index):
+        if index < first:
+            return index
+        os.lseek(descriptor, index, os.SEEK_SET)
+        time.sleep(0.001)  # another worker would seek now
+        return os.read(descriptor, 1)[0]
+
+    (tmp_path / "numbers").write_bytes(bytes(range(96)))
+    descriptor = os.open(tmp_path / "numbers", os.O_RDONLY)
+    with instrument.profile() as prof:
+        assert flat(DataLoader(Calls(read, 96), 4, num_workers=workers)) == list(range(96))
+    os.close(descriptor)
+    assert ("a file that it keeps open" in reason_in(prof)) == (workers == "auto" and not first)
+
+
+class Numbering:
+    count = 0
+
+    def __call__(self, samples):
+        self.count += 1
+        return self.count
+
+
+class Masking:
+    generator = None
+
+    def __call__(self, samples):
+        self.generator = self.generator or torch.Generator().manual_seed(0)
+        return torch.rand((), generator=self.generator).item()
+
+
+@pytest.mark.parametrize("collator", [Numbering, Masking])
+def test_a_collator_with_a_state_of_its_own(collator):
+    ours, torchs = (
+        kind(Draws(64), 8, collate_fn=collator()) for kind in (DataLoader, data.DataLoader)
+    )
+    assert [*ours, *ours] == [*torchs, *torchs]
+
+
+def test_a_state_that_only_rare_samples_change():
+    class Replacing(Draws):
+        def __init__(self):
+            self.count, self.random, self.bad = 200, random.Random(0), []
+
+        def __getitem__(self, index):
+            if index in (130, 150, 170):
+                self.bad.append(index)
+            return self.random.randrange(1000) if index in (110, 120, 180) else index
+
+    assert flat(loader := DataLoader(Replacing(), 4)) == flat(data.DataLoader(Replacing(), 4))
+    assert loader.dataset.bad == [130, 150, 170]
+
+
+@pytest.mark.parametrize("count", [46, 48])
+@pytest.mark.parametrize("replacement", [False, True])
+def test_a_generator_that_the_loop_uses_too(count, replacement):
+    def run(kind):
+        shared = torch.Generator().manual_seed(1)
+        sampler = data.RandomSampler(range(count), replacement, generator=shared)
+        loader = kind(range(count), 4, sampler=sampler, generator=shared)
+        return plain([[b, torch.rand(1, generator=shared)] for _ in range(2) for b in loader])
+
+    assert run(DataLoader) == run(data.DataLoader)
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    def run(base):
+        class Subclass(base):
+            def __init__(self):
+                self.seed = 3
+                super().__init__(range(16), 4, True)
+                self.device = "meta"
+
+        torch.manual_seed(0)
+        return (loader := Subclass()).seed, flat(loader)
+
+    assert run(DataLoader) == run(data.DataLoader)
+
+
 SCALE = 1
+
+
+class Settings:
+    __slots__ = ("slot",)
+    factor = 1
 
 
 class Steered(Draws):
@@ -100,9 +187,19 @@ class Steered(Draws):
 
     def __init__(self):
         self.count, self.options, self.weights, self.extra = 64, {"by": 1}, torch.ones(1), []
+        self.array, self.long, self.settings = numpy.ones(1), [1] * 100, Settings()
+        self.settings.slot = by = 1
+
+        def change():
+            nonlocal by
+            by = 2
+
+        self.by, self.change = lambda: by, change
 
     def __getitem__(self, index):
-        return SCALE * self.level * self.options["by"] * self.weights.item() + len(self.extra)
+        product = SCALE * self.level * self.options["by"] * self.weights.item() * self.array[0]
+        product *= self.long[40] * self.settings.slot * Settings.factor * self.by()
+        return product + len(self.extra)
 
 
 @pytest.mark.parametrize(
@@ -111,6 +208,12 @@ class Steered(Draws):
         lambda dataset, _: setattr(dataset, "level", 2),
         lambda dataset, _: dataset.options.update(by=2),
         lambda dataset, _: dataset.weights.add_(1),
+        lambda dataset, _: dataset.weights.data.add_(1),
+        lambda dataset, _: dataset.array.fill(2),
+        lambda dataset, _: dataset.long.__setitem__(40, 2),
+        lambda dataset, _: setattr(dataset.settings, "slot", 2),
+        lambda dataset, _: dataset.change(),
+        lambda _, patch: patch.setattr(Settings, "factor", 2),
         lambda dataset, _: dataset.extra.append(0),
         lambda _, patch: patch.setattr(Steered, "level", 2),
         lambda _, patch: patch.setitem(globals(), "SCALE", 2),
