@@ -1,8 +1,7 @@
-"""`datapipes.DataLoader` and its iterator."""
+"""`datapipes.DataLoader`."""
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import inspect
 import weakref
@@ -16,14 +15,11 @@ from datapipes.core.pipe import is_pipe
 from datapipes.epoch import jobs
 from datapipes.iter.batching import batch_count
 from datapipes.loaders import gathering, turns
-from datapipes.loaders.ballots import Ballot
-from datapipes.loading import beginning, ledgers, orders, pipes, ranks, restoring, without_torch
-from datapipes.loading.passes import Lasting, Pass
-from datapipes.loading.recording import Steps
+from datapipes.loading import ledgers, orders, pipes, restoring, without_torch
+from datapipes.loading.iterating import NO_LENGTH, LoaderIterator, Run
 from datapipes.resuming import own
 from instrument.adapters.dataloader import iterations
 from instrument.adapters.dataloader.description import index_sampler
-from instrument.adapters.dataloader.first_batches import FirstBatches
 from instrument.base import topology
 
 if TYPE_CHECKING:
@@ -37,10 +33,7 @@ else:
     except ImportError:
         torch, Base = None, without_torch.DataLoader
 
-RANKS_WAIT_S = 1800
 _TAKES_IN_ORDER = torch is None or "in_order" in inspect.signature(Base.__init__).parameters
-# A trainer that stopped at this rank's length would leave the others waiting.
-_NO_LENGTH = "with `uneven`, the number of steps depends on the other ranks, so there is no len()"
 _built: Counter[str] = Counter()
 
 
@@ -166,13 +159,13 @@ class DataLoader(Base[Any]):
         # Ranks know a loader again by the lines that have built it.
         _built[place := jobs.caller()] += 1
         self._identity = f"{place}/{_built[place]}"
-        self._run = _Run()
+        self._run = Run()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_run": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _run=_Run())
+        vars(self).update(state, _run=Run())
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, _Auto(0) if name == "num_workers" and value == "auto" else value)
@@ -266,7 +259,7 @@ class DataLoader(Base[Any]):
 
     def __len__(self) -> int:
         if self._evens_ranks:
-            raise TypeError(_NO_LENGTH)
+            raise TypeError(NO_LENGTH)
         if (division := self._division()) is None:
             return super().__len__()
         items, batcher = pipes.length_of(division, self.dataset), division.batcher_in(self)
@@ -280,90 +273,8 @@ class DataLoader(Base[Any]):
             (iterator := run.iterator).close()
             iterator.iteration.resume(iterator)
         else:
-            iterator = _Iterator(iterations.new_iteration(self), run.counts)
+            iterator = LoaderIterator(iterations.new_iteration(self), run.counts)
             run.iterator = iterator if vars(self)["persistent_workers"] else None
         run.latest = weakref.ref(iterator)
         iterations.begin_own_epoch(iterator.begin, self, iterator.iteration)
         return iterator
-
-
-class _Counts:
-    def __init__(self) -> None:
-        self.lasting, self.firsts = Lasting(), FirstBatches()
-        self.epochs = 0  # without looks at one batch, which only some ranks may take
-        self.ballot = Ballot("DataLoader(uneven=...)", RANKS_WAIT_S)
-
-
-class _Run:
-    """What a loader keeps while the program runs. A copy of the loader starts afresh."""
-
-    def __init__(self) -> None:
-        self.counts, self.told, self.description = _Counts(), 0, ""
-        self.latest: Callable[[], object] = lambda: None  # iterator
-        self.iterator: _Iterator | None = None  # with persistent workers, as in torch
-
-
-class _Iterator:
-    _pass: Pass | None = None
-
-    def __init__(self, iteration: iterations.Iteration, counts: _Counts) -> None:
-        self.iteration, self._counts = iteration, counts
-
-    def begin(self, loader: Any) -> None:
-        counts = self._counts
-        self._steps = Steps(self.iteration, counts.firsts)
-        self._sized = loader.dataset if loader._is_iterable else index_sampler(loader)
-        self._evens_ranks = loader._evens_ranks
-        batches = self._pass = beginning.begin(loader, counts.lasting, self._steps, self)
-        self._ledger = batches.ledger
-        self._ledger.passes = counts.epochs
-        self._ledger.left = batches.rest() if self._ledger.is_resized else None
-        size = (topology.rank() or jobs.WHOLE).total
-        self._take: Callable[[], Any] = batches.take
-        if loader._own.uneven == "pad":
-            self._take = ranks.Pad(batches, counts.ballot, max(1, size)).take
-        elif loader._own.uneven == "stop" and size > 1:
-            self._take = ranks.StopTogether(batches, counts.ballot, size).take
-        elif (found := jobs.neighbours()) is not None:
-            key = f"pipespan/steps/{loader._identity}/{counts.epochs}"
-            self._take = ranks.Notice(batches, found[0], key, found[1], size).take
-
-    def __iter__(self) -> _Iterator:
-        return self
-
-    def __next__(self) -> Any:
-        if self._pass is None:
-            raise StopIteration
-        try:
-            batch = self._steps.step(_Iterator._next, self)
-        except StopIteration:
-            self._counts.epochs += self._steps.taken < 2
-            self._ledger.is_under_way = False
-            self.iteration.end()
-            raise
-        self._counts.epochs += self._steps.taken == 2
-        self._ledger.steps += 1
-        return batch
-
-    def _next(self) -> Any:
-        try:
-            return self._take()
-        except StopIteration:
-            self.close()
-            raise
-
-    def __len__(self) -> int:
-        if self._evens_ranks:
-            raise TypeError(_NO_LENGTH)
-        return len(self._sized)
-
-    def close(self) -> None:
-        """Ends the pass, and any workers that are not persistent."""
-        batches, self._pass = self._pass, None
-        if batches is not None:
-            del self._take
-            batches.close()
-
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # at exit, modules may be gone
-            self.close()

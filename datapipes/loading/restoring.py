@@ -52,7 +52,9 @@ def ledger_for(loader: Any, state: Any) -> Ledger:
     if kind == PIPE:
         ledger.mark = _pieces(loader, entries if is_resized else [own], rank, then, now)
         if is_resized:
-            ledger.in_shares = pipes.runs_in_shares(loader._division(), len(ledger.mark))
+            division = loader._division()  # a single share's last maps can go to many workers
+            ledger.in_shares &= not division.maps
+            ledger.in_shares |= pipes.runs_in_shares(division, len(ledger.mark))
     elif kind == INDICES:
         ledger.mark = _taken(index_sampler(loader), entries, own, rank, is_rebatched)
     elif is_resized or is_rebatched:

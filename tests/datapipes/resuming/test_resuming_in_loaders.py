@@ -79,7 +79,7 @@ def test_an_unseeded_epoch_goes_on_and_its_catching_up_is_start_up(options):
 def test_another_number_of_workers_is_refused(then, now):
     next(iter(loader := StatefulDataLoader(build(), num_workers=then)))
     (other := StatefulDataLoader(build(), num_workers=now)).load_state_dict(loader.state_dict())
-    with pytest.raises(ResumeError, match=f"with {then} workers, and there are now {now}"):
+    with pytest.raises(ResumeError, match=f"with {then} workers, and there are now {now}. Fin"):
         iter(other)
 
 
