@@ -70,7 +70,7 @@ class UnBatcher(Resumable[Any]):
     def _open_pass(self, at: Place) -> Iterator[Any]:
         items, marks = at.follow(self.datapipe)
         if at.upstream is not None and at.upstream.mapped:
-            from datapipes.resuming.repeatable import LastInput
+            from datapipes.resuming.last_inputs import LastInput
 
             items = combinators.Map(items, LastInput(at, items.place.demand.positions()))  # type: ignore[assignment]
         return at.select(combinators.Unbatch(items, self.unbatch_level, marks), marks.given)

@@ -13,8 +13,8 @@ from datapipes.bases.classes import Resumable, functional_datapipe
 from datapipes.core import arguments
 from datapipes.resuming.demand import Demand
 from datapipes.resuming.holdings import Start
+from datapipes.resuming.last_inputs import LastInput
 from datapipes.resuming.place import Place
-from datapipes.resuming.repeatable import LastInput
 
 Columns = dict[Any, list[Any]]  # by field; a plain document has the one field None
 
