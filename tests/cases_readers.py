@@ -28,7 +28,7 @@ def tar_bytes(members, mode="w", **options):
 def zip_bytes(members, compression=zipfile.ZIP_DEFLATED):
     with zipfile.ZipFile(file := io.BytesIO(), "w", compression) as archive:
         for name, content in members:
-            archive.writestr(name, content)
+            archive.writestr(zipfile.ZipInfo(name), content, compression)  # with a fixed date
     return file.getvalue()
 
 
@@ -130,6 +130,10 @@ def _tfrecords(ids):
     return tfrecord_bytes(example({"id": [b"%d" % i]}) for i in ids)
 
 
+def _gzip(data):
+    return gzip.compress(data, mtime=0)  # so that a case writes the same file each time
+
+
 def _xz(data):
     return lzma.compress(data, preset=0)
 
@@ -152,7 +156,7 @@ CASES = {
     "ZipArchiveLoader": _zips,
     "Bz2FileLoader": lambda f, n: _many(f, n, ".bz2", bz2.compress).open_files("b").load_from_bz2(),
     "XzFileLoader": lambda f, n: _many(f, n, ".xz", _xz).open_files("b").load_from_xz(),
-    "Decompressor": lambda f, n: _many(f, n, ".gz", gzip.compress).open_files("b").decompress(),
+    "Decompressor": lambda f, n: _many(f, n, ".gz", _gzip).open_files("b").decompress(),
     "WebDataset": lambda folder, n: _tars(folder, n).read_from_stream().webdataset(),
     "TFRecordLoader": lambda f, n: _two(f, n, ".tfrecord", _tfrecords).load_from_tfrecord(),
     "ParquetReader": lambda folder, n: _two(folder, n, ".parquet", _parquet).read_parquet(),

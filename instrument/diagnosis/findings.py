@@ -18,7 +18,7 @@ _MEMORY = "kept_batches", "memory_growth", "shared_memory"
 _SPEED = (
     *("slowdown", "slow_first_pass", "wrapped", "busy_host", "gpu_unchecked", "gpu_ahead"),
     *("collective", "empty_shard", "auto_size", "gc", "oversubscribed", "skipped_batches"),
-    *("skipped_errors", "evened_ranks"),
+    *("skipped_errors", "evened_ranks", "mix"),
 )
 AFFECTS = (
     dict.fromkeys(_WRONG_DATA, "data")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from run_files import journal_files
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-from workloads import by_name, identity, nap, rows, with_pid
+from workloads import by_name, identity, rows, with_pid
 
 import export
 import instrument
@@ -232,19 +232,19 @@ def test_shuffle_true_is_accepted_as_for_torchs_pipes():
     assert epochs(loader) == epochs(build(5))
 
 
-def test_advice_on_workers_minds_the_sharding():
-    def advice(pipe, workers):
+def test_a_profile_knows_where_the_sharding_is():
+    """The advice that follows from this is tested on made-up measurements."""
+
+    def before_the_filter(pipe, workers):
         with instrument.profile() as prof:
             list(DataLoader(pipe, 2, num_workers=workers))
-        return prof.diagnose().remedy.text
-
-    def slow_check(_):
-        return nap(True, 0.01)
+        sharding = [each for each in prof.capture().catalog.stages if each.definition.shards]
+        return [each.definition.label for site in sharding for each in site.inputs]
 
     source = IterableWrapper(EVERY)
-    assert ".sharding_filter() before it" in advice(source.filter(slow_check).sharding_filter(), 2)
-    assert "only its own shard" in advice(source.filter(slow_check), 0)
-    assert "shard" not in advice(source.sharding_filter().filter(slow_check), 0)
+    assert before_the_filter(source.filter(bool).sharding_filter(), 2) == ["Filter(bool)"]
+    assert before_the_filter(source.filter(bool), 0) == []
+    assert before_the_filter(source.sharding_filter().filter(bool), 0) == ["IterableWrapper"]
 
 
 def test_map_style_pipes():

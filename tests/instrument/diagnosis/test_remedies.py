@@ -104,6 +104,10 @@ def test_work_before_the_sharding_point_is_moved_behind_it():
     sites[4].definition.inputs = ["shard"]
     sites.append(work("shard", inputs=["Photos"], shards=True))
     assert advice(sites) == ("shard_first", 4)
+    assert ".sharding_filter() before it" in diagnose(sites).remedy.text
+    for shards in (False, True):
+        text = diagnose(loader(5, cpu=40, shards=shards)).remedy.text
+        assert ("only its own shard" in text) != shards
     assert diagnose(sites).remedy.speedup == approx(4, rel=0.05)
 
 
