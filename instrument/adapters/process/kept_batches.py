@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import resource
 import sys
-import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,7 +19,9 @@ IN_USE = 2  # steps, for which a loop may well hold a batch
 
 
 class _Storage(NamedTuple):
-    reference: weakref.ref[Any]  # to the memory itself, which outlives a tensor in its views
+    # torch's own, to the memory itself, which outlives a tensor in its views. Python's weak
+    # reference to a storage is never cleared in torch 2.4.
+    reference: Any
     size: int
     is_shared: bool  # then it holds a descriptor
 
@@ -52,14 +53,14 @@ class KeptBatches:
         step, self.resident = self.last_step, self.resident or machine.resident_bytes()
         if len(self.batches) == MOST_BATCHES:
             self.batches, self.stride = self.batches[::2], 2 * self.stride
-        known = {id(each.reference()) for old in self.batches for each in old.storages}
+        known = {each.reference.cdata for old in self.batches for each in old.storages}
         # A view of the dataset's own tensor is no new memory.
-        new = [each for each in _storages(batch) if id(each.reference()) not in known]
+        new = [each for each in _storages(batch) if each.reference.cdata not in known]
         self._store(stage, step, [each for each in self.batches if each.step < step - IN_USE])
         self.batches.append(_Batch(step, new))
 
     def _store(self, stage: Stage, step: int, old: list[_Batch]) -> None:
-        living = [[each for each in one.storages if each.reference() is not None] for one in old]
+        living = [[each for each in one.storages if not each.reference.expired()] for one in old]
         if not living:
             return
         if self.first_is_kept is None:
@@ -90,9 +91,8 @@ def _storages(batch: object) -> list[_Storage]:
         for tensor in itertools.islice(_tensors(batch, torch.Tensor, DEEPEST), MOST_TENSORS):
             if tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested:
                 storage = tensor.untyped_storage()
-                found[id(storage)] = _Storage(
-                    weakref.ref(storage), storage.nbytes(), storage.is_shared()
-                )
+                weak = torch.multiprocessing.reductions.StorageWeakRef(storage)
+                found[weak.cdata] = _Storage(weak, storage.nbytes(), storage.is_shared())
     return list(found.values())
 
 
