@@ -10,8 +10,12 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return kind is not None and issubclass(type(value), kind)
 
 
+def is_our_loader(value: object) -> bool:
+    return is_instance(value, "datapipes.loading.loader", "DataLoader")
+
+
 def is_loader(value: object) -> bool:
-    is_ours = is_instance(value, "datapipes.loading.loader", "DataLoader")
+    is_ours = is_our_loader(value)
     return is_ours or is_instance(value, "torch.utils.data", "DataLoader")
 
 

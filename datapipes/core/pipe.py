@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from datapipes.core.peers import is_our_loader
 from instrument.base.portable import portable
 from instrument.stage import Stage
 
@@ -224,8 +225,7 @@ def has_own(thing: object, *methods: str) -> bool:
 
 
 def has_state(thing: object) -> bool:
-    is_our_loader = hasattr(type(thing), "_state_for_later")
-    return is_our_loader or has_own(thing, "state_dict", "load_state_dict")
+    return is_our_loader(thing) or has_own(thing, "state_dict", "load_state_dict")
 
 
 def is_pipe(value: object) -> bool:

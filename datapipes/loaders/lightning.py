@@ -58,7 +58,7 @@ def _load_again(loop: Any) -> bool:
 def _count_from_the_rest(loop: Any) -> None:
     """It would stop at the new `len()`, counting on from the old job's step."""
     progress = loop.epoch_loop.batch_progress.current
-    for loader in filter(_is_ours, loop._combined_loader.flattened):
+    for loader in filter(peers.is_our_loader, loop._combined_loader.flattened):
         ledger = loader._run.counts.lasting.ledger
         if ledger.is_resized and loop.max_batches != float("inf"):
             done = 0 if ledger.left is None else max(0, loop.max_batches - ledger.left)
@@ -67,16 +67,14 @@ def _count_from_the_rest(loop: Any) -> None:
             progress.completed = done - behind
 
 
-def _is_ours(loader: Any) -> bool:
-    return hasattr(type(loader), "_state_for_later")
-
-
 def _stateful(combined: Any) -> list[Any]:
     return list(filter(has_state, combined.flattened))
 
 
 def _has_pipes(loader: Any) -> bool:
-    return _is_ours(loader) or (peers.is_loader(loader) and bool(pipes_of(loader.dataset)))
+    return peers.is_our_loader(loader) or (
+        peers.is_loader(loader) and bool(pipes_of(loader.dataset))
+    )
 
 
 def fetch(take: Method, fetcher: Any) -> Any:
@@ -86,7 +84,7 @@ def fetch(take: Method, fetcher: Any) -> Any:
 
 
 def _state_for_later(loader: Any) -> Callable[[], Any] | None:
-    if _is_ours(loader):
+    if peers.is_our_loader(loader):
         return loader._state_for_later()  # type: ignore[no-any-return]
     state = _has_pipes(loader) and loader.state_dict()
     return (lambda: state) if state else None
@@ -99,7 +97,7 @@ def save_states(on_save_checkpoint: Method, loop: Any) -> Any:
     loaders, fetcher = _stateful(loop._combined_loader), loop._data_fetcher
     is_ahead = bool(getattr(fetcher, "batches", None))
     if getattr(fetcher, "done", False) and not is_ahead:
-        for loader in filter(_is_ours, loaders):
+        for loader in filter(peers.is_our_loader, loaders):
             loader._end_epoch()
     saved = on_save_checkpoint(loop)
     states = saved.get("combined_loader", [])
@@ -121,14 +119,14 @@ def load_states(load: Method, loop: Any) -> None:
         load(loop)
     elif combined is not None:  # it loads none at an epoch's end, but ours counts its epochs
         for loader, state in zip(_stateful(combined), states, strict=False):
-            if _is_ours(loader):
+            if peers.is_our_loader(loader):
                 loader.load_state_dict(state)
         loop._combined_loader_states_to_load = []
     if states and combined is not None:
         pairs = [
             (loader, state)
             for loader, state in zip(_stateful(combined), states, strict=False)
-            if _is_ours(loader) and not loader._run.counts.lasting.ledger.is_under_way
+            if peers.is_our_loader(loader) and not loader._run.counts.lasting.ledger.is_under_way
         ]
         _between[loop] = loop.epoch_loop.batch_progress.total.ready, pairs
 

@@ -118,10 +118,8 @@ class DataLoader(Base[Any]):
             None if shares is None else arguments.count("shares", shares),
         )
         self.in_order = in_order
-        for (
-            name,
-            value,
-        ) in self._own._asdict().items():  # Lightning copies a loader by these
+        # Lightning builds a loader again from attributes of these names.
+        for name, value in self._own._asdict().items():
             vars(self).setdefault(name, value)
         if self._own.seed is not None and generator is None and torch is not None:
             generator = torch.Generator().manual_seed(self._own.seed % (1 << 64))
