@@ -40,6 +40,13 @@ class Prefetcher(Resumable[T]):
     [0, 1, 2]
 
     With `"auto"` the buffer grows to cover bursts, as far as there is memory, and shrinks again.
+
+    If the thread is blocked in your code, `close()` returns after 0.5 s, and the thread ends when
+    that code returns. At exit, threads get 2 s to finish their item.
+
+    Closing it also stops the parallel stages before it. If a fork or a pipe of your own lies
+    between, they stop after their next item, or go on for the fork's other reader. A forked child
+    that goes on with its parent's iterator gets a RuntimeError.
     """
 
     _holds_items = _leaves_items_alone = _passes_failures = True
@@ -84,6 +91,20 @@ class ParallelMapper(Resumable[T]):
     In a process, each call finds the global generators of Python, numpy and torch seeded from
     `seed`, the epoch and its item's position, so it draws the same for any number of workers. With
     no `seed`, that of a shuffle in the pipeline is used, or else one is drawn as for a shuffle.
+
+    Lambdas and closures reach the processes through cloudpickle. Each process limits torch to one
+    thread. A view of a tensor or a slice of an array is sent without the rest of its base. Items of
+    128 KiB or more go through shared memory outside `/dev/shm`, or through a socket if there is no
+    room. An `executor` pickles items in its own way.
+
+    A forked worker renews the locks of the global generators, the standard streams, logging and
+    tqdm. For any other lock that `fn` shares with a thread, use `start_method="forkserver"`.
+
+    The processes end if their parent is killed. On systems other than Linux, that happens only once
+    their work releases the GIL. Under gevent's monkey-patching, `kind="process"` is refused.
+
+    In a profile, the calls are spans of scope `function`, named after `fn`. The `link_id` of each
+    delivered item is the span that made it.
     """
 
     _holds_items = _catches_errors = _passes_failures = True

@@ -39,6 +39,29 @@ class ShardingFilter(Resumable[T]):
 
     `sharding_group_filter` limits it to ranks, to workers, or to a group of your own, which is any
     other integer. Filters compose: none divides again at a level that an earlier one has covered.
+
+    Random stages after the filter draw different numbers in each share. Readers that get the same
+    file divide the rows, lines, samples or batches made from it, and each still reads the whole
+    file. What your own function makes of a file, as in `flatmap`, is divided only for a mix, and
+    must then be the same in each reader.
+
+    All readers must see the same stream before the filter. A set of strings or paths is sorted for
+    you. A `flatmap`, `map_batches` or pipe of your own that changes texts or integers at random
+    looks like one that shuffles, so put it after the filter. The streams are compared as they run,
+    with these limits:
+
+    - The comparison covers a stage's length, its first 256 items, and ever fewer of the later ones.
+    - Items are compared by their texts, integers and file names, so that augmented floats and
+      images, and folders that differ between hosts, are allowed. Workers also compare all values of
+      the first 16 items from your own code, unless it draws from a global generator.
+    - After a `map`, a stage is blamed only if it treats the same inputs differently. That is known
+      only for its first 4,096 inputs, and only if they are small, plain values. So put the filter
+      before a random `map` that is followed by a sort or a selection.
+    - Ranks are compared only if they have a process group and keep in step, and only after 2, 4, 8
+      and so on steps. Ranks with no filter may all yield the same items, as for validation.
+    - Workers with no filter are not refused if your code asks `get_worker_info()` for their number,
+      changes the items at random, or reads the pipeline from within a dataset. If each of them
+      shuffles in your own code, that is found only at the end of an epoch of at most 256 items.
     """
 
     _keeps_keys = _takes_any_items = _leaves_items_alone = _passes_failures = True

@@ -70,6 +70,16 @@ class TarArchiveLoader(_Unpacker):
     Members may be read in any order, even from a source that cannot seek. A cut-off archive is an
     error, as is a member whose name leads out of it. A link has its target's content; if that
     cannot be had, reading the link is an error.
+
+    A member of up to 1 MiB, or 16 MiB if the tar is compressed or cannot seek, is read at once and
+    can be pickled. A larger one is read on demand. If such a tar moves on while a large member is
+    still open, the rest of that member goes to a temporary file.
+
+    The first link costs one more pass over the headers. A link cannot be read if its target is not
+    in the archive or the tar cannot seek; `tar --dereference --hard-dereference` makes an archive
+    without links. Links to folders and macOS's `._name` metadata files are skipped.
+
+    A member called `/x` comes as `archive/x`. Archives that were joined end to end are all read.
     """
 
     _takes_any_items = _holds_items = True
@@ -101,6 +111,8 @@ class ZipArchiveLoader(_Unpacker):
     [('a.zip/b.txt', b'text')]
 
     A source that cannot seek is first copied to a temporary file. Links are as in a tar.
+
+    Backslashes in members' names become slashes. An encrypted archive is an error.
     """
 
     _takes_any_items = _holds_items = True
@@ -182,6 +194,10 @@ class Decompressor(Resumable[Named]):
     `file_type` is `"gzip"`, `"bz2"`, `"lzma"`, `"zstd"`, `"zlib"`, `"tar"` or `"zip"`. By default
     the extension decides, or else the first bytes. For an archive the stream wraps a `TarFile` or
     a `ZipFile`, which `load_from_tar` and `load_from_zip` accept.
+
+    Names such as `a.b.tar.gz`, `a.tgz` and `a.txz` count as tar archives. Compressed files that
+    were joined end to end are all read. Unlike in torchdata, an empty gzip file is an error, and so
+    are stray bytes after the last part of a bz2 or xz file.
     """
 
     _one_for_one = True

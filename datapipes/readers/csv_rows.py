@@ -121,6 +121,12 @@ class CSVParser(_CSVReader):
     Rows may differ in length. A file that seems to have another delimiter than commas is an error
     unless `delimiter` is given, and bad quoting is one unless `strict=False`. A binary
     stream is always decoded, whatever `decode` says.
+
+    A line end inside a quoted field becomes LF in text mode, and stays as it was saved in binary
+    mode. `csv.field_size_limit()` does not apply, and is left unchanged.
+
+    In files that are separated by tabs or `|`, quotes are often plain text. Where they could be
+    either text or quoting, both CSV pipes raise an error that asks for `quoting`.
     """
 
     def __init__(
@@ -196,6 +202,19 @@ class CSVDictParser(_CSVReader):
     is passed over unless `skip_lines` or `fieldnames` is. A title that could be the header is an
     error. So is a row with too many fields unless `restkey` is given, and one with too few unless
     `restval` is.
+
+    The layout is detected from the first 30 rows. The delimiter is the one that Excel's `sep=;`
+    line names, or else the one that gives the header and the rows the same width. If each delimiter
+    in the header has a space after it, such spaces are dropped in all rows, unless
+    `skipinitialspace` or `dialect` is given.
+
+    A row counts as a title if it is narrower than the table or holds a sentence, and the row below
+    it is clearly a header. A title that is as wide as the table and stands directly above columns
+    of text is taken for the header, so pass `skip_lines` for such a file.
+
+    Columns on the right that have no name and no values are dropped. Any other column with no name
+    is called `""`, or if there are several, `Unnamed: 0` and so on by position. Two columns with
+    the same name are an error. Pass `fieldnames` and `skip_lines=1` to name the columns yourself.
     """
 
     _catches_errors = True

@@ -206,6 +206,14 @@ class RoutedDecoder(Resumable[tuple[str, Any]]):
     A handler is called with `key_fn(name)` and the bytes, and returns None to pass. The default
     ones are `basichandlers` and `imagehandler("torch")`. With `basichandlers`, a pickle that no
     other handler takes is an error.
+
+    `basichandlers` decodes `txt`, `text`, `transcript` and files with no extension to `str`. It
+    decodes `cls`, `cls2`, `class`, `count`, `index`, `inx` and `id` to `int`, and also reads
+    `json`, `jsn` and `pt`. `imagehandler` decodes `jpg`, `jpeg`, `png`, `ppm`, `pgm`, `pbm` and
+    `pnm`. The case of an extension does not matter.
+
+    `ImageHandler` describes how images of 16 bits are read. An image of 32 bits needs a handler of
+    your own. There are no handlers for video, audio or MATLAB files, but torch's can be passed.
     """
 
     _one_for_one = _catches_errors = True

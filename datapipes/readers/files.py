@@ -142,6 +142,9 @@ class FileOpener(NominalLength[tuple[str, StreamWrapper]]):
 
     Text is UTF-8 unless it shows itself to be UTF-16 or UTF-32, or `encoding` is given. A stream
     closes when a reader has finished it, or when it is dropped.
+
+    A byte-order mark decides the encoding, and is dropped. UTF-16 with no mark is recognised from
+    the first 256 bytes. Legacy encodings and the locale's are never guessed.
     """
 
     _one_for_one = True
@@ -188,6 +191,8 @@ class StreamReader(Resumable[tuple[str, Any]]):
     [('a', 'ab'), ('a', 'c')]
 
     An empty stream has an empty content, and no pieces.
+
+    In torchdata, an empty stream yields nothing.
     """
 
     _takes_any_items = _holds_items = True

@@ -60,6 +60,10 @@ class LineReader(TextReader):
 
     A binary stream gives bytes unless `decode=True`. Lines end at LF, CRLF or CR, and blank ones
     are kept. Bytes that are not valid text are an error unless `errors` says otherwise.
+
+    Form feeds and U+2028 do not end a line. Undecoded lines of a UTF-16 or UTF-32 file come as
+    UTF-8 bytes. Unlike in torchdata, `encoding` and `errors` also apply to an unread text stream
+    from `open_files`, and a bare CR also ends a line in a binary stream.
     """
 
     _takes_any_items = _holds_items = True

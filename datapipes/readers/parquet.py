@@ -32,6 +32,8 @@ class ParquetReader(Resumable[Any]):
 
     With `batch_size`, it yields `pyarrow.RecordBatch`es of that many rows, and a shorter one at
     the end of a file. A source that cannot seek is first copied to a temporary file.
+
+    The file is read one row group at a time.
     """
 
     _takes_any_items = _holds_items = True

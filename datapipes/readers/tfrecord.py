@@ -34,6 +34,9 @@ class TFRecordLoader(NominalLength[dict[str, Any]]):
     Numbers come as tensors if the program has imported torch, otherwise as numpy arrays. `spec`
     selects features and gives each a `(shape, dtype)`. Checksums are verified unless
     `checksums=False`. A file that is compressed, with GZIP or ZLIB, is read as it is.
+
+    In `spec`, the dtype may be torch's or numpy's, and the shape or the dtype may be None. Bytes
+    features come in a list, where torchdata gives protobuf's container.
     """
 
     _takes_any_items = _holds_items = True

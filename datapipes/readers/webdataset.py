@@ -29,6 +29,8 @@ class WebDataset(Resumable[dict[str, Any]]):
     The extension is all from the name's first dot, in lower case. A file with none, or with
     nothing before it, belongs to no sample and is an error. Only macOS's `.DS_Store` and `._name`
     files are passed over.
+
+    Two files with the same extension in one sample are an error.
     """
 
     _holds_items = True

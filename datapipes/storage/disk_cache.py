@@ -60,6 +60,15 @@ class OnDiskCacheHolder(IterDataPipe[Any]):
 
     A cached file is made again if its hash is not `hash_dict[path]`, or `extra_check_fn(path)` is
     false. Iterated by itself, this pipe yields the items that are not cached.
+
+    Items with the same path count as the same item. If an item's files are saved elsewhere, they
+    are listed in a hidden `.NAME.files` beside that path. An item that makes no file is tried again
+    in each pass. With `hash_dict`, every pass hashes every file, and new data with a wrong hash is
+    a RuntimeError and is not kept. A full cache may be moved or made read-only.
+
+    The stages up to `end_caching` run on one item at a time, so `prefetch` and `parallel_map` there
+    work only within an item. `enumerate`, `add_index` and `header` are allowed only where they
+    count the files made from one item, such as an archive's members.
     """
 
     def __init__(
@@ -125,6 +134,12 @@ class EndOnDiskCacheHolder(Resumable[str]):
     `same_filepath_fn`, or else to `name`. Data is a stream or its contents, whatever `skip_read`
     says. If another process is making an item, this one waits for up to `timeout` seconds.
     Two contents for one path are an error.
+
+    `mode` is `"wb"`, or `"wt"` for text. An item's paths are yielded once all of its files are
+    written. A wait that exceeds `timeout` raises TimeoutError.
+
+    On a file system with no `flock`, a hidden `.owner` file serves as the lock. If its holder dies
+    on another host, readers time out with an error that names the file to delete.
     """
 
     _takes_any_items = _holds_items = _opens_other_pipes = True

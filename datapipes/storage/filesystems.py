@@ -74,6 +74,8 @@ class FSSpecFileLister(Resumable[str]):
 
     A mask may fit the name or the whole path. A root that is a file is yielded as it is. Other
     keywords go to the file system, such as `anon=True`.
+
+    End the URL of an HTTP folder with `/`. The empty objects that mark folders in S3 are left out.
     """
 
     _takes_any_items = _holds_items = True
@@ -178,6 +180,9 @@ class FSSpecFileOpener(Resumable[tuple[str, StreamWrapper]]):
 
     Text is decoded as by `open_files`. `kwargs_for_open` go to the file system's `open`, such as
     `encoding` or `block_size`, and other keywords to the file system itself.
+
+    A failed read is an OSError that names the URL. The file system's options are not part of a
+    saved state, so they may change before a resume.
     """
 
     _one_for_one = True
@@ -252,6 +257,9 @@ class FSSpecSaver(Saving):
 
     Data is as for `save_to_disk`. A stream is read to its end before the target is touched.
     `kwargs_for_open` go to the file system's `open`, and other keywords to the file system itself.
+
+    A local file that is saved with `"w"` or `"wb"` and no `kwargs_for_open` appears whole or not at
+    all. Elsewhere, that depends on the file system.
     """
 
     _free_settings = ("kwargs_for_connection", "kwargs_for_open")

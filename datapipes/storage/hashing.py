@@ -73,6 +73,8 @@ class HashChecker(Resumable[tuple[Any, Any]]):
 
     Data is bytes, a `str` (hashed as UTF-8) or a binary stream. A stream is read to its end, then
     rewound unless `rewind=False`. One that cannot seek is replaced with a temporary copy.
+
+    `hash_dict` is copied when the pipe is built. Its keys may be `str` or `Path`.
     """
 
     _keeps_keys = _one_for_one = True

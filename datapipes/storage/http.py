@@ -41,6 +41,22 @@ class HttpReader(Resumable[tuple[str, StreamWrapper]]):
 
     A server that is busy, fails or hangs up is asked `retries` more times, and a broken download is
     taken up again.
+
+    It waits as long as `Retry-After` says, up to five minutes. If the server hangs up before it
+    answers, it asks once more even with `retries=0`, because a reused connection may have been
+    dropped. A download continues with `Range` only if `ETag` or `Last-Modified` shows that the file
+    is the same. If a reply has neither a length nor chunks, only a hash can show that it was cut
+    off.
+
+    A status of 400 or above, or a redirect that is not followed, raises `requests.HTTPError`. A
+    body that is cut off raises `requests.ConnectionError`. `len()` also counts skipped URLs.
+
+    A body that the server compressed unasked is decoded, but a `.gz` file comes as it is stored. If
+    you pass an `Accept-Encoding` header, decoding is up to you. Connections are reused, and cookies
+    are not.
+
+    The URL is yielded as it was given, with any secrets in it. The options are not part of a saved
+    state, so they may change before a resume.
     """
 
     _takes_any_items = True

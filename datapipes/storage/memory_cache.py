@@ -61,6 +61,14 @@ class InMemoryCacheHolder(Resumable[T]):
 
     With `size`, in MiB, it keeps the last items that fit, and later passes take only the ones
     before them from the source. Items are not copied: change one, and it stays changed.
+
+    Sizes are estimates, which count containers, arrays and tensors. If not everything fits, the
+    source must repeat its order. After a shuffle, a cache that overflows keeps nothing and warns.
+
+    It raises an error where the kept items would be wrong in a later epoch. That is so if they are
+    open streams, if a loop keeps stopping early in the one cached order, or if they must line up
+    with another branch whose source changes between epochs. The cache fills again if its share of
+    the data changes.
     """
 
     _keeps_keys = _opens_inputs_itself = _takes_any_items = True

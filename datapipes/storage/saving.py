@@ -62,6 +62,15 @@ class Saver(Saving):
 
     Data is text, written as UTF-8, or with `mode="wb"` bytes; or a stream of either. Folders are
     made as needed. A file appears whole or not at all, even if the process is killed.
+
+    An older file stays until the new one is whole. Its permissions carry over, a symbolic link is
+    written through, and other hard links keep the old contents. On macOS and on network file
+    systems, a killed writer may leave a hidden `.NAME.*.part` file. Nothing calls `fsync`.
+
+    If `filepath_fn` joins a folder to a name such as `../x` or `/x`, that is a ValueError. To
+    detect this, a function that returns an absolute name unchanged is called again without the
+    leading slash. A function that resolves `..` itself hides it from the check. With no
+    `filepath_fn`, such a name is taken to be a path that you chose, and is written.
     """
 
     def __init__(
