@@ -10,8 +10,9 @@ from datapipes.loading import seeding
 from datapipes.loading.fetching import Fetcher
 from datapipes.loading.pacing import Pace, Stretch
 from datapipes.loading.passes import Lasting, Settings
-from datapipes.loading.safety import Look, Watch
+from datapipes.loading.safety import Look
 from datapipes.loading.samplers import Source
+from datapipes.loading.watching import Watch
 from datapipes.pools.budget import Claim, worker_bytes
 from datapipes.pools.sizing import Room
 from instrument.adapters.weighing import weigh
@@ -34,6 +35,7 @@ class Automatic:
         self.stay(source.obstacle)
         self._claim: Claim | None = None
         self._watch: Watch | None = None
+        self._unforked: Watch | None = None
         self._began = self._ended = self._ended_cpu = self._busy = self._cpu = 0.0
         self._unsettled, self._bytes = self._pace.workers + 1, 0
 
@@ -98,15 +100,26 @@ class Automatic:
 
     def before_fork(self) -> int:
         """Returns how many workers there may ever be."""
-        self._watch = Watch(look := self._look())
+        self._watch = self._unforked = Watch((look := self._look()).state.objects)
         if self._settings.is_persistent:
             self._lasting.forked_from = look, self._watch
         return self._pace.most
 
+    def after_launch(self) -> None:
+        if self._unforked is not None:
+            self._unforked.writes.after_fork()
+            self._unforked = None
+
+    @property
+    def fewest_workers(self) -> int:
+        """Until the epoch's last batch has been given."""
+        return int(self._watch is not None and self._watch.writes.needs_a_worker)
+
     def is_stale(self) -> bool:
         """Have workers that stayed missed a change between epochs?"""
         look, self._watch = self._lasting.forked_from
-        return bool(self._watch and self._watch.change()) or bool(self._look().changed_since(look))
+        is_changed = self._watch is not None and self._watch.change(everywhere=True)
+        return bool(is_changed or self._look().changed_since(look))
 
     def begin_step(self, has_pool: bool) -> bool:
         """Returns whether the workers have to go."""

@@ -38,7 +38,7 @@ class Study:
         self.obstacle: str | None = None
         self.depends_on_order = False  # so not even threads may read it
         self._has_keys = True  # and not items that a map may change or use up
-        self._subjects, self._sockets = subjects, open_files.sockets()
+        self._subjects, self._sockets = subjects, len(open_files.sockets())
 
     @property
     def is_over(self) -> bool:
@@ -59,7 +59,7 @@ class Study:
             look = Look(*self._subjects)
             self.obstacle = look.against_workers(self._look)
             self.depends_on_order = look.has_iterators() or bool(look.changed_since(self._look))
-            if self.obstacle is None and open_files.sockets() > self._sockets:
+            if self.obstacle is None and len(open_files.sockets()) > self._sockets:
                 self.obstacle = "the dataset keeps a connection open"
             if self.obstacle is None and open_files.offsets().items() - self._offsets.items():
                 self.obstacle = "the dataset reads from a file that it keeps open"

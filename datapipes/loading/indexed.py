@@ -194,8 +194,11 @@ class IndexedPass(Pass):
             self._send(self._pending[self._sent], pool)
             self._sent += 1
         pool.launch()
+        if self._auto is not None:
+            self._auto.after_launch()
         if self._has_ended and self._sent == len(self._pending) and not self.settings.is_persistent:
-            pool.resize(0)  # they leave during the last steps
+            # They leave during the last steps.
+            pool.resize(min(pool.size, self._auto.fewest_workers if self._auto else 0))
 
     def _limit(self, workers: int, is_waiting: bool) -> int:
         """How many batches may be under way. Past a slow one, the other workers go on further."""

@@ -1,10 +1,12 @@
-"""The files that a process has open for reading, wherever the program keeps them."""
+"""The files and connections that a process has open, wherever the program keeps them."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
 import os
+import select
+import socket
 import stat
 from collections.abc import Iterator
 
@@ -16,8 +18,33 @@ def _descriptors() -> Iterator[tuple[int, int]]:
             yield int(name), os.fstat(int(name)).st_mode
 
 
-def sockets() -> int:
-    return sum(stat.S_ISSOCK(mode) for _, mode in _descriptors())
+def sockets() -> dict[int, int]:
+    """With their inodes. The standard streams may be sockets too, and are left out."""
+    found = {}
+    for number in (n for n, mode in _descriptors() if stat.S_ISSOCK(mode) and n > 2):
+        with contextlib.suppress(OSError):
+            found[number] = os.fstat(number).st_ino
+    return found
+
+
+class Decoy:
+    """In a forked worker, it stands in for the connections that are still the parent's."""
+
+    def __init__(self, inherited: dict[int, int]) -> None:
+        self._near, self._far = socket.socketpair()
+        self._far.sendall(b"\0")
+        self._far.shutdown(socket.SHUT_WR)
+        self._readable = select.poll()
+        for each in (self._near, self._far):
+            self._readable.register(each, select.POLLIN)
+        for number, inode in inherited.items():
+            with contextlib.suppress(OSError):
+                if os.fstat(number).st_ino == inode:
+                    os.dup2(self._near.fileno(), number, os.get_inheritable(number))
+
+    def was_used(self) -> bool:
+        """Has anything been sent to it, or has its one byte been read?"""
+        return len(self._readable.poll(0)) > 1 or not self._near.recv(1, socket.MSG_PEEK)
 
 
 def offsets() -> dict[int, int]:

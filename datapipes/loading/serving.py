@@ -21,7 +21,7 @@ from datapipes.loading.blocks import Blocks
 from datapipes.loading.fetching import Fetcher
 from datapipes.loading.recipe import Made, Order, Recipe
 from datapipes.loading.recording import Fetches
-from datapipes.loading.safety import Look, Watch
+from datapipes.loading.safety import Guard
 from datapipes.pools import children
 from datapipes.pools.slots import Slots
 from instrument.adapters.dataloader import worker_updates
@@ -62,14 +62,20 @@ def table_in(slots: Slots, workers: int) -> memoryview:
     return slots.view(0, 8 * (1 + 2 * workers)).cast("q")
 
 
-def serve(seat: Seat, recipe: Recipe, inherited: list[Any], offsets: dict[int, int]) -> None:
+def serve(
+    seat: Seat,
+    recipe: Recipe,
+    inherited: list[Any],
+    offsets: dict[int, int],
+    sockets: dict[int, int],
+) -> None:
     children.become_a_worker()
     open_files.make_own(offsets)
     for each in inherited:
         each.close()
     with contextlib.suppress(AttributeError, OSError):  # waking up must not interrupt the loop
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    server = _Server(seat, recipe)
+    server = _Server(seat, recipe, sockets)
     with contextlib.suppress(BrokenPipeError):  # the loop's process is gone
         while record := os.read(seat.tasks.fileno(), TASK.size):
             if (task := TASK.unpack(record))[0] < 0:
@@ -80,24 +86,25 @@ def serve(seat: Seat, recipe: Recipe, inherited: list[Any], offsets: dict[int, i
 
 
 class _Server:
-    def __init__(self, seat: Seat, recipe: Recipe) -> None:
+    def __init__(self, seat: Seat, recipe: Recipe, sockets: dict[int, int]) -> None:
         self.seat, self.recipe = seat, recipe
         self.table, self.cell = table_in(seat.table, seat.total), 1 + 2 * seat.number
         self.work = recipe.stage.register_work("DataLoader worker")
         self.send = recipe.stage.register_part("send", "DataLoader send")
-        self.epoch, self.count, self.followed = -1, 0, (-1, Setting())
+        self.epoch, self.followed = -1, (-1, Setting())
         self.readers: dict[int, Any] = {}
         self.fetcher: Fetcher | None = None
         self.failure: BaseException | None = None
         self.info = _introduce(seat, recipe.dataset)
-        self.subjects = recipe.step or recipe.dataset, recipe.collate_fn
-        self.look = Look(*self.subjects) if recipe.is_auto and recipe.learnt else None
-        self.watch = None if self.look is None else Watch(self.look)
+        subjects = recipe.step or recipe.dataset, recipe.collate_fn
+        self.guard = Guard(subjects, sockets) if recipe.is_auto and recipe.learnt else None
         jobs.notice_questions(self.info)
         seeding.seed_all(streams.seed_of_worker(seat.seed, seat.number))
         try:
             if recipe.worker_init_fn is not None:
                 recipe.worker_init_fn(seat.number)
+                if self.guard is not None:
+                    self.guard.initialized()
         except Exception as error:
             self.failure = error
 
@@ -144,12 +151,8 @@ class _Server:
         if self.fetcher is None:
             self.fetcher = Fetcher(self.recipe, self._reach)
         made: Made = self.fetches.make(self.fetcher, task.order)
-        self.count += 1
-        if self.look is None or self.watch is None:
-            return made
-        if self.count.bit_count() == 1 or self.watch.change() or self.look.has_drawn():
-            return made._replace(obstacle=Look(*self.subjects).against_workers(self.look))
-        return made
+        obstacle = self.guard and self.guard.after_batch()
+        return made._replace(obstacle=obstacle) if obstacle else made
 
     def _reach(self, position: int) -> None:
         if self.table[0] != self.epoch:

@@ -112,9 +112,11 @@ class Pool:
         seat = Seat._make((number, self.most, self.seed, *pipes, *memory, self.board))
         is_copy = self._context.get_start_method() == "fork"
         inherited = [self._results, *(queue[1] for queue in self._queues)] * is_copy
+        offsets = open_files.offsets() if is_copy else {}
+        sockets = open_files.sockets() if is_copy and self.recipe.is_auto else {}
         process = self._context.Process(
             target=serving.serve,
-            args=(seat, self.recipe, inherited, open_files.offsets() if is_copy else {}),
+            args=(seat, self.recipe, inherited, offsets, sockets),
             name=f"DataLoader {number}",
             daemon=True,
         )

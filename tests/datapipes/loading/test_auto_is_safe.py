@@ -1,5 +1,6 @@
 """A program that never had workers gives what it gave, and the report says why it has none."""
 
+import collections
 import multiprocessing
 import os
 import random
@@ -9,6 +10,7 @@ import threading
 import time
 
 import numpy
+import pandas
 import pytest
 import torch
 from samples import Calls, Draws, eager, flat, pid, plain, wait_for
@@ -16,7 +18,7 @@ from torch.utils import data
 
 import instrument
 from datapipes import DataLoader
-from datapipes.loading import automatic
+from datapipes.loading import automatic, writes
 
 
 @pytest.fixture(autouse=True)
@@ -227,6 +229,167 @@ def test_the_very_next_batch_has_what_the_loop_has_changed(steer, monkeypatch):
             assert multiprocessing.active_children()
             steer(loader.dataset, monkeypatch)
     assert found == [{1}] * 6 + [{2}] * 10
+
+
+LONG, MIDDLE = 100_000, 50_000
+
+
+class Reading(Draws):
+    def __init__(self, thing, read):
+        self.count, self.thing, self.read = 64, thing, read
+
+    def __getitem__(self, index):
+        return int(self.read(self.thing))
+
+
+def in_the_middle(thing):
+    return thing[MIDDLE]
+
+
+def write_in_the_middle(thing):
+    thing[MIDDLE] = 2
+
+
+def write_to_a_table(table):
+    table.loc[MIDDLE, "label"] = 2
+
+
+def relabel(records):
+    for each in records:
+        each["label"] = 2
+
+
+LARGE = {
+    "an array": (lambda: numpy.ones(LONG), in_the_middle, write_in_the_middle),
+    "a view": (lambda: numpy.ones((LONG, 2))[::-1, 1], in_the_middle, write_in_the_middle),
+    "a tensor": (lambda: torch.ones(LONG), in_the_middle, lambda t: write_in_the_middle(t.data)),
+    "a list": (lambda: [1] * LONG, in_the_middle, write_in_the_middle),
+    "a dict": (lambda: dict.fromkeys(range(LONG), 1), in_the_middle, write_in_the_middle),
+    "a Counter": (lambda: collections.Counter(range(LONG)), in_the_middle, write_in_the_middle),
+    "a set": (
+        lambda: set(range(LONG)),
+        lambda members: 1 + (MIDDLE not in members),
+        lambda members: members.remove(MIDDLE),
+    ),
+    "a full deque": (
+        lambda: collections.deque([1] * LONG, LONG),
+        lambda queue: queue[-1],
+        lambda queue: queue.append(2),
+    ),
+    "a table": (
+        lambda: pandas.DataFrame({"label": numpy.ones(LONG, int), "name": "a"}),
+        lambda table: table.at[MIDDLE, "label"],
+        write_to_a_table,
+    ),
+    "a table's new column": (
+        lambda: pandas.DataFrame({"label": numpy.ones(LONG, int), "name": "a"}),
+        lambda table: table.at[MIDDLE, "label"],
+        lambda table: table.__setitem__("label", 2),
+    ),
+    "records": (
+        lambda: [{"label": 1} for _ in range(LONG)],
+        lambda records: records[MIDDLE]["label"],
+        relabel,
+    ),
+}
+
+
+@pytest.mark.parametrize("step", [5, 14])  # by the later one, the workers have nothing left to do
+@pytest.mark.parametrize("kind", LARGE)
+def test_the_very_next_batch_has_a_write_into_something_large(kind, step):
+    build, read, write = LARGE[kind]
+    found, loader = [], DataLoader(Reading(build(), read), 4)
+    for batch in loader:
+        found.append(set(batch.tolist()))
+        if len(found) == 6:
+            assert multiprocessing.active_children()
+        if len(found) == step + 1:
+            write(loader.dataset.thing)
+    assert found == [{1}] * (step + 1) + [{2}] * (15 - step)
+
+
+@pytest.mark.parametrize("kind", LARGE)
+def test_something_large_that_is_only_read_is_no_obstacle(kind):
+    build, read, _ = LARGE[kind]
+    loader = DataLoader(Reading(build(), read), 4)
+    with instrument.profile() as prof:
+        for _ in range(2):
+            for _ in loader:
+                time.sleep(0.002)  # workers that may leave have done so
+    assert "chose 2 " in reason_in(prof)
+
+
+def test_arrays_beyond_a_steps_allowance_are_looked_at_in_turn(monkeypatch):
+    monkeypatch.setattr(writes, "BYTES_A_STEP", 2 * LONG)
+    found, loader = [], DataLoader(Reading(numpy.ones(LONG), in_the_middle), 4)
+    for batch in loader:
+        found.append(set(batch.tolist()))
+        if len(found) == 4:
+            write_in_the_middle(loader.dataset.thing)
+    assert found[8:] == [{2}] * 8
+
+
+@pytest.mark.parametrize("count", [100, LONG])
+@pytest.mark.parametrize("build", [numpy.zeros, lambda count: [0] * count])
+def test_a_dataset_that_writes_into_its_own_array(build, count):
+    class Visited(Holding):
+        def __getitem__(self, index):
+            self.thing[count // 2 + 1] += index > 20
+            return int(self.thing[count // 2 + 1])
+
+    ours, torchs = (kind(Visited(build(count)), 4) for kind in (DataLoader, data.DataLoader))
+    assert flat(ours) + flat(ours) == flat(torchs) + flat(torchs)
+
+
+@pytest.mark.parametrize("sends", [True, False])
+def test_a_connection_that_no_attribute_leads_to(sends):
+    near, far = socket.socketpair()
+    far.sendall(bytes(range(64)))
+    descriptor = near.fileno()
+
+    def ask(index):
+        try:
+            if sends:
+                os.write(descriptor, bytes([index]))
+            return os.read(descriptor, 1)[0]
+        except Exception:
+            return -1
+
+    with near, far, instrument.profile() as prof:
+        assert flat(DataLoader(Calls(ask, 64), 4)) == list(range(64))
+        assert not sends or far.recv(100) == bytes(range(64))
+    assert "uses a connection" in reason_in(prof)
+
+
+def test_a_connection_that_the_dataset_leaves_alone_is_no_obstacle():
+    near, far = socket.socketpair()
+    with near, far:
+        assert os.getpid() not in flat(DataLoader(Calls(pid, 64), 4))[16:]
+
+
+def test_a_worker_init_fn_that_changes_the_dataset_never_takes_effect():
+    def shift(worker):
+        data.get_worker_info().dataset.shift = 100
+
+    class Shifted(Draws):
+        def __getitem__(self, index):
+            return index + getattr(self, "shift", 0)
+
+    assert flat(DataLoader(Shifted(64), 4, worker_init_fn=shift)) == list(range(64))
+
+
+def test_a_worker_init_fn_that_seeds_is_no_obstacle():
+    def seed(worker):
+        numpy.random.seed(data.get_worker_info().seed % 2**32)
+
+    assert os.getpid() not in flat(DataLoader(Calls(pid, 64), 4, worker_init_fn=seed))[16:]
+
+
+def test_a_dataset_that_asks_for_its_worker_is_in_none():
+    def ask(index):
+        return ((info := data.get_worker_info()) and info.num_workers) or 0
+
+    assert set(flat(DataLoader(Calls(ask, 64), 4))) == {0}
 
 
 def test_persistent_workers_do_not_miss_a_change_between_epochs():
