@@ -10,7 +10,6 @@ from instrument.diagnosis import accounts, wording
 from instrument.diagnosis.verdict import Judged
 
 OWN_WORK = "stage", "sampler"  # other kinds happen at a stage, but are no part of its share
-SMALLEST_SHARE = 0.02  # that is named
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,6 @@ from instrument.diagnosis.samples import items_a_step, samples_a_step
 from instrument.reading.capture import Capture
 
 TOTAL = "(all stages)"
-# Below any of these, a change is as likely to be the scheduler's as the code's.
-LEAST_OF_STAGES, LEAST_OF_LOOP, LEAST_WAIT, LEAST_GROWTH_NS = 0.05, 0.01, 0.05, 5_000_000
-SAME_SIZE = 0.05  # a short last batch changes the mean size by up to this
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Row:
         growth = self.after - self.before - self.excused
         if growth <= self.before * limit / 100:
             return "batch size"
-        matters = self.is_heavy and self.run_ns * growth / self.after >= LEAST_GROWTH_NS
+        matters = self.is_heavy and self.run_ns * growth / self.after >= thresholds.LEAST_GROWTH_NS
         return "slower" if matters else "negligible"
 
 
@@ -62,7 +59,8 @@ class Side:
             if items:
                 self.run_ns[stage.name], self.an_item[stage.name] = ns, ns / items
         self.negligible_ns = max(
-            LEAST_OF_STAGES * sum(self.run_ns.values()), LEAST_OF_LOOP * self.loops_ns
+            thresholds.LEAST_OF_STAGES * sum(self.run_ns.values()),
+            thresholds.LEAST_OF_LOOP * self.loops_ns,
         )
 
     def row(self, name: str, before: float | None, after: float | None) -> Row:
@@ -76,7 +74,7 @@ class Pair:
     def __init__(self, old: Loop, new: Loop, by_sample: bool = True) -> None:
         self.old, self.new = old, new
         self.sizes = before, after = samples_a_step(old, new) if by_sample else (1.0, 1.0)
-        self.is_resized = abs(math.log(after / before)) > SAME_SIZE
+        self.is_resized = abs(math.log(after / before)) > thresholds.SAME_SIZE
 
     def excuses(self) -> dict[str, float]:
         """By stage. What is done once a batch falls on fewer samples in a smaller one."""
@@ -109,7 +107,7 @@ class Pair:
             # A larger first batch takes longer, with nothing to hide it.
             excused += starting * max(0, self.sizes[1] / self.sizes[0] - 1)
         run_ns = self.new.steady_ns * now / (now + now_own or 1)
-        return Row(name, wait, now, run_ns, run_ns >= LEAST_WAIT * loops_ns, excused)
+        return Row(name, wait, now, run_ns, run_ns >= thresholds.LEAST_WAIT * loops_ns, excused)
 
 
 def _a_step(loop: Loop) -> dict[str, float]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from instrument.analysis.stages import calls_of
-from instrument.diagnosis.causes import OWN_WORK, SMALLEST_SHARE, by_name
+from instrument.diagnosis import thresholds
+from instrument.diagnosis.causes import OWN_WORK, by_name
 from instrument.diagnosis.results import Loop
 from instrument.reading.catalog import SiteSummary
 from instrument.reading.totals import Totals
@@ -30,7 +31,7 @@ class Figures:
     @property
     def is_blamed(self) -> bool:
         """Then even a sampler or a wrapper has a row."""
-        return self.is_bottleneck or (self.share or 0) >= SMALLEST_SHARE
+        return self.is_bottleneck or (self.share or 0) >= thresholds.SMALLEST_CAUSE
 
     @property
     def besides_named(self) -> list[str]:
@@ -41,7 +42,7 @@ def figures_of(loop: Loop) -> dict[SiteSummary, Figures]:
     """Of the stages that it reads, outermost first."""
     shares, besides = by_name(loop.causes), dict[str | None, dict[str, float]]()
     for cause in loop.causes if loop.starved else ():
-        if cause.kind not in OWN_WORK and shares[cause.name] >= SMALLEST_SHARE:
+        if cause.kind not in OWN_WORK and shares[cause.name] >= thresholds.SMALLEST_CAUSE:
             besides.setdefault(cause.stage, {})[cause.name] = shares[cause.name]
             shares[cause.name] = 0  # it is told at the stage that has most of it
     has_steps = loop.judged is not None and loop.judged.measured.steps > 0

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from instrument.base.text import printable
-from instrument.diagnosis import deaths, hung_ranks, stuck_threads
+from instrument.diagnosis import deaths, hung_ranks, stuck_threads, thresholds
 from instrument.reading import stalls
 from instrument.reading.catalog import Catalog
 from instrument.reading.stalls import Stall
 from instrument.reading.totals import Process
 
 MOST_THREADS, MOST_ALIKE, MOST_DEATHS = 6, 2, 4
-UNUSUAL = 5  # times as long as a step has taken on average
-LONG_NS = 10_000_000_000
 
 
 def in_report(catalog: Catalog) -> list[str]:
@@ -74,7 +72,8 @@ def name_of(process: Process, thread: str | None = None) -> str:
 def _is_unusual_in_a_loop(process: Process, stall: Stall) -> bool:
     sums = [site.totals.sums for site in process.sites]
     step_ns = max(((e.wait_ns + e.loop_ns) / e.steps for e in sums if e.steps), default=0)
-    return process.worker is None and not stall.is_background and stall.ns >= UNUSUAL * step_ns
+    is_unusual = stall.ns >= thresholds.UNUSUAL_STALL * step_ns
+    return process.worker is None and not stall.is_background and is_unusual
 
 
 def _is_a_hang(process: Process, stall: Stall, left_stuck: bool) -> bool:
@@ -82,7 +81,12 @@ def _is_a_hang(process: Process, stall: Stall, left_stuck: bool) -> bool:
         # There a program may do anything for long. It hangs if someone had to end it.
         was_killed = process.standing is not None and process.standing.state == stalls.KILLED
         was_ended = stall.is_main and (was_killed or stall.was_interrupted)
-        return was_ended and (stall.is_still or stall.ns >= LONG_NS)
+        return was_ended and (stall.is_still or stall.ns >= thresholds.LONG_STALL_NS)
     # A slow call that then fails is no hang, unless the error is a timeout's.
     has_failed = stall.was_cut_short and not stall.was_interrupted
-    return not has_failed or left_stuck or stall.retry is not None or stall.ns >= LONG_NS
+    return (
+        not has_failed
+        or left_stuck
+        or stall.retry is not None
+        or stall.ns >= thresholds.LONG_STALL_NS
+    )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from instrument.base.text import duration
-from instrument.diagnosis import deaths, stuck_threads
+from instrument.diagnosis import deaths, stuck_threads, thresholds
 from instrument.reading import stalls
 from instrument.reading.catalog import Catalog
 from instrument.reading.stalls import Stall, Standing
@@ -132,7 +132,7 @@ def _reason(
     if stall is None and state != stalls.RUNNING:
         assert waiter.stall is not None
         # If the job was ended as a whole, a rank that was still at work has ended too.
-        if rank.standing.last_ns < waiter.stall.since_ns + waiter.stall.ns / 2:
+        if rank.standing.last_ns < waiter.stall.since_ns + thresholds.LEFT_EARLY * waiter.stall.ns:
             gone = {
                 stalls.FINISHED: "has exited",
                 stalls.FAILED: "has ended with an exception",

@@ -233,7 +233,7 @@ class Builder:
         for site in upstream(loader):
             if site.definition.label == "Collate(default_collate)" and not loader.definition.own:
                 for cost in workers.costs:  # it fills shared memory
-                    if cost.site == site.key and 2 * copying > cost.cpu:
+                    if cost.site == site.key and copying > thresholds.MOSTLY * cost.cpu:
                         cost.kind = "transfer"
         pinning = [self._pinning_lane(e, workers) for e in loader.inputs if e.definition.pins]
         if (receive := loader.part("receive")) is not None:

@@ -14,7 +14,6 @@ from instrument.reading.totals import Process
 
 _AROUND = ("wrapper", "preparing")
 OF_WORKERS = ("startup", "shutdown")
-MOST_SLOWED = 3  # times the tracer's own estimate
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ class Measured:
         # If the traced gaps were longer than the others, the lines that were timed are to blame.
         slowed = sum(each.tracing_ns for each in sums)
         excess = traced.gaps_ns - traced.gaps * between / max(1, self.sums.steps)
-        excess = min(max(0, excess), MOST_SLOWED * slowed)
+        excess = min(max(0, excess), thresholds.MOST_SLOWED * slowed)
         times = [
             max(0, each.wrapper_ns - excess * each.tracing_ns / (slowed or 1)) for each in sums
         ]
@@ -191,7 +190,8 @@ class Measured:
         sampler = max(samplers, key=lambda each: each.totals.sums.first_ns, default=self.root)
         slowest, timings = self.slowest_to_start, self.timings
         workers = max((loader.definition.workers for loader in self.loaders), default=0)
-        if slowest is None or 2 * slowest.totals.sums.first_ns / max(1, workers) < timings.first_ns:
+        starting_ns = slowest.totals.sums.first_ns / max(1, workers) if slowest else 0
+        if slowest is None or starting_ns < thresholds.MOSTLY * timings.first_ns:
             last = self.root.inputs if self.root.definition.collective else []
             slowest = next(iter(self.loaders + last), self.root)
         reasons = Reason("sampler", sampler.key), Reason("startup", slowest.key)

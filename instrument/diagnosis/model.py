@@ -106,14 +106,15 @@ class Flow:
     def period(self) -> float:
         """The time of a step: that of the tightest limit."""
         limits = [self.cpu / self.cores, self.serial]
-        away = self.loop.service + sum(c.service for c in self.lane.costs if 0 < c.items < 1.1)
+        once = (c for c in self.lane.costs if 0 < c.items < thresholds.ONCE_A_STEP)
+        away = self.loop.service + sum(cost.service for cost in once)
         for lane, threads in self.lane.walk():
             busy = sum(cost.service for cost in lane.costs) / threads
             limits.append(self._with_stalls(lane, threads))
             # While the loop is away, producers get only as far ahead as the buffer allows.
             short = lane.demand - lane.buffer * threads / lane.workers
-            if lane.queue is not None and short > 0.1:
-                rounds = math.ceil(short / threads - 0.1) if threads > 1 else short
+            if lane.queue is not None and short > thresholds.SHORTFALL:
+                rounds = math.ceil(short / threads - thresholds.SHORTFALL) if threads > 1 else short
                 limits.append(away + rounds * busy * threads / lane.demand)
             if lane.burst > 1 and lane.demand:
                 lacking = max(0, 1 - lane.buffer / (lane.burst * lane.demand))
@@ -164,7 +165,7 @@ class Flow:
             if any(c.holds_gil and c.gil > thresholds.GIL_IS_SCARCE * room for c in costs):
                 held = sum(cost.cpu for cost in costs if cost.holds_gil)
                 for cost in sorted(costs, key=lambda each: -each.cpu):
-                    if not cost.holds_gil and held + cost.cpu <= 1.05 * room:
+                    if not cost.holds_gil and held + cost.cpu <= thresholds.GIL_ROOM * room:
                         cost.holds_gil, held = True, held + cost.cpu
 
     def _by_process(self) -> Iterator[tuple[list[Cost], int]]:

@@ -116,7 +116,8 @@ def _matters(
     if slow.duration_ns > thresholds.STRAGGLER_OF_STEP * step_ns:
         return True
     least = max(
-        thresholds.STRAGGLER_OF_STEP / 2 * step_ns, thresholds.STALL_FACTOR * calls.quantile(0.5)
+        thresholds.STRAGGLER_OF_STARVED_STEP * step_ns,
+        thresholds.STALL_FACTOR * calls.quantile(0.5),
     )
     is_there = any(process.rank == where.rank for process in loop.measured.processes)
     return bool(loop.starved) and is_there and slow.duration_ns > least
@@ -128,7 +129,8 @@ def _queued_for_the_gil(stage: SiteSummary, slow: Slow, totals: Totals) -> bool:
         return True
     sums = totals.sums
     waiting, mean = sums.gil_ns + sums.no_core_ns, sums.self_ns / max(1, totals.spans)
-    return 2 * waiting > sums.self_ns and slow.duration_ns < thresholds.UNLUCKY_TURN * mean
+    mostly_waits = waiting > thresholds.MOSTLY * sums.self_ns
+    return mostly_waits and slow.duration_ns < thresholds.UNLUCKY_TURN * mean
 
 
 def is_looked_up(stage: SiteSummary, catalog: Catalog) -> bool:
@@ -145,7 +147,10 @@ def _well_above(usual_ns: int) -> int:
 
 def _is_exception(slow: Slow, here: Totals, everywhere: Totals) -> bool:
     """What a fifth of its own process's calls come near to is none, as on a slow rank."""
-    usual = max(everywhere.quantile(0.5), here.quantile(0.8) if here.spans >= 10 else 0)
+    has_enough = here.spans >= thresholds.FEWEST_OWN_CALLS
+    usual = max(
+        everywhere.quantile(0.5), here.quantile(thresholds.USUAL_CALLS) if has_enough else 0
+    )
     # A first call with no key is more likely to be setting up than to be a sample.
     return slow.duration_ns > _well_above(usual) and bool(slow.item or slow.key is not None)
 
@@ -163,7 +168,7 @@ def _stalled(
         return loop.lacks != "consumer"
     end = slow.start_ns + slow.duration_ns
     return any(
-        wait.start_ns < end <= wait.start_ns + wait.duration_ns * 2
+        wait.start_ns < end <= wait.start_ns + wait.duration_ns * thresholds.ENDS_NEAR_A_WAIT
         and end - max(wait.start_ns, slow.start_ns) > thresholds.NOTABLE * slow.duration_ns
         for feeder in own.feeders
         if feeder.queue is not None and any(runs_it(lane) for lane, _ in feeder.walk())
@@ -188,7 +193,11 @@ def slow_processes(catalog: Catalog, of_workers: bool) -> list[SlowProcess]:
         for group in peers.values():
             merged = {place: Totals.merged(parts) for place, parts in group.items()}
             # Medians, so that one straggler does not make its worker slow.
-            times = {p: t.quantile(0.5) for p, t in merged.items() if t.steady_items >= 3}
+            times = {
+                p: t.quantile(0.5)
+                for p, t in merged.items()
+                if t.steady_items >= thresholds.FEWEST_CALLS_TO_COMPARE
+            }
             typical = statistics.median_low(times.values()) if times else 0
             for place, time in times.items():
                 excess = (time - typical) * merged[place].steady_items
@@ -200,5 +209,5 @@ def slow_processes(catalog: Catalog, of_workers: bool) -> list[SlowProcess]:
     return [
         slow
         for place, (excess, slow) in sorted(worst.items(), key=lambda entry: -entry[1][0])
-        if excess > max(thresholds.SLOW_SHARE * busy[place], 10 * thresholds.STRAGGLER_EXCESS_NS)
+        if excess > max(thresholds.SLOW_SHARE * busy[place], thresholds.SLOW_EXCESS_NS)
     ]

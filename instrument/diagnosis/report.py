@@ -7,7 +7,7 @@ from instrument.base.text import duration, printable
 from instrument.diagnosis import hangs, step_parts, thresholds, wording
 from instrument.diagnosis.accounts import UNEXPLAINED
 from instrument.diagnosis.advice import sentences
-from instrument.diagnosis.causes import OWN_WORK, SMALLEST_SHARE, by_name
+from instrument.diagnosis.causes import OWN_WORK, by_name
 from instrument.diagnosis.findings import Finding, is_first_pass_only
 from instrument.diagnosis.outliers import SlowProcess, Straggler
 from instrument.diagnosis.results import Diagnosis, Loop
@@ -113,7 +113,7 @@ def advice(loop: Loop) -> list[str]:
 def shares_of_wait(loop: Loop) -> list[str]:
     """One line, or none where the loop is not starved."""
     shares = by_name(loop.causes).items() if loop.starved else ()
-    named = [f"{name} {share:.0%}" for name, share in shares if share >= SMALLEST_SHARE]
+    named = [f"{name} {share:.0%}" for name, share in shares if share >= thresholds.SMALLEST_CAUSE]
     return [f"The wait: {', '.join(named[:MOST_CAUSES])}."] if named else []
 
 

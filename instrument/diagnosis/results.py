@@ -35,8 +35,6 @@ from instrument.diagnosis.verdict import Judged
 from instrument.reading.capture import Capture
 from instrument.reading.catalog import SiteSummary
 
-MOST_RIVALS = 4  # the ranks after the worst that may limit what a change gains
-
 
 @dataclass(frozen=True)
 class Window:
@@ -234,7 +232,7 @@ class Loop:
         if self.judged is None:
             return None
         others = [each for each in self._by_rank.values() if each is not self.judged]
-        return Advisor(self.judged, sorted(others, key=_severity)[-MOST_RIVALS:])
+        return Advisor(self.judged, sorted(others, key=_severity)[-thresholds.MOST_RIVALS :])
 
     @property
     def remedies(self) -> list[Remedy]:

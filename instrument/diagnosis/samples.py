@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from instrument.diagnosis import lanes
+from instrument.diagnosis import lanes, thresholds
 from instrument.diagnosis.results import Loop
 from instrument.reading.catalog import SiteSummary
-
-BATCHED_ABOVE = 1.5  # items a step
 
 
 def samples_a_step(one: Loop, other: Loop) -> tuple[float, float]:
     """Counted at the stage nearest to the loop that makes several items a step, in either run."""
     ones, others = _rates(one), _rates(other)
     for name, rate in ones.items():
-        if name in others and max(rate, others[name]) > BATCHED_ABOVE:
+        if name in others and max(rate, others[name]) > thresholds.BATCHED_ABOVE:
             return rate, others[name]
     return _first_batched(ones), _first_batched(others)
 
@@ -38,7 +36,7 @@ def _rates(loop: Loop) -> dict[str, float]:
             continue
         # A dataset with `__getitems__` makes a whole batch in one call.
         if definition.batch_size > 1 and all(
-            items.get(each.name, 0) < BATCHED_ABOVE * rate for each in sources
+            items.get(each.name, 0) < thresholds.BATCHED_ABOVE * rate for each in sources
         ):
             return found | {site.name: rate * definition.batch_size}
         found[site.name] = rate
@@ -49,4 +47,4 @@ def _rates(loop: Loop) -> dict[str, float]:
 
 
 def _first_batched(rates: dict[str, float]) -> float:
-    return next((rate for rate in rates.values() if rate > BATCHED_ABOVE), 1.0)
+    return next((rate for rate in rates.values() if rate > thresholds.BATCHED_ABOVE), 1.0)

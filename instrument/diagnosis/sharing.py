@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from instrument.base.text import duration
-from instrument.diagnosis import coverage, symptoms
+from instrument.diagnosis import coverage, symptoms, thresholds
 from instrument.diagnosis.coverage import Pooled
 from instrument.diagnosis.findings import Finding
 from instrument.diagnosis.tallied import kept, loaders_of, named, sites_of
@@ -72,7 +72,7 @@ def _overlap(group: Group) -> str | None:
         for pair in pairs
         if (count := symptoms.in_common(*map(group.__getitem__, pair)))
     }
-    if not shared or 2 * len(shared) < len(pairs):
+    if not shared or len(shared) < thresholds.MOSTLY * len(pairs):
         return None
     (one, other), count = next(iter(shared.items()))
     seen = min(len(group[one]), len(group[other]))
@@ -142,7 +142,7 @@ def _samples(loader: SiteSummary, twins: set[int], compares_ranks: bool) -> Iter
 def _is_by_design(loader: SiteSummary, readers: list[Counted]) -> bool:
     """Ranks that divide a dataset's indices have been judged by those."""
     indices = [Counted.of(n) for _, n in kept([loader], f"{tallies.INDICES}0")]
-    if indices and any(2 * each.items < each.highest for each in indices):
+    if indices and any(each.items < thresholds.SPARSE_INDICES * each.highest for each in indices):
         return True
     pooled = Pooled.of(indices or readers)
     size = 1 + max((each.highest for each in indices), default=0)

@@ -36,12 +36,13 @@ class Skip(NamedTuple):
 def skip_in(windows: Sequence[Window]) -> Skip | None:
     """A run of batches with no work between them, then steps in the same pass, and no such run."""
     busy = _with_steps(windows)
-    if len(busy) < 5:
+    if len(busy) <= thresholds.WINDOWS_BESIDE_A_SKIP:
         return None
     step_ns = _step_ns(busy[-2:])
     # The first window has the start-up, and the one after the run has both kinds of batch.
-    idle = list(itertools.takewhile(lambda w: _is_idle(w) or 2 * w.own_ns < step_ns, busy[1:]))
-    if not idle or len(busy) < len(idle) + 4:
+    little_ns = thresholds.LESS_THAN_A_STEP * step_ns
+    idle = list(itertools.takewhile(lambda w: _is_idle(w) or w.own_ns < little_ns, busy[1:]))
+    if not idle or len(busy) < len(idle) + thresholds.WINDOWS_BESIDE_A_SKIP:
         return None
     first, mixed, later = busy[0], busy[len(idle) + 1], busy[len(idle) + 2 :]
     skipped, step_ns = sum(each.steps for each in idle), _step_ns(later)
@@ -51,8 +52,8 @@ def skip_in(windows: Sequence[Window]) -> Skip | None:
     if (
         mixed.passes
         or later[0].passes
-        or skipped < max(thresholds.FEWEST_SKIPPED, 2 * gathered)
-        or sum(not _is_idle(each) for each in later) < 2
+        or skipped < max(thresholds.FEWEST_SKIPPED, thresholds.BEYOND_GATHERING * gathered)
+        or sum(not _is_idle(each) for each in later) < thresholds.FEWEST_WORKING_WINDOWS
         or _step_ns(idle) > min(thresholds.NO_STEP_NS, thresholds.NO_STEP * step_ns)
     ):
         return None

@@ -13,7 +13,6 @@ from instrument.reading.tallies import STEP
 
 KINDS = ("data", "copy", "forward", "backward", "optimizer", "collective", "other")
 MOST_LINES = 5
-SMALLEST_SHARE = 0.01
 _Place = tuple[str, int, str]  # a file, a line and its text
 
 
@@ -88,7 +87,11 @@ def _waited_lines(loop: Judged, share: float) -> Counter[_Place | None]:
 
 
 def _lines(places: Counter[_Place | None]) -> list[Line]:
-    largest = [(at, share) for at, share in places.most_common() if at and share >= SMALLEST_SHARE]
+    largest = [
+        (at, share)
+        for at, share in places.most_common()
+        if at and share >= thresholds.SMALLEST_PART
+    ]
     return [Line(file, line, share, text) for (file, line, text), share in largest[:MOST_LINES]]
 
 
@@ -98,7 +101,7 @@ def sentences(parts: list[StepPart], loop: Judged) -> list[str]:
     notable = own_first(line for line in others if line.share > thresholds.NOTABLE)
     if not notable and (loop.starved or {part.kind for part in parts} <= {"data", "other"}):
         return []
-    shares = [_share(part, loop) for part in parts if part.share >= SMALLEST_SHARE]
+    shares = [_share(part, loop) for part in parts if part.share >= thresholds.SMALLEST_PART]
     return [f"A step: {', '.join(shares)}.", *(f"  {wording.line(each)}" for each in notable)]
 
 
@@ -107,5 +110,5 @@ def _share(part: StepPart, loop: Judged) -> str:
     if part.kind != "data":
         return f"{part.kind} {part.share:.0%}"
     hidden = part.share - loop.wait_fraction
-    more = f" (and {hidden:.0%} while the device was busy)" * (hidden >= SMALLEST_SHARE)
+    more = f" (and {hidden:.0%} while the device was busy)" * (hidden >= thresholds.SMALLEST_PART)
     return f"data {loop.wait_fraction:.0%}{more}"

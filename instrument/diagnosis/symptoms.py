@@ -15,10 +15,11 @@ def leaked(points: Sequence[int]) -> int:
     last = len(points) - 1
     if len(points) < thresholds.FEWEST_MEMORY_POINTS:
         return 0
-    marks = [points[round(last * eighths / 8)] for eighths in (2, 4, 6, 7, 8)]
+    places = thresholds.LEAK_MARKS
+    marks = [points[round(last * place / places[-1])] for place in places]
     growth = marks[-1] - marks[0]
     rises = [after - before for before, after in itertools.pairwise(marks)]
-    even = [growth * eighths / 6 for eighths in (2, 2, 1, 1)]
+    even = [growth * (b - a) / (places[-1] - places[0]) for a, b in itertools.pairwise(places)]
     steady = all(rise > thresholds.STEADY * ns for rise, ns in zip(rises, even, strict=True))
     return growth if steady and growth > thresholds.LEAKED_BYTES else 0
 
@@ -53,7 +54,8 @@ def in_common(one: Sequence[int], other: Sequence[int]) -> int:
 
 def repeats_itself(order: Repeats) -> bool:
     """The first epoch differs where the seed is set again after each one."""
-    return bool(order.is_shuffled) and order.alike >= max(2, min(order.passes, 3), order.passes - 1)
+    enough = max(2, min(order.passes, thresholds.FEWEST_ALIKE_EPOCHS), order.passes - 1)
+    return bool(order.is_shuffled) and order.alike >= enough
 
 
 def keeps_batches(kept: Kept, are_new: bool, trains: bool) -> bool:
@@ -62,6 +64,7 @@ def keeps_batches(kept: Kept, are_new: bool, trains: bool) -> bool:
         return False
     if kept.living < thresholds.NEARLY_ALL * kept.watched:
         return False
-    if 0 < kept.most_descriptors < 2 * kept.descriptors:
+    if kept.descriptors > thresholds.MANY_DESCRIPTORS * kept.most_descriptors > 0:
         return True
-    return trains and kept.size > thresholds.KEPT_BYTES and (are_new or 2 * kept.grown > kept.size)
+    has_grown = kept.grown > thresholds.MOSTLY * kept.size
+    return trains and kept.size > thresholds.KEPT_BYTES and (are_new or has_grown)

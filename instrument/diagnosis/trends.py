@@ -66,7 +66,7 @@ def slowdown(windows: Sequence[Stretch], buffered: float = 0) -> Onset | None:
     before, after = _typical(windows[:split]), _typical(windows[split:])
     if not waits_longer(after, before):
         return None
-    base = _typical(windows[: max(1, split // 4)]).wait_a_step
+    base = _typical(windows[: max(1, int(thresholds.BASELINE * split))]).wait_a_step
     rise = after.wait_a_step - base
     while split > 1 and windows[split - 1].wait_a_step > base + thresholds.ONSET * rise:
         split -= 1

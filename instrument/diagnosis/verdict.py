@@ -55,7 +55,7 @@ class Judged:
     def hung(self) -> OpenWait | None:
         """A long open call that is most of the wait. The model knows nothing of it."""
         longest = max(self.open_waits, key=lambda wait: wait.ns, default=None)
-        least = max(thresholds.HUNG_NS, sum(self.accounts.waits.values()) / 2)
+        least = max(thresholds.HUNG_NS, thresholds.MOSTLY * sum(self.accounts.waits.values()))
         return longest if longest and longest.ns > least else None
 
     def _while_idle(self, waits: Accounts) -> Accounts:
@@ -100,7 +100,8 @@ class Judged:
     def _consumer_is_unseen(self) -> bool:
         """A thread does nothing with its items, while the main thread is at work on something."""
         sums = self.measured.sums
-        main_works = sums.looks_while_main_ran > max(2, sums.looks / 2)
+        by_chance = max(thresholds.STRAY_LOOKS, thresholds.MOSTLY * sums.looks)
+        main_works = sums.looks_while_main_ran > by_chance
         return main_works and not sums.taker_ns and self.wait_fraction > 1 - thresholds.DOES_NOTHING
 
     def _with_other_loops(self, own: Accounts) -> Accounts:

@@ -20,8 +20,6 @@ from instrument.diagnosis.scope import ALWAYS
 from instrument.diagnosis.verdict import Judged
 from instrument.reading.catalog import SiteSummary
 
-PARTS = 4  # of a run whose costs change as it goes
-
 
 class Tried(NamedTuple):
     trial: Trial
@@ -157,9 +155,10 @@ class Advisor:
         if scope.during != ALWAYS or self.judged.measured.handed_on:
             return []
         threads = max(count for _, count in flow.lane.walk())
-        fewest = max(2 * windows.fewest_steps(threads), self.judged.measured.steps // (2 * PARTS))
+        count = thresholds.PARTS_OF_A_RUN
+        fewest = max(2 * windows.fewest_steps(threads), self.judged.measured.steps // (2 * count))
         cuts = windows.windows(scope, root, fewest)
-        ends = [cuts[len(cuts) * part // PARTS].start_ns for part in range(PARTS)] if cuts else []
+        ends = [cuts[len(cuts) * part // count].start_ns for part in range(count)] if cuts else []
         spans = list(itertools.pairwise(sorted({*ends, *(each.end_ns for each in cuts[-1:])})))
         waits = [windows.stretch(root, *span, 1.0).wait_a_step for span in spans]
         if len(waits) < 2 or max(waits) <= thresholds.UNEVEN * min(waits):
@@ -224,4 +223,4 @@ def _next(flow: Flow, changed: str) -> str | None:
         if cost.site not in (None, changed) and cost.kind != "startup"
     ]
     time, site = max(times, default=(0.0, None))
-    return site if time > 0.2 * flow.period() else None
+    return site if time > thresholds.NEXT_BOTTLENECK * flow.period() else None

@@ -112,7 +112,7 @@ def _waste(loader: Loader, culprit: SiteSummary, fetched: Fetched) -> Iterator[T
     kept = fetched.sample_bytes // fetched.samples
     if not kept or wasted < max(thresholds.WASTED * kept, thresholds.WASTED_BYTES):
         return
-    costliest = next((line.share for line in lines_of(culprit)), 0.5)
+    costliest = next((line.share for line in lines_of(culprit)), thresholds.UNKNOWN_LINE)
 
     def change(flow: Flow) -> None:
         costs = [cost for cost in _making_samples(flow, loader) if cost.site == culprit.key]

@@ -17,10 +17,6 @@ from instrument.diagnosis.verdict import Judged
 from instrument.reading.catalog import SiteSummary
 from instrument.reading.evidence import FOR_WORKERS_ONLY, LIBRARIES, SETTING
 
-MOST_WORKERS, MOST_SHARERS = 16, 8
-MANY_TENSORS = 2 * PACKED_TENSORS
-DEEPER = 4, 8, 16  # prefetch factors, for slow calls
-
 
 def sizes(flow: Flow, waits: bool, most: int) -> list[int]:
     """More workers than cores serve only work that waits."""
@@ -49,10 +45,13 @@ def trials(loader: Loader) -> Iterator[Trial]:
     plain, batch = loader.plain, loader.plain.batch.cloned()
     if loader.workers and batch.packed() != batch:
         text = "Try returning tensors, which pass through shared memory and are not pickled"
-        if batch.tensors > MANY_TENSORS:
+        if batch.tensors > thresholds.MANY_TENSORS:
             text = f"Try packing a batch's {batch.tensors:,.0f} tensors into a few, in collate_fn"
         change = functools.partial(changes.send_instead, loader=plain, batch=batch.packed())
-        if batch.tensors > MANY_TENSORS or batch.packed().tensor_bytes > 2 * batch.tensor_bytes:
+        if (
+            batch.tensors > thresholds.MANY_TENSORS
+            or batch.packed().tensor_bytes > thresholds.PACKING_GROWS * batch.tensor_bytes
+        ):
             yield Trial("pack", loader.site, PACKED_TENSORS, change, text)
 
 
@@ -91,15 +90,16 @@ def _keywords(loader: Loader) -> Iterator[dict[str, Any]]:
     flow, plain, now = loader.loop.measured.flow, loader.plain, loader.workers
     costs = [cost for cost in flow.costs() if cost.site in plain.behind | {plain.site}]
     working = [cost for cost in costs if cost.kind == "stage"]
-    waits = sum(cost.blocked for cost in working) > sum(cost.cpu for cost in working) / 2
+    blocked, cpu = sum(cost.blocked for cost in working), sum(cost.cpu for cost in working)
+    waits = blocked > thresholds.WORK_WAITS * cpu
     stalls = any(cost.stalls for cost in working)
     may_keep = loader.epochs > 1 and (loader.is_rebuilt or not loader.definition.persistent)
     keeping: list[dict[str, Any]] = [{}] + [{"persistent_workers": True}] * may_keep
-    counts = sizes(flow, waits, MOST_WORKERS)
+    counts = sizes(flow, waits, thresholds.MOST_WORKERS)
     more, fewer = [n for n in counts if n > now], [n for n in counts[::-1] if n < now]
     for workers in [now] * bool(now) + more + fewer:
         resized = {"num_workers": workers} if workers != now else {}
-        deeper = {math.ceil(plain.burst / workers), *DEEPER * stalls}
+        deeper = {math.ceil(plain.burst / workers), *thresholds.DEEPER_PREFETCH * stalls}
         factors = [None, *sorted(each for each in deeper if each > loader.prefetch)]
         factors += [1] * (loader.prefetch > 1 and loader.needs(resized) is not None)
         for factor, kept in itertools.product(factors, keeping if workers >= now else keeping[:1]):
@@ -126,7 +126,9 @@ def _sharers(loader: Loader) -> list[Loader]:
         if root.definition.workers == loader.workers
         if notes_of(root, SETTING) == {"": loader.setting}
     )
-    return [Loader(Judged(scope, e.key), e) for e in itertools.islice(roots, MOST_SHARERS)]
+    return [
+        Loader(Judged(scope, e.key), e) for e in itertools.islice(roots, thresholds.MOST_SHARERS)
+    ]
 
 
 def _with_keywords(loader: Loader, sharers: list[Loader], options: dict[str, Any]) -> Trial:

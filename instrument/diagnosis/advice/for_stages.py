@@ -6,9 +6,9 @@ import functools
 import math
 from collections.abc import Iterator
 
-from instrument.diagnosis import changes, lanes
+from instrument.diagnosis import changes, lanes, thresholds
 from instrument.diagnosis.accounts import Reason
-from instrument.diagnosis.advice.for_loaders import MOST_WORKERS, sizes
+from instrument.diagnosis.advice.for_loaders import sizes
 from instrument.diagnosis.advice.loaders import Loader, loader_of, notes_of
 from instrument.diagnosis.advice.remedies import Trial
 from instrument.diagnosis.measuring import Measured
@@ -16,8 +16,6 @@ from instrument.diagnosis.model import Flow
 from instrument.diagnosis.verdict import Judged
 from instrument.reading.catalog import SiteSummary
 from instrument.reading.evidence import OBSTACLE
-
-MOST_THREADS = 32
 
 
 def set_workers(flow: Flow, loop: Judged, site: SiteSummary, workers: int) -> None:
@@ -33,7 +31,8 @@ def set_workers(flow: Flow, loop: Judged, site: SiteSummary, workers: int) -> No
     elif loader is not None:
         changes.set_loader_workers(flow, Loader(loop, loader).plain, workers)
     else:
-        changes.parallelise(flow, site.key, workers, processes=cost.blocked < cost.measured / 2)
+        computes = cost.blocked < thresholds.MOSTLY * cost.measured
+        changes.parallelise(flow, site.key, workers, processes=computes)
 
 
 def trials(measured: Measured, site: SiteSummary, in_a_loader: bool) -> Iterator[Trial]:
@@ -55,7 +54,8 @@ def _in_its_librarys_terms(
         behind = frozenset(each.key for each in (sites if processes else lanes.upstream(queue)))
         is_pool = queue.definition.queue == "pool" and queue.definition.processes == processes
         now = queue.definition.workers if is_pool else 1
-        for workers in sizes(flow, waits, MOST_WORKERS if processes else MOST_THREADS):
+        most = thresholds.MOST_WORKERS if processes else thresholds.MOST_THREADS
+        for workers in sizes(flow, waits, most):
             change = functools.partial(
                 changes.set_library_workers,
                 queue=queue.key,
@@ -109,13 +109,15 @@ def _for_a_stage(measured: Measured, site: SiteSummary, in_a_loader: bool) -> It
         and (keeps_kind if function is None else waits or not in_a_loader)
     ):
         fewest = lane.workers + 1 if keeps_kind else 1 + waits
-        yield from (in_a_pool(n) for n in sizes(flow, waits, MOST_THREADS) if n >= fewest)
+        yield from (
+            in_a_pool(n) for n in sizes(flow, waits, thresholds.MOST_THREADS) if n >= fewest
+        )
     queues = [
         each for each in lanes.upstream(measured.root) | {measured.root} if each.key == lane.queue
     ]
     queues = [each for each in queues if not each.definition.processes_setting]  # in other units
     if queues and lane.buffer < lane.demand and not queues[0].definition.auto:
-        queue, items = queues[0], math.ceil(lane.demand) * 2
+        queue, items = queues[0], math.ceil(lane.demand) * thresholds.BUFFERED_STEPS
         text = f"Try a buffer of {items} in {queue.name}, which holds less than one step"
         yield Trial("buffer", queue, items, lambda f: changes.set_buffer(f, queue.key, items), text)
 

@@ -14,7 +14,6 @@ from instrument.reading.catalog import SiteSummary
 from instrument.reading.evidence import LIBRARIES, LIMITS, OBSTACLE, SETTING, Limits
 
 HELD_BY_THE_LOOP = 2  # batches: the one that it has, and the one that it is taking
-SPARE_DESCRIPTORS = 128
 USUAL_PREFETCH = 2
 
 # Why a loader with no workers cannot have any. The braces take the obstacle's note.
@@ -51,7 +50,7 @@ class Loader:
         self.setting = notes_of(site, SETTING).get("")
         start = sums_of(site.part("start"))
         self.epochs = max(1, start.items or loop.timings.passes)
-        self.is_rebuilt = start.loaders > max(1, self.epochs / 2)
+        self.is_rebuilt = start.loaders > max(1, thresholds.MOSTLY * self.epochs)
 
     @functools.cached_property
     def plain(self) -> changes.Loader:
@@ -160,7 +159,7 @@ class Loader:
         under_way = workers * prefetch + HELD_BY_THE_LOOP + 2 * (self.plain.burst - 1)
         ranks = max(process.local_ranks or 1 for process, _ in start.by_process)
         wanted = round(thresholds.SHARED_ROOM * ranks * under_way * batch.shared_bytes)
-        descriptors = round(under_way * batch.tensors) + SPARE_DESCRIPTORS
+        descriptors = round(under_way * batch.tensors) + thresholds.SPARE_DESCRIPTORS
         for limits in (Limits(*row[:2]) for row in lanes.kept_by(self.site, LIMITS)):
             if 0 < limits.shared_bytes < wanted:
                 return (

@@ -59,7 +59,7 @@ def _for_a_stage(advisor: Advisor, best: Tried | None) -> str:
             "The loop calls it itself, which no setting changes. If it does not depend on earlier "
             "steps, call it ahead on a thread or in a DataLoader's workers. Or make it cheaper"
         )
-    if sum(ns * rate for ns, rate in cost.stalls) > cost.service / 2:
+    if sum(ns * rate for ns, rate in cost.stalls) > thresholds.MOSTLY * cost.service:
         return "A few slow calls take most of its time, and no worker shortens one. Look into those"
     if best is not None:
         low, high = (advisor.gain(best.trial, outlook) for outlook in (LOW, HIGH))

@@ -7,7 +7,6 @@ from instrument.diagnosis import changes, lanes, thresholds
 from instrument.diagnosis.accounts import Reason
 from instrument.diagnosis.advice import reasons, startup
 from instrument.diagnosis.advice.advisor import Advisor
-from instrument.diagnosis.advice.for_loaders import MANY_TENSORS
 from instrument.diagnosis.advice.loaders import loader_of
 from instrument.diagnosis.advice.remedies import Remedy
 from instrument.diagnosis.measuring import OF_WORKERS
@@ -42,7 +41,7 @@ def advice(advisor: Advisor) -> list[str]:
 
 
 def _offer(remedy: Remedy, is_second: bool) -> str:
-    digits = 1 if remedy.low >= 1.2 else 2
+    digits = 1 if remedy.low >= thresholds.CLEAR_GAIN else 2
     gain = f"about {remedy.speedup:.{digits}f}× faster"
     gain += f" ({remedy.low:.{digits}f} to {remedy.high:.{digits}f})"
     if remedy.speedup < thresholds.NEARLY_AS_GOOD * remedy.loop_speedup:
@@ -54,7 +53,7 @@ def _offer(remedy: Remedy, is_second: bool) -> str:
 def first_batches(judged: Judged) -> list[str]:
     """What came only once is no part of the verdict, but may be most of a short run."""
     once = sum(judged.accounts.opening.values()) * (1 - (judged.recurring or 0))
-    if once <= 2 * thresholds.NOTABLE * judged.accounts.total_ns:
+    if once <= thresholds.LONG_FIRST_BATCHES * judged.accounts.total_ns:
         return []
     lead = "Apart from that," if judged.starved else "Later steps are well fed, but"
     share = f"{once / judged.accounts.total_ns:.0%}"
@@ -108,7 +107,7 @@ def _a_pass(loop: Judged, reason: Reason) -> float:
 def _contents(loader: SiteSummary, prices: Prices) -> str:
     batch = lanes.batch_of(loader)
     tensors = f"{batch.tensors:,.0f} tensor{'s' * (batch.tensors != 1)}"
-    if batch.tensors <= MANY_TENSORS:
+    if batch.tensors <= thresholds.MANY_TENSORS:
         tensors += f" with {size(round(batch.tensor_bytes))}"
     texts = {
         "tensors": tensors * bool(batch.tensors),

@@ -51,7 +51,8 @@ def _in_the_slowest_stage(loop: Judged, workers: int) -> list[Part]:
     if (slowest := loop.measured.slowest_to_start) is None:
         return []
     sums, totals, passes = slowest.totals.sums, slowest.totals, max(1, loop.timings.passes)
-    if sums.first_items * loop.timings.steps > 2 * totals.steady_items * passes * workers:
+    at_first, later = sums.first_items * loop.timings.steps, totals.steady_items * passes * workers
+    if at_first > thresholds.READ_AHEAD * later:
         what = (
             f"{slowest.name} to make the {sums.first_items // passes:,} items that are read ahead"
         )
