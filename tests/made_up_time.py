@@ -2,9 +2,9 @@
 
 import pytest
 
-from instrument.tuning import loops, readers, session, sources, timing, tuner
+from instrument.tuning import loops, own_reader, readers, session, sources, timing, tuner
 
-TIMED = (loops, readers, session, sources, timing, tuner)
+TIMED = (loops, own_reader, readers, session, sources, timing, tuner)
 
 
 class Clock:
@@ -20,6 +20,7 @@ class Clock:
     def install(self, put=setattr):
         for module in TIMED:
             put(module, "monotonic", self)
+        put(timing, "thread_time", lambda: 0.0)  # made-up work takes no CPU time
         put(Clock, "installed", self)
 
 

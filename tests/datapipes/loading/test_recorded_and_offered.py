@@ -1,12 +1,11 @@
 """Our loader in a profile, in the report's advice and in the tuner."""
 
 import random
-import time
 
 import made_up
 import pytest
-import torch
-from samples import Calls, Draws, eager, flat, pid
+from made_up_time import Slow, clock, spend  # noqa: F401
+from samples import Draws, eager, flat, pid
 from torch.utils import data
 
 import instrument
@@ -96,21 +95,18 @@ def test_the_report_offers_it_only_in_place_of_torchs_own_class():
     assert [each.action for each in computing.remedies] == ["loader_workers"]
 
 
-def slow(index):
-    time.sleep(0.002)
-    return torch.tensor(index)
-
-
+@pytest.mark.usefixtures("clock")
 def test_the_tuner_tries_it_and_the_loop_gets_the_same_batches(monkeypatch):
+    def step(batch):
+        spend(1)
+        seen.extend(batch.tolist())
+
     monkeypatch.setattr(search.Search, "untried", lambda _: None)
-    monkeypatch.setattr(search, "EXPLORING", 1)
     seen = []
-    found = instrument.tune(
-        data.DataLoader(Calls(slow, 10**6), 4), lambda b: seen.extend(b.tolist()), 6, progress=False
-    )
+    found = instrument.tune(data.DataLoader(Slow(10**6), 2), step, 600, progress=False)
     [ours] = [each for each in found.trials if each.loader == "datapipes"]
-    assert ours.error is None and ours.stretches and found.options["num_workers"] == 0
-    assert seen == list(range(len(seen)))
+    assert ours.error is None and ours.speedup == pytest.approx(2, rel=0.01)
+    assert found.options["num_workers"] == 0 and seen == list(range(len(seen)))
 
 
 @pytest.mark.parametrize("ordered", [True, False])

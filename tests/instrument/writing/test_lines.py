@@ -1,4 +1,7 @@
-"""The lines of a sample of calls. Sleeps stand for work, so that a busy machine changes little."""
+"""The lines of a sample of calls. Sleeps stand for work.
+
+A pause of the machine changes every share, so those are tested in test_shares_of_lines.py.
+"""
 
 import contextlib
 import copy
@@ -9,15 +12,17 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 
 import pytest
-from booking import site_of, sums_of
+from booking import least_ns, site_of, sums_of
 from command import pipespan
-from workloads import by_name, eventually, rows
+from workloads import rows
 
 import export
 import instrument
 from datapipes import IterableWrapper, IterDataPipe
+from instrument.reading.tallies import LINE, UNDER
 
 
 def helper():
@@ -37,24 +42,28 @@ def profiled(pipe, **options):
 
 
 def assert_lines_slept(prof, name, least_ms):
-    """A pause of the machine changes every share, but no sleep ends early."""
-    found = ms_by_line(prof, name)
-    assert all(found.get(text, 0) > 0.85 * ms for text, ms in least_ms.items()), found
+    """No sleep ends early, and no time is counted twice, so no other line has it too."""
+    sums, found = sums_of(prof, name), Counter()
+    for place, ns in tallied(prof, name, LINE).items():
+        number, transform, file = place.split(":", 2)
+        found[transform or comment_at(file, int(number))] += ns
+    assert sums.traced_calls and found.total() <= sums.traced_ns
+    for text, ms in least_ms.items():
+        assert found[text] >= sums.traced_calls * least_ns(ms / 1000), found
 
 
-def ms_by_line(prof, name):
-    (sums,) = [
-        site.totals.sums for site in prof.capture().catalog.sites.values() if site.name == name
-    ]
-    each = sums.traced_ns / sums.traced_calls / 1e6
-    return {
-        line.transform or comment_on(line): line.share * each for line in by_name(prof)[name].lines
-    }
+def tallied(prof, name, prefix):
+    """The nanoseconds that the tracer stored, before any share is made of them."""
+    site, found = site_of(prof, name), Counter()
+    for process, _ in site.by_process:
+        for place, tally in process.tallies.beginning(site.key, prefix):
+            found[place] += tally.numbers[0]
+    return found
 
 
-def comment_on(line):
+def comment_at(file, number):
     """From the file, as a profile keeps no comment."""
-    return linecache.getline(line.file, line.line).strip().rpartition("# ")[2]
+    return linecache.getline(file, number).strip().rpartition("# ")[2]
 
 
 def traced(prof):
@@ -130,7 +139,7 @@ def batches():
     ],
 )
 def test_plain_generators_and_pools_have_lines(make):
-    texts = {comment_on(line) for line in profiled(make()).stages()[-1].lines}
+    texts = {comment_at(line.file, line.line) for line in profiled(make()).stages()[-1].lines}
     assert "in the helper" in texts
 
 
@@ -195,9 +204,12 @@ def tables(tmp_path, monkeypatch):
 
 
 def test_a_librarys_line_says_what_it_spends_its_time_in(tables):
-    line = profiled(IterableWrapper(range(40)).map(tables("tables").get)).stages()[-1].lines[0]
-    assert line.text == "return format_rows(item)"
-    assert line.remark == "  (mostly in tables: decode → pictures: load)"
+    prof = profiled(IterableWrapper(range(40)).map(tables("tables").get).named("get"))
+    assert "return format_rows(item)" in [line.text for line in prof.stages()[-1].lines]
+    under = {tuple(name.split(":")[1:3]): name for name in tallied(prof, "get", UNDER)}
+    callers = [("tables.rows", "format_rows"), ("tables.rows", "decode"), ("pictures", "load")]
+    assert sorted(under, key=lambda each: int(under[each].partition(":")[0])) == callers
+    assert min(tallied(prof, "get", UNDER).values()) >= least_ns(0.005)
 
 
 def test_a_library_on_the_path_is_not_the_programs_but_a_file_beside_it_is(tables):
@@ -205,7 +217,7 @@ def test_a_library_on_the_path_is_not_the_programs_but_a_file_beside_it_is(table
         list(IterableWrapper(range(40)).map(tables("mine").read))
     lines = prof.stages()[-1].lines
     assert {os.path.basename(each.file) for each in lines} == {"mine.py"}
-    assert (lines[0].text, lines[0].inside) == ("return tables.get(item)", None)
+    assert ("return tables.get(item)", None) in [(each.text, each.inside) for each in lines]
 
 
 def test_tiny_calls_are_seldom_traced():
@@ -224,20 +236,20 @@ def test_calls_that_overlap_are_traced_one_at_a_time():
     assert 0 < traced(prof) <= 2 * waves
 
 
-def test_a_traced_call_is_no_straggler():
-    def count(item):
-        for _ in range(150_000):
-            pass
+@pytest.mark.parametrize("sample_lines", [True, False])
+def test_a_traced_call_is_no_straggler(sample_lines):
+    """Only what a call took beyond the mean is set apart, so each outlasts the one before."""
+    ends = [time.perf_counter() - 0.005] * 2
 
-    def has_set_tracing_apart():
-        """Only what a call took beyond the mean is, and a pause may raise that above them all."""
-        prof = profiled(IterableWrapper(range(40)).map(count).named("count"))
-        whole = [row["self_ns"] for row in rows(prof, name="count")]
-        kept = site_of(prof, "count").totals.slowest
-        longest = sorted(whole)[-len(kept) :]
-        return traced(prof) and sum(each.duration_ns for each in kept) < sum(longest)
+    def outlast(item):
+        time.sleep(1.05 * (time.perf_counter() - ends[-2]))
+        ends.append(time.perf_counter())
 
-    eventually(has_set_tracing_apart, 120)
+    pipe = IterableWrapper(range(8)).map(outlast).named("outlast")
+    prof = profiled(pipe, sample_lines=sample_lines)
+    kept = [each.duration_ns for each in site_of(prof, "outlast").totals.slowest]
+    longest = sorted(row["self_ns"] for row in rows(prof, name="outlast"))[-len(kept) :]
+    assert bool(traced(prof)) == (sum(kept) < sum(longest)) == sample_lines
 
 
 def test_lines_can_be_switched_off_by_any_open_profile():
@@ -326,9 +338,8 @@ def test_a_file_has_the_lines_without_the_source_and_without_secrets(tmp_path, s
     (text,) = [e.text for e in export.read_parquet(path).stages()[-1].lines if e.line == 6]
     assert text == 'time.sleep(len("...") / 1e4)' and "\x1b" not in report
     assert export.read_parquet(path).report() in report
-    assert (
-        json.loads(pipespan("report", "--json", path).stdout)["stages"][-1]["lines"][0]["line"] == 6
-    )
+    stages = json.loads(pipespan("report", "--json", path).stdout)["stages"]
+    assert 6 in [each["line"] for each in stages[-1]["lines"]]
     assert not any(b"secret" in e.read_bytes() for e in tmp_path.rglob("*") if e.is_file())
 
 
