@@ -44,6 +44,14 @@ def to_chrome_trace(prof: Profile, path_or_stream: StrPath | IO[Any]) -> Path | 
     ['step']
 
     A path that ends in ".gz" is compressed. A stream may be text or binary, and stays open.
+
+    Time starts at the first span, and `otherData.origin_unix_ns` gives that moment in Unix time.
+    A span is a slice on its thread. One from `begin()` or an asyncio task, held across a `yield`
+    or still open is an async slice of its process. A queue's occupancy is a counter.
+
+    An item that crosses a queue has an arrow, except between async slices. Perfetto ties an arrow
+    to the slice that began last on its thread, which may be a child of the span that made the item.
+    A pid or tid that another host has taken is replaced by one from 4,194,304 up.
     """
     capture = capture_of(prof)
     with _writer(path_or_stream) as write:

@@ -35,6 +35,9 @@ def to_folded(prof: Profile, path: StrPath) -> Path:
     ['step', 'step;load']
 
     In summary mode a stage's time goes under the stage that was first seen to call it.
+    Work behind a queue has stacks of its own, and the queue's self time is its wait for that work.
+    Dropped and open spans add no weight. In a name, ";", a leading "#" and control characters are
+    written as escapes.
     """
     capture = capture_of(prof)
     with atomic(path) as file:

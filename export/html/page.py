@@ -44,6 +44,8 @@ def to_html(prof: Profile, path: StrPath) -> Path:
     True
 
     It stays under 5 MB: a long run's timeline has some spans, and the density of all.
+    It keeps up to 100,000 spans around the stragglers, the start and the end, and the 25,000
+    longest. It shows at most 256 threads, 256 ranks, 120 stages, 24 queues and 8 loops.
     """
     import jinja2
 

@@ -33,6 +33,15 @@ def tune(
 
     `step(batch)` stands for the training step, and really runs. Without it, the result is the
     fastest way to load, which may take more workers than the loop needs.
+
+    Settings that could change the samples are not tried, and the result's `notes` say why:
+
+    - Another number of workers, if the dataset holds an open file or draws from a generator that no
+      `worker_init_fn` seeds, or is iterable and does not divide its samples or has `drop_last`.
+    - Persistent workers, if the dataset has `set_epoch`, reads its worker's seed or is changed by
+      the program, or if the loader is made anew for each epoch.
+    - Workers that restart, if reading changes the dataset, as a cache does.
+    - Other workers and the ceiling, if loading uses a model or the step changes the dataset.
     """
     data = sys.modules.get("torch.utils.data")
     if data is None or not isinstance(loader, data.DataLoader):

@@ -18,7 +18,7 @@ class RayExecutor(Executor):
     `options` are those of `ray.remote`, such as `num_cpus`. `max_workers`, by default the
     cluster's CPUs, tells `parallel_map` how many items to keep in flight; Ray decides how many
     run at once. Ray is started if it is not running, and `shutdown` leaves it running.
-    docs/remote.md has an example.
+    docs/adapters.md has an example.
     """
 
     def __init__(self, max_workers: int | None = None, **options: Any) -> None:
