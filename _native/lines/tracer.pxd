@@ -8,7 +8,7 @@ from _native.recording.recorder cimport Thread
 
 
 cdef enum:
-    ROWS = 256
+    ROWS = 512
     DEEPEST_CALL = 96
     DEEPEST_STAGE = 24
 
@@ -50,7 +50,8 @@ cdef class Tracer:
     cdef Journal journal
     cdef list kept  # what the rows and levels borrow
     cdef dict functions  # by row, module and code: the time and the depth
-    cdef bint dives  # into what a library's lines call
+    # It times inner stages, and what a library's lines call. Not once a sample has been spoilt.
+    cdef bint is_thorough
     cdef Row rows[ROWS]
     cdef int row_count
     cdef Position here
@@ -62,7 +63,7 @@ cdef class Tracer:
     cdef int64_t credit_ns
     cdef int64_t slowed_ns
     cdef int64_t switching_ns
-    cdef object untraced  # the code that runs with tracing off, if any
+    cdef object untraced  # the code or stage that runs with tracing off, if any
     cdef bint fresh  # no line has begun since a timed function did
     cdef bint spoilt
     cdef bint saw_compiler
@@ -70,6 +71,8 @@ cdef class Tracer:
     cdef void start(self, Thread thread, str file, int64_t credit_ns) noexcept
     cdef void enter(self, str file) noexcept
     cdef int64_t leave(self) noexcept
+    cdef bint pause(self, during) noexcept
+    cdef void go_on(self) noexcept
     cdef void stop(self) noexcept
     cdef void give_up(self) noexcept
     cdef int64_t now(self) noexcept

@@ -103,6 +103,20 @@ cdef class Tracer:
             self.here = level.outer
         return slowed_ns
 
+    cdef bint pause(self, during) noexcept:
+        """False if nothing is being traced anyway."""
+        if self.untraced is not None or trace_function() != <Py_tracefunc>on_event:
+            return False
+        self.untraced = during
+        if SKIPS_CALLS:
+            set_trace(NULL)
+        return True
+
+    cdef void go_on(self) noexcept:
+        self.untraced = None
+        if SKIPS_CALLS and self.thread.tracer is self and trace_function() == NULL:
+            set_trace(on_event)
+
     cdef void stop(self) noexcept:
         cdef int64_t began = clock.now()
         if trace_function() == <Py_tracefunc>on_event:
@@ -171,7 +185,7 @@ cdef class Tracer:
             self.give_up()
             return 0
         cdef bint timed = found.kind & PROGRAMS or <object>found.file == <object>own_file
-        cdef bint dives = self.dives and self.here.in_library and not timed
+        cdef bint dives = self.is_thorough and self.here.in_library and not timed
         dives &= self.slowed_ns - self.credit_ns < DIVING_OVERDRAFT_NS
         if SKIPS_CALLS and self.here.row.file != NULL and not found.kind & PASSES_ON and not dives:
             if is_all_one_line(frame, code) if found.kind & COMPREHENSION else not timed:
@@ -283,6 +297,9 @@ cdef int on_event(PyObject* unused, PyFrameObject* frame, int what, PyObject* va
     cdef Level* level = &tracer.levels[tracer.level_count - 1]
     cdef int64_t cost = 0
     if tracer.level_count == 0 or tracer.spoilt:
+        return 0
+    if tracer.untraced is not None and not SKIPS_CALLS:
+        tracer.switching_ns += OTHER_LINE_NS
         return 0
     if what == PyTrace_LINE and (tracer.here.file == NULL or tracer.depth > DEEPEST_CALL):
         cost = OTHER_LINE_NS

@@ -65,18 +65,15 @@ cdef PyObject* produce_traced(StageIterator iterator, Thread thread, Tracer new)
     """The call, under a `new` tracer or under that of a stage further out."""
     cdef Tracer tracer = <Tracer>thread.tracer if new is None else new
     cdef int depth = thread.depth
-    cdef int64_t id = thread.frames[depth].id, slowed_ns, pending_ns, credit_ns
+    cdef int64_t id = thread.frames[depth].id, slowed_ns, credit_ns
     cdef PyObject* result
-    if tracer.untraced is not None:  # then it is no sample, and its time is no line's
-        pending_ns = tracer.now() - tracer.since
-        result = iterator.produce(iterator.target)
-        tracer.since = tracer.now() - pending_ns
-        return result
+    if tracer.untraced is not None or new is None and not tracer.is_thorough:
+        return produce_untraced(iterator, tracer)
     if new is None:
         tracer.enter(iterator.stage.code_file)
     else:
         credit_ns = credit_of(&thread.frames[depth].totals.sums, iterator.stage.site)
-        tracer.dives = not iterator.stage.site.credit_needed  # not once a sample has been spoilt
+        tracer.is_thorough = not iterator.stage.site.credit_needed
         tracer.start(thread, iterator.stage.code_file, credit_ns)
     result = iterator.produce(iterator.target)
     error = take_error()
@@ -88,6 +85,20 @@ cdef PyObject* produce_traced(StageIterator iterator, Thread thread, Tracer new)
         # Generously, as a call must not become a straggler by being traced.
         set_apart_down_to_usual(&thread.frames[depth], 4 * (slowed_ns + tracer.switching_ns))
     return result if error is None else put_back(error)
+
+
+cdef PyObject* produce_untraced(StageIterator iterator, Tracer tracer) noexcept:
+    """An inner stage's call that is no sample. Its time is no line's."""
+    cdef int64_t pending_ns = tracer.now() - tracer.since
+    cdef bint pauses = tracer.pause(iterator)
+    cdef PyObject* result = iterator.produce(iterator.target)
+    if pauses:
+        error = take_error()
+        tracer.go_on()
+        if error is not None:
+            put_back(error)
+    tracer.since = tracer.now() - pending_ns
+    return result
 
 
 cdef void set_apart_down_to_usual(Frame* frame, int64_t ns) noexcept:

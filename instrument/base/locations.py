@@ -72,7 +72,7 @@ def source_line(filename: str, number: int) -> str:
 
 
 def indented_line(filename: str, number: int) -> str:
-    lines = _bare_lines("".join(lines_of(filename)))
+    lines = _bare_lines(tuple(lines_of(filename)))
     return lines[number - 1] if 0 < number <= len(lines) else ""
 
 
@@ -93,11 +93,11 @@ def lines_of(filename: str) -> list[str]:
 
 
 @functools.lru_cache(maxsize=16)
-def _bare_lines(source: str) -> list[str]:
+def _bare_lines(lines: tuple[str, ...]) -> list[str]:
     """Of the whole file, as a line alone does not show that it lies within a string."""
-    from instrument.base.literals import without_literals
+    from _native.lines.literals import without_literals
 
-    return without_literals(source).split("\n")
+    return without_literals("".join(lines)).split("\n")
 
 
 def programs_frame(innermost: FrameType) -> FrameType:

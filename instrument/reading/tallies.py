@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from _native.adapters.census import MOST_KEPT
-from instrument.base.literals import without_literals
+from _native.lines.literals import without_literals
 from instrument.reading.stored_json import clean, expect
 from instrument.writing.lines import EVERY_LINE as EVERY_LINE
 from instrument.writing.watching import STOPPED as STOPPED

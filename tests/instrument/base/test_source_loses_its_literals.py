@@ -9,8 +9,8 @@ import pytest
 import export
 import instrument
 from datapipes import IterableWrapper
-from instrument.base import literals
-from instrument.base.literals import without_literals
+from _native.lines.literals import without_literals
+from instrument.base import locations
 from instrument.base.locations import source_line
 from instrument.reading.tallies import Tallies
 
@@ -33,7 +33,7 @@ def test_only_code_is_left(source, shown):
     assert without_literals(source) == shown == without_literals(shown)
 
 
-@pytest.mark.parametrize("module", [argparse, ast, inspect, tokenize, literals])
+@pytest.mark.parametrize("module", [argparse, ast, inspect, tokenize, locations])
 def test_it_agrees_with_pythons_own_parser(module):
     source = inspect.getsource(module)
     shown = without_literals(source)

@@ -354,3 +354,12 @@ def test_with_lines_reaches_a_worker_under_the_command(tmp_path, start_method):
         (row,) = [line.split() for line in text.splitlines() if "time.sleep" in line]
         assert row[:2] == ["6", "40"]
     assert "secret" not in report and "\x1b" not in report
+
+
+def test_a_stage_keeps_its_lines_although_its_inner_stages_have_too_many(tmp_path, monkeypatch):
+    (tmp_path / "long_function.py").write_text("def run(item):\n" + "    item += 1\n" * 600)
+    monkeypatch.syspath_prepend(tmp_path)
+    inner = IterableWrapper(range(300)).map(importlib.import_module("long_function").run)
+    del sys.modules["long_function"]
+    prof = profiled(inner.map(load))
+    assert_lines_slept(prof, "Mapper(load)", {"in the helper": 6, "in load": 2})
