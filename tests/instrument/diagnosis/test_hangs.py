@@ -50,6 +50,7 @@ def headline(*processes):
         (process(stall()), False),
         (process(stall(), state="killed"), True),
         (process(stall(is_still=False), state="killed"), False),
+        (process(stall(is_still=False, seconds=11), state="killed"), True),
         (process(stall(was_cut_short=True), state="failed"), False),
         (process(stall(Place("/env/torch/autograd/graph.py", "run", 1)), rank=0), False),
     ],
