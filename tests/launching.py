@@ -20,9 +20,20 @@ ENV = {
 }
 
 
-def on_two_ranks(python, folder, source, *args, ranks=2, **options):
+TRAINERS_IMPORTS = "import accelerate, lightning, transformers; transformers.Trainer"
+# Forked ranks would otherwise draw the same numbers, which real ones do not.
+RESEEDED = "import numpy, torch; numpy.random.seed(); torch.seed()"
+
+
+def on_two_ranks(python, folder, source, *args, ranks=2, imports=None, **options):
+    """torchrun runs the `imports` once and forks its ranks, which then run no exit handlers."""
     meeting = folder / f"agents-{len(list(folder.glob('*')))}"
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    launcher, source = [sys.executable, "-m", "torch.distributed.run"], textwrap.dedent(source)
+    if imports:
+        start = f"{imports}; import torch.distributed.run; torch.distributed.run.main()"
+        launcher = [sys.executable, "-c", start, "--start-method=fork", "--run-path"]
+        source = f"{RESEEDED}\n{source}"
+    launcher += [f"--nproc-per-node={ranks}"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
     launcher += [f"--rdzv-endpoint={meeting}"]
-    return python(JOINED + textwrap.dedent(source), *args, launcher=launcher, env=ENV, **options)
+    return python(JOINED + source, *args, launcher=launcher, env=ENV, **options)

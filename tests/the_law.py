@@ -9,6 +9,7 @@ import json
 import os
 import random
 import sys
+import traceback
 from collections import Counter
 from itertools import islice
 from typing import NamedTuple
@@ -208,6 +209,7 @@ def assert_the_law_holds(trial, reader=Alone):
     except ValueError as error:
         if not any(fix in str(error) for fix in trial.fixes()):
             raise
+        traceback.clear_frames(error.__traceback__)  # worker_errors.py says why
         return False
     epochs = [sum(shares, []) for shares in zip(*by_rank, strict=True)]  # noqa: RUF017
     assert all(Counter(epoch) == trial.samples() for epoch in epochs)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from run_files import journal_files
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from worker_errors import raises_from_workers
 from workloads import by_name, identity, rows, with_pid
 
 import export
@@ -173,7 +174,7 @@ def own_order():
     ],
 )
 def test_workers_that_would_lose_or_repeat_samples_raise(pipe, cause):
-    with pytest.raises(ShardingError, match=cause):
+    with raises_from_workers(ShardingError, match=cause):
         list(iter(DataLoader(pipe, None, num_workers=2)))
 
 

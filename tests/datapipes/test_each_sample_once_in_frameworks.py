@@ -5,7 +5,7 @@ import json
 import datasets
 import pytest
 from hypothesis import given, settings
-from launching import on_two_ranks
+from launching import TRAINERS_IMPORTS, on_two_ranks
 from resumed import assert_resumes
 from the_law import as_rank, assert_the_law_holds, trials
 from torch.utils.data import DataLoader, IterableDataset
@@ -197,7 +197,7 @@ TRAINERS = """
 
 
 def test_accelerate_the_trainer_and_lightning_on_two_ranks(python, tmp_path):
-    on_two_ranks(python, tmp_path, TRAINERS)
+    on_two_ranks(python, tmp_path, TRAINERS, imports=TRAINERS_IMPORTS)
     (one, told), (other, also) = (json.loads((tmp_path / f"{n}.json").read_text()) for n in "01")
     assert len(one) == 9
     for name in one:

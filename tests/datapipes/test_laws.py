@@ -271,6 +271,10 @@ def test_a_pipeline_is_freed_without_the_collector(name, build):
         gc.enable()
 
 
+# Python's cache of attribute lookups keeps thousands of computed names, which looks like growth.
+forget_names = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+
+
 def peak_bytes(built):
     for pipe in built.pipes():  # a folder's names are not held against the pipes after the lister
         for attribute, source in vars(pipe).items():
@@ -282,6 +286,8 @@ def peak_bytes(built):
             plain(item, built.folder)
             if number % 100 == 99:  # a free-threaded Python lets cycles pile up for long
                 gc.collect(1)
+            if number % 10 == 9:
+                forget_names()
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

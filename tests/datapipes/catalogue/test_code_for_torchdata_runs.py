@@ -15,6 +15,7 @@ import pytest
 import torch.utils.data.datapipes
 from oracle import torchdata_iter, torchdata_map
 from torch.utils.data import DataLoader, Dataset
+from worker_errors import raises_from_workers
 
 import datapipes
 from datapipes import IterableWrapper, IterDataPipe, MapDataPipe, SequenceWrapper, StreamWrapper
@@ -143,7 +144,7 @@ def test_a_loader_shards_seeds_and_shuffles_a_users_pipe(options, monkeypatch):
         for number, epoch in enumerate(epochs):
             loader.dataset.set_epoch(number)
             epoch += loader
-        with pytest.raises(datapipes.ShardingError, match="set_epoch"):
+        with raises_from_workers(datapipes.ShardingError, match="set_epoch"):
             list(loader)
     assert sorted(epochs[0]) == sorted(epochs[1]) == EVERY and epochs[0] != epochs[1]
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import torch  # noqa: F401 (the script needs it)
-from launching import on_two_ranks
+from launching import TRAINERS_IMPORTS, on_two_ranks
 
 PAGE = (Path(__file__).parents[3] / "docs" / "resuming.md").read_text()
 RECIPES = dict(re.findall(r"^### (.*?)\n.*?```py\n(.*?)```", PAGE, re.M | re.S))
@@ -122,7 +122,9 @@ JOB = """
 def test_each_sample_comes_once_across_a_kill(python, tmp_path):
     def run(name, ranks):
         arguments = json.dumps(RECIPES), COUNT, name
-        done = on_two_ranks(python, tmp_path, JOB, *arguments, ranks=ranks, check=False)
+        done = on_two_ranks(
+            python, tmp_path, JOB, *arguments, ranks=ranks, imports=TRAINERS_IMPORTS, check=False
+        )
         assert ("SIGKILL" in done.stderr) == (name == "first"), done.stderr
         assert name == "first" or not done.returncode, done.stderr
         return [json.loads(path.read_text()) for path in tmp_path.glob(f"{name}-*.json")]

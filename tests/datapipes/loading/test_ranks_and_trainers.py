@@ -3,7 +3,7 @@
 import json
 
 import torch  # noqa: F401 (the scripts need it)
-from launching import on_two_ranks
+from launching import TRAINERS_IMPORTS, on_two_ranks
 
 UNEVEN = """
     import time, warnings, instrument
@@ -156,7 +156,7 @@ TRAINERS = """
 
 
 def test_our_workers_load_and_samples_are_divided_once(python, tmp_path):
-    on_two_ranks(python, tmp_path, TRAINERS)
+    on_two_ranks(python, tmp_path, TRAINERS, imports=TRAINERS_IMPORTS)
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
     for name in ("accelerate", "Trainer", "Lightning", "pipe"):
         first, second = ([n for rank in ranks for n in rank[name][at : at + 12]] for at in (0, 12))

@@ -6,7 +6,7 @@ import time
 
 import pytest
 import torch
-from launching import on_two_ranks
+from launching import TRAINERS_IMPORTS, on_two_ranks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import instrument
@@ -82,7 +82,7 @@ JOB = """
 
 
 def test_each_logs_and_prints_one_verdict_on_all_ranks(python, tmp_path):
-    output = on_two_ranks(python, tmp_path, JOB).stdout
+    output = on_two_ranks(python, tmp_path, JOB, imports=TRAINERS_IMPORTS).stdout
     for part, folder, prefix in zip(
         output.split("== ")[:2], ("transformers", "lightning"), ("train/", ""), strict=True
     ):
