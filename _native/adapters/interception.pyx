@@ -1,7 +1,7 @@
 """The per-sample path of a plain Dataset and its transforms: see `dataloader/interception.py`."""
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
@@ -23,6 +23,7 @@ from types import FunctionType
 cdef extern from "platform.h":
     void make_method_like "ps_make_method_like"(object kind, Py_ssize_t offset) noexcept
     Py_ssize_t PyVectorcall_NARGS(size_t count) noexcept
+    PyObject* class_attribute "_PyType_Lookup"(PyTypeObject* kind, object name) noexcept
     object PyMethod_New(object function, object instance)
     object PyObject_Vectorcall(object function, PyObject** args, size_t count, PyObject* names)
 
@@ -125,7 +126,7 @@ cdef Invocation spare = None
 
 cdef inline object run(
     Thread thread, Stage stage, Key key, function, PyObject** args, Py_ssize_t count,
-    PyObject* names,
+    PyObject* names, PyObject* fresh,
 ):
     global spare
     cdef Invocation call = spare
@@ -139,7 +140,7 @@ cdef inline object run(
     stage.calls += 1
     thread.keyed |= key is not None
     try:
-        result = owned(advance(call, NULL))
+        result = owned(advance(call, fresh))
         return raise_stop(call) if result is END else result
     finally:
         call.stage = call.key = call.held = None
@@ -193,14 +194,46 @@ cdef object call_method(TimedMethod method, PyObject** args, size_t flagged, PyO
     if method.role == CALL:
         key = key_of_caller(thread)
     elif count > 1:
-        index = <object>args[1]
-        if type(index) is int:
-            key = make_key(index)
-        else:
-            key = batch_key(index) if type(index) is list else index_key(index)
-        if (<Thread>thread).worker and key is not None and (<Thread>thread).journal is not None:
-            note_lookup((<Thread>thread).journal, key)
-    return run(<Thread>thread, stage, key, method.original, args, count, names)
+        key = key_of_index(<Thread>thread, <object>args[1])
+    return run(<Thread>thread, stage, key, method.original, args, count, names, NULL)
+
+
+cdef inline Key key_of_index(Thread thread, index):
+    cdef Key key
+    if type(index) is int:
+        key = make_key(index)
+    else:
+        key = batch_key(index) if type(index) is list else index_key(index)
+    if thread.worker and key is not None and thread.journal is not None:
+        note_lookup(thread.journal, key)
+    return key
+
+
+def look_up_each(dataset, list indices not None):
+    """`[dataset[i] for i in indices]`, in which each span begins as the one before it ends."""
+    cdef PyObject* args[2]
+    cdef PyObject* found
+    cdef PyObject* thread
+    cdef Stage stage
+    cdef bint follows = False, is_quick
+    cdef list samples = []
+    for index in indices:
+        found, thread = class_attribute(Py_TYPE(dataset), "__getitem__"), this_thread()
+        stage = timed_as(thread, dataset, GETITEM)
+        if stage is None or found == NULL or type(<object>found) is not TimedMethod:
+            samples.append(dataset[index])
+            follows = False
+            continue
+        # A call whose lines are sampled is followed by work that is no part of the next one.
+        is_quick = stage.site is not None and stage.site.countdown > 0
+        follows &= type(index) is int and (<Thread>thread).stage_depth > 0
+        args[0], args[1] = <PyObject*>dataset, <PyObject*>index
+        samples.append(run(
+            <Thread>thread, stage, key_of_index(<Thread>thread, index),
+            (<TimedMethod>found).original, args, 2, NULL, thread if follows else NULL,
+        ))
+        follows = is_quick
+    return samples
 
 
 cdef enum:
@@ -335,5 +368,5 @@ cdef class TimedFunction:
             return function(*args)
         return run(
             <Thread>thread, stage, key_of_caller(thread), function, PySequence_Fast_ITEMS(args),
-            len(args), NULL,
+            len(args), NULL, NULL,
         )

@@ -149,10 +149,10 @@ cdef inline PyObject* this_thread() noexcept:
 cdef inline bint ready(Thread thread, Site site) noexcept:
     """Can a span of `site` begin with no further preparation?"""
     return (
-        thread.fast_at == change_count()
-        and site.bound_to == thread.journal.serial
-        and thread.depth < thread.capacity
-        and thread.journal.free_count > 0
+        likely(thread.fast_at == change_count())
+        and likely(site.bound_to == thread.journal.serial)
+        and likely(thread.depth < thread.capacity)
+        and likely(thread.journal.free_count > 0)
     )
 
 
@@ -281,7 +281,7 @@ cdef inline void record(
     cdef int64_t self_ns = duration - frame.children_ns
     cdef int flags = thread.root_flags | OK
     if unlikely(frame.flags != 0) or (journal.tracing and not (
-        likely(journal.author is thread.author and journal.tags is tags)
+        likely(journal.author is thread.author) and likely(journal.tags is tags)
         and likely(journal.cursor + sizeof(Narrow) <= journal.limit)
         and likely(write_short(
             journal, totals.site, frame.id, frame.parent, frame.start, duration, self_ns,

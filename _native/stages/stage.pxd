@@ -91,7 +91,8 @@ cdef Key make_key(value)
 cdef inline PyObject* advance(StageIterator iterator, PyObject* fresh) noexcept:
     """One call of a stage: a new reference to its item or to END, or NULL with an exception."""
     cdef PyObject* result
-    if unlikely(iterator.state or platform.stack_address() - shared.stack_low > shared.stack_room):
+    cdef uintptr_t height = platform.stack_address() - shared.stack_low
+    if unlikely(iterator.state) or unlikely(height > shared.stack_room):
         if refuse(iterator):
             return NULL
         if iterator.state == WATCHED:
@@ -99,7 +100,7 @@ cdef inline PyObject* advance(StageIterator iterator, PyObject* fresh) noexcept:
     iterator.state = iterator.while_running
     result = iterator.produce(iterator.target) if idle() else recorded(iterator, fresh)
     iterator.state = iterator.at_rest
-    if likely(result != NULL and result != shared.end):
+    if likely(result != NULL) and likely(result != shared.end):
         iterator.item += 1
         return result
     return stopped(iterator, result)

@@ -105,18 +105,17 @@ cdef struct OpenCall:  # what a call must remember even if its frame is taken fr
     Slot* slot
 
 
-cdef inline void begin_call(
-    StageIterator iterator, Thread thread, int64_t id, int64_t now, OpenCall* call
+cdef inline Frame* begin_call(
+    StageIterator iterator, Thread thread, Journal journal, Site site, int64_t id, int64_t now,
+    bint is_outermost,
 ) noexcept:
-    cdef Frame* frame = push(
-        thread, iterator.stage.site.totals, id, now, iterator.item, <PyObject*>iterator
-    )
+    cdef Frame* frame = push(thread, site.totals, id, now, iterator.item, <PyObject*>iterator)
     frame.outer_stage = thread.stage_depth
-    if thread.stage_depth == 0:
-        begin_step(thread, frame, iterator.stage.site, iterator.pace)
+    if is_outermost:
+        begin_step(thread, frame, site, iterator.pace)
     thread.stage_depth = thread.depth
-    show_open(thread.journal, frame, thread.tid)
-    call[0] = OpenCall(id, now, thread.depth, frame.totals, frame.slot)
+    show_open(journal, frame, thread.tid)
+    return frame
 
 
 cdef inline void pop_call(Thread thread, Frame* frame, int64_t duration, bint delivered) noexcept:
@@ -128,48 +127,65 @@ cdef inline void pop_call(Thread thread, Frame* frame, int64_t duration, bint de
 
 
 cdef PyObject* recorded(StageIterator iterator, PyObject* fresh) noexcept:
-    """The hot path. A call that is the first act of its consumer's span shares its start time."""
-    cdef PyObject* thread = fresh if fresh != NULL else this_thread()
-    cdef PyObject* result
-    cdef Frame* frame
-    cdef OpenCall call
-    cdef int64_t now
-    if unlikely(iterator.stage is None or thread == NULL):
+    """A call that is the first act of its consumer's span shares its start time."""
+    if likely(fresh != NULL):
+        return hot_path(iterator, <Thread>fresh, True, False)
+    cdef PyObject* thread = this_thread()
+    if unlikely(thread == NULL):
         return iterator.produce(iterator.target)
-    if unlikely(
-        iterator.stage.site is None or iterator.held is not None
-        or not ready(<Thread>thread, iterator.stage.site) or iterator.stage.site.countdown <= 0
+    if (<Thread>thread).stage_depth:
+        return hot_path(iterator, <Thread>thread, False, False)
+    return hot_path(iterator, <Thread>thread, False, True)
+
+
+cdef inline PyObject* hot_path(
+    StageIterator iterator, Thread thread, bint shares_start, bint is_outermost
+) noexcept:
+    """Compiled once for each pair of flags. Bare pointers spare it Cython's reference counting."""
+    if unlikely(iterator.stage is None):
+        return iterator.produce(iterator.target)
+    cdef PyObject* site = <PyObject*>iterator.stage.site
+    # Each condition has its own hint, or the compiler lays the usual way out with jumps.
+    if (
+        unlikely(<Site>site is None) or unlikely(iterator.held is not None)
+        or not ready(thread, <Site>site) or unlikely((<Site>site).countdown <= 0)
         or (
-            iterator.stage.site.totals.caller < 0 if (<Thread>thread).stage_depth
-            else iterator.item == 0 or (<Thread>thread).last >= (<Thread>thread).due
+            unlikely(iterator.item == 0) or unlikely(thread.last >= thread.due) if is_outermost
+            else unlikely((<Site>site).totals.caller < 0)
         )
     ):
-        return recorded_slowly(iterator, <Thread>thread)
+        return recorded_slowly(iterator, thread)
 
-    cdef Journal journal = (<Thread>thread).journal
-    cdef bytes tags = (<Thread>thread).tags
-    iterator.stage.site.countdown -= 1
-    now = (<Thread>thread).last if fresh != NULL else tick(<Thread>thread)
-    begin_call(iterator, <Thread>thread, next_id(journal), now, &call)
-    iterator.fresh = thread
-    result = iterator.produce(iterator.target)
+    cdef Journal journal = thread.journal
+    cdef bytes tags = thread.tags
+    cdef int64_t start = thread.last if shares_start else tick(thread), id = next_id(journal), now
+    (<Site>site).countdown -= 1
+    cdef Frame* frame = begin_call(iterator, thread, journal, <Site>site, id, start, is_outermost)
+    cdef Totals* totals = frame.totals
+    cdef Slot* slot = frame.slot
+    cdef int depth = thread.depth
+    cdef OpenCall call
+    iterator.fresh = <PyObject*>thread
+    cdef PyObject* result = iterator.produce(iterator.target)
     iterator.fresh = NULL
 
-    frame = &(<Thread>thread).frames[call.depth]
-    if unlikely(
-        result == NULL or result == shared.end
-        or (<Thread>thread).depth != call.depth or frame.id != call.id
-        or iterator.stage.key_fn is not None
+    frame = &thread.frames[depth]
+    if (
+        unlikely(result == NULL) or unlikely(result == shared.end)
+        or unlikely(thread.depth != depth) or unlikely(frame.id != id)
+        or unlikely(iterator.stage.key_fn is not None)
     ):
-        return end_call(iterator, <Thread>thread, journal, tags, &call, result, None)
-    now = tick(<Thread>thread)
-    pop_call(<Thread>thread, frame, now - call.start, True)
-    if unlikely((<Thread>thread).keyed or iterator.key is not None):
-        record_keyed(iterator, <Thread>thread, journal, frame, now - call.start, tags)
+        call = OpenCall(id, start, depth, totals, slot)
+        return end_call(iterator, thread, journal, tags, &call, result, None)
+    now = tick(thread)
+    pop_call(thread, frame, now - start, True)
+    if unlikely(thread.keyed) or unlikely(iterator.key is not None):
+        record_keyed(iterator, thread, journal, frame, now - start, tags)
     else:
-        record(<Thread>thread, journal, frame, now - call.start, tags)
-    if frame.outer_stage == 0:
-        end_step(<Thread>thread, frame, iterator.stage.site, iterator.pace, now, True)
+        record(thread, journal, frame, now - start, tags)
+    if is_outermost:
+        site = <PyObject*>iterator.stage.site
+        end_step(thread, frame, <Site>site, iterator.pace, now, True)
     return result
 
 
@@ -218,7 +234,10 @@ cdef PyObject* recorded_slowly(StageIterator iterator, Thread thread) noexcept:
     if thread.stage_depth and stage.site.totals.caller < 0:
         stage.site.totals.caller = journal.number_of(outer.totals)
     cdef int64_t step = thread.step
-    begin_call(iterator, thread, id, tick(thread), &call)
+    cdef Frame* frame = begin_call(
+        iterator, thread, journal, stage.site, id, tick(thread), not thread.stage_depth
+    )
+    call = OpenCall(id, frame.start, thread.depth, frame.totals, frame.slot)
     if stage.aside:
         thread.step = step
     if iterator.held is not None:

@@ -12,6 +12,7 @@ import weakref
 from types import FrameType, ModuleType
 from typing import Any
 
+from _native.adapters.interception import look_up_each
 from _native.stages import running
 from _native.stages.proxies import as_stage, call, call_next
 from _native.stages.stage import StageIterator
@@ -25,6 +26,7 @@ from instrument.base import locations, topology
 from instrument.base.warning import left_out
 from instrument.stage import Stage
 
+_FETCHERS = "torch.utils.data._utils.fetch"
 _WORKER_MODULES = ("torch.utils.data._utils.worker", "torchdata.stateful_dataloader.worker")
 
 
@@ -112,6 +114,7 @@ class Pass:
         self.collate = stages.stage_at(loader.key, part)
         self.collate.calls = 0
         self.iterator = self.timed_iterator = None
+        self.is_plain = _looks_up_each_sample(fetcher)
         self.first_fetches = FirstFetches.begin(loader, in_a_worker)
 
     def run_within(self, worker_loop: FrameType) -> None:
@@ -151,6 +154,8 @@ class Pass:
                 own["dataset_iter"] = self.timed_iterator
             if self.interception.is_empty():
                 return original(fetcher, indices)
+            if self.is_plain and type(indices) is list and _is_torchs(original):
+                original = _fetch_samples
             return self.interception.run(original, fetcher, indices)
         finally:
             own["collate_fn"] = collate
@@ -160,6 +165,24 @@ class Pass:
                 self.first_fetches = None
             if self.wrong_data is not None and not self.wrong_data.after_batch(fetcher):
                 self.wrong_data = None
+
+
+def _looks_up_each_sample(fetcher: Any) -> bool:
+    if type(fetcher).__name__ != "_MapDatasetFetcher" or not fetcher.auto_collation:
+        return False
+    holders = stages.attributes(fetcher.dataset), *map(vars, type(fetcher.dataset).__mro__[:-1])
+    names = "__getitems__", "__getattr__", "__getattribute__"
+    return not any(name in each for each in holders for name in names)
+
+
+def _is_torchs(fetch: Method) -> bool:
+    """And no other library's wrapper, which `functools.wraps` gives the same `__module__`."""
+    return bool(getattr(fetch, "__globals__", {}).get("__name__") == _FETCHERS)
+
+
+def _fetch_samples(fetcher: Any, indices: list[Any]) -> Any:
+    """What torch's fetcher does with such a dataset, at half the cost of recording."""
+    return fetcher.collate_fn(look_up_each(fetcher.dataset, indices))
 
 
 def _timed_iterator(dataset: Any, iterator: Any, loader: Stage) -> Any:
