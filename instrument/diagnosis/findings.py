@@ -112,8 +112,8 @@ def _slowdown(loop: Judged) -> Iterator[Finding]:
     onset = trends.slowdown(stretches, buffered)
     if onset is None:
         return
-    before = trends.Stretch.joined(stretches[: onset.window])
-    after = trends.Stretch.joined(stretches[onset.window + 1 :])
+    before = trends.typical(stretches[: onset.window])
+    after = trends.typical(stretches[onset.window + 1 :])
     step = cuts[onset.window].first_step + onset.offset
     cause = _for_what(_part(loop, cuts[onset.window + 1].start_ns, cuts[-1].end_ns, None))
     yield Finding(

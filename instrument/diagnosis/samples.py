@@ -38,7 +38,8 @@ def _rates(loop: Loop) -> dict[str, float]:
         if definition.batch_size > 1 and all(
             items.get(each.name, 0) < thresholds.BATCHED_ABOVE * rate for each in sources
         ):
-            return found | {site.name: rate * definition.batch_size}
+            counted = sources or [site]
+            return found | {each.name: rate * definition.batch_size for each in counted}
         found[site.name] = rate
         # Before a sharding filter, each worker makes every item.
         if definition.queue == "loader" or not definition.shards:

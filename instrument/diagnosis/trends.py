@@ -63,10 +63,10 @@ def slowdown(windows: Sequence[Stretch], buffered: float = 0) -> Onset | None:
     if not split or contrast(split) <= 0:
         return None
     # Medians, so that one stall is no slowdown.
-    before, after = _typical(windows[:split]), _typical(windows[split:])
+    before, after = typical(windows[:split]), typical(windows[split:])
     if not waits_longer(after, before):
         return None
-    base = _typical(windows[: max(1, int(thresholds.BASELINE * split))]).wait_a_step
+    base = typical(windows[: max(1, int(thresholds.BASELINE * split))]).wait_a_step
     rise = after.wait_a_step - base
     while split > 1 and windows[split - 1].wait_a_step > base + thresholds.ONSET * rise:
         split -= 1
@@ -75,7 +75,7 @@ def slowdown(windows: Sequence[Stretch], buffered: float = 0) -> Onset | None:
     return Onset(split, round(onset.steps * (1 - min(1, max(0, slow_share)))))
 
 
-def _typical(windows: Sequence[Stretch]) -> Stretch:
+def typical(windows: Sequence[Stretch]) -> Stretch:
     whole = Stretch.joined(windows)
     median = statistics.median_low(each.wait_a_step for each in windows)
     return whole._replace(wait_ns=median * whole.steps)

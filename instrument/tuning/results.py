@@ -160,6 +160,9 @@ def _notes(search: Search) -> list[str]:
         if error := search.error(setting):
             notes.append(f"The trial of {name(search, setting)} failed: {error}")
     ceiling, gain = search.ceiling(), search.gain(best)
+    leading = search.gain(leader := search.leader())
+    if best != search.own and gain and leading and leading.speedup > EQUAL * gain.speedup:
+        notes.append(f"It may be faster with {leader}, but that is not certain. Tune for longer.")
     if not ceiling or not gain or ceiling.speedup < SMALL * gain.speedup:
         return notes
     if untried := search.untried():

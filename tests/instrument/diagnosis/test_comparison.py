@@ -36,6 +36,7 @@ def test_a_wait_must_be_a_part_of_the_loop_that_matters(wait, said):
         ({"size": 1}, {"size": 8}, (1, 8)),
         ({"size": 4}, {"size": 8, "dataset": "Texts"}, (4, 8)),
         ({"size": 1, "stated": 16}, {"size": 1, "stated": 8}, (16, 8)),
+        ({"size": 1, "stated": 16}, {"size": 6, "stated": 16}, (16, 6)),
         ({"size": 6, "stated": 16}, {"size": 4, "stated": 16}, (6, 4)),
     ],
 )

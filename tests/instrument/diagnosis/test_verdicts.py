@@ -393,6 +393,11 @@ def test_a_slowdown_has_its_step_and_cause():
     assert history[-1].wait_fraction == approx(0.75)
 
 
+def test_an_early_stall_does_not_blur_the_figures_of_a_slowdown():
+    (finding,) = diagnose(over_time(windows(40, *[1] * 7, *[10] * 12))).findings
+    assert "has waited 10 ms" in finding.text and finding.text.endswith("before that 1.0 ms.")
+
+
 def test_the_start_of_workers_belongs_to_the_epoch_that_follows():
     def epoch():
         starting = loader(0, steps=0, passes=0)

@@ -59,6 +59,13 @@ def test_the_cheapest_of_the_fastest(measure, first, best):
     assert searched(measure, first).best() == best
 
 
+def test_a_faster_setting_that_was_timed_only_once_is_mentioned():
+    measure, search = loader(blocked=20, step=10), Search(Setting(0), ROOMY, EPOCH, 30)
+    search.stretches += [measure(Setting(n))._replace(batches=50) for n in (0, 1, 0, 1, 0, 2, 0)]
+    assert search.best() == Setting(1)
+    assert "faster with 2 workers" in results.summarise(search, None).notes[0]
+
+
 def test_each_candidate_follows_the_loader_as_it_is():
     order = [each.setting for each in searched(loader(blocked=60, step=10)).stretches]
     before = [order[at - 1] for at, each in enumerate(order) if each not in (None, Setting(0))]
