@@ -14,7 +14,7 @@ PARALLEL = --numprocesses $(JOBS) --dist loadfile
 PYTEST = $(BIN)/python -m pytest $(PARALLEL)
 
 .PHONY: demo test test-quick lint bench package test-python test-versions sanitize fuzz mutate
-.PHONY: compile build dev browser versions clean exam exam-advice
+.PHONY: compile build dev browser versions clean exam exam-advice exam-overhead exam-peers
 
 demo: build
 	$(BIN)/python examples/text_loader.py $(if $(FOLDER),"$(FOLDER)")
@@ -43,7 +43,7 @@ lint: dev
 	$(BIN)/mypy
 
 BENCHMARKS := overhead parallel tracing diagnosis reading views catalogue readers storage \
-	run_command endurance importing transfer inside in_the_field resuming resizing watching \
+	earlier_commit endurance importing transfer inside in_the_field resuming resizing watching \
 	self_sizing tuning headline loops checks
 bench: dev $(VENV)/installed-field
 	set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do $(BIN)/python benchmarks/$$name.py; done
@@ -55,6 +55,12 @@ exam: $(PUBLISHED)/installed
 
 exam-advice: $(PUBLISHED)/installed
 	$(PUBLISHED)/bin/python benchmarks/advice.py $(ARGS)
+
+exam-overhead: $(PUBLISHED)/installed
+	$(PUBLISHED)/bin/python benchmarks/run_command.py $(ARGS)
+
+exam-peers: $(PUBLISHED)/installed
+	$(PUBLISHED)/bin/python benchmarks/other_profilers.py $(ARGS)
 
 package: dev
 	tests/check_package.sh $(BIN)/python $(or $(FROM),wheel)
