@@ -1,21 +1,25 @@
 """What finding a loop and tracing its lines adds to a step, in CPU time of the loop's thread.
 
 The step mostly sleeps, as it would wait for a GPU, so that the clock resolves a few microseconds.
+A plain copy of the loop runs at the same time in another process, as the machine's speed drifts.
 """
 
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
+import os
+import random
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from harness import Results, heading, table, target
+from harness import heading, table, target
 
 import instrument
 
-STEPS, ROUNDS = 400, 5
+PERIODS_S = 2, 28, 60  # the loop is found in the first, and a young profile looks at it more often
 MODEL = torch.nn.Linear(8, 1)
 OPTIMIZER = torch.optim.SGD(MODEL.parameters(), 0)
 BATCH = torch.ones(4, 8)
@@ -35,33 +39,38 @@ def train(x: Any, step_s: float) -> None:
     OPTIMIZER.zero_grad()
     loss.backward()
     OPTIMIZER.step()
-    time.sleep(step_s)
+    # In lockstep, one copy would always find the caches as the other has warmed them.
+    time.sleep(step_s * random.uniform(0.5, 1.5))
 
 
-def cost(source: str, step_s: float, recording: bool) -> float:
-    """Nanoseconds a step, without the first fifth, in which the loop is found and traced most."""
-    steps, items = STEPS, batches()
+def costs(source: str, step_s: float, recording: bool) -> list[float]:
+    """Nanoseconds a step in each of `PERIODS_S`."""
+    found, items = [], batches()
     with instrument.profile() if recording else contextlib.nullcontext():
-        for step in range(steps):
-            if step == steps // 5:
-                start = time.thread_time_ns()
-            x = get_batch() if source == "a function" else next(items)
-            train(x, step_s)
-        return (time.thread_time_ns() - start) / (steps - steps // 5)
+        for seconds in PERIODS_S:
+            steps, start = round(seconds / step_s), time.thread_time_ns()
+            for _ in range(steps):
+                x = get_batch() if source == "a function" else next(items)
+                train(x, step_s)
+            found.append((time.thread_time_ns() - start) / steps)
+    return found
 
 
 def main() -> None:
     torch.set_num_threads(1)
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # cores differ in speed
+    train(BATCH, 0)
     heading("Added to a step by watching the loop")
+    cases = [("a function", 0.01), ("a generator", 0.01), ("a function", 0.1)]
+    with multiprocessing.get_context("fork").Pool(2 * len(cases)) as pool:
+        found = pool.starmap(costs, [(*each, on) for each in cases for on in (False, True)], 1)
     rows, shares = [], []
-    for source, step_s in ("a function", 0.01), ("a generator", 0.01), ("a function", 0.04):
-        trials = {str(on): lambda on=on: cost(source, step_s, on) for on in (False, True)}  # noqa: B023
-        results = Results(trials, ROUNDS, warm_up=False)
-        added = results.median("True") - results.median("False")
-        shares.append(100 * added / (1e9 * step_s + results.median("False")))
-        rows.append([source, f"{step_s * 1e3:.0f}", f"{added / 1e3:.0f}", f"{shares[-1]:.2f}%"])
-    table(["data from", "ms a step", "µs added", "share"], rows)
-    target("the largest share, in percent", max(shares), at_most=0.5)
+    for (source, step_s), plain, recorded in zip(cases, found[::2], found[1::2], strict=True):
+        added = [100 * (b - a) / (1e9 * step_s + a) for a, b in zip(plain, recorded, strict=True)]
+        shares.append(added[-1])
+        rows.append([source, f"{step_s * 1e3:.0f}", *(f"{each:.2f}" for each in added[1:])])
+    table(["data from", "ms a step", "% in seconds 2 to 30", "% in the next minute"], rows)
+    target("the largest share after the start, in percent", max(shares), at_most=0.5)
 
 
 if __name__ == "__main__":

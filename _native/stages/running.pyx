@@ -97,6 +97,18 @@ def is_in_a_stage():
     return thread != NULL and (<Thread>thread).stage_depth > 0
 
 
+def has_taken_an_item():
+    """Has this thread finished a stage's call since anyone last asked?"""
+    global seen_call
+    cdef PyObject* thread = this_thread()
+    cdef int64_t before = seen_call
+    seen_call = 0 if thread == NULL else (<Thread>thread).last_call
+    return seen_call != before and seen_call != 0
+
+
+cdef int64_t seen_call = 0
+
+
 def is_in_first_step():
     return stage_frame() != NULL and (<Thread>this_thread()).first
 

@@ -56,7 +56,7 @@ def _end_gap(counts: bool) -> None:
             signals.stop_hearing_modules()
 
 
-def _on_model(kind: int, called: object) -> None:
+def _on_model(kind: int, called: object) -> bool:
     [finder], sampling = _finders, _here.sampling
     if finder.tracer is not None:
         finder.tracer.check(sys._getframe())
@@ -65,12 +65,13 @@ def _on_model(kind: int, called: object) -> None:
     if is_jax and tracer is not None:
         tracer.note_model()
     if finder.is_searching or not running.is_recording() or topology.worker() is not None:
-        return
+        return False
     if sampling is not None and not sampling.has_model:
         sampling.make_plan()  # its first step has not ended, but shows already which loop it is
     if finder.is_new_loop(sys._getframe()) and not handoff.feeds_main():
         _end_gap(False)
         finder.search(kind)
+    return finder.tracer is None and not (finder.ticks or finder.nested)
 
 
 def inspect_loop(stage: Stage, item: int) -> Callable[[tuple[object, ...]], None] | None:

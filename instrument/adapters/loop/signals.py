@@ -16,23 +16,28 @@ from instrument.adapters.loop.calls import BACKWARD, FORWARD
 from instrument.adapters.patches import Patches, require
 from instrument.base.warning import left_out
 
-Listener = Callable[[int, object], None]  # gets the kind of call, and what was called
+# Gets the kind of call, and what was called. Returns whether its loop is known to read a stage.
+Listener = Callable[[int, object], bool]
 listeners: list[Listener] = []
 _for_modules: list[Callable[[], None]] = []
 
 
 class _Here(threading.local):
     is_in_a_module = False
+    is_in_a_known_loop = False
 
 
 _here = _Here()
 
 
 def _tell(kind: int, called: object) -> None:
+    """A known loop that has taken its next batch is still that loop, which spares most steps."""
     try:
+        if running.has_taken_an_item() and kind == BACKWARD and _here.is_in_a_known_loop:
+            return
         if not running.is_in_a_stage():
             for listener in listeners:
-                listener(kind, called)
+                _here.is_in_a_known_loop = listener(kind, called)
     except Exception as error:
         left_out("a loop that has no loader", error)
         listeners.clear()
