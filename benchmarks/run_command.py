@@ -41,6 +41,15 @@ def cpu_seconds() -> float:
     return time.process_time() + times.children_user + times.children_system + living
 
 
+def lengthen_epochs(times: int) -> None:
+    """The programs' epochs take about a second, so that a worker's start weighs much."""
+    from torch.utils.data import BatchSampler
+
+    batches, length = BatchSampler.__iter__, BatchSampler.__len__
+    BatchSampler.__iter__ = lambda self: (each for _ in range(times) for each in batches(self))
+    BatchSampler.__len__ = lambda self: times * length(self)
+
+
 def run_copy(program: Path, workers: int, records: bool, together: Any, results: Any) -> None:
     from torch.utils.data import DataLoader, dataloader
 
@@ -72,10 +81,9 @@ def run_copy(program: Path, workers: int, records: bool, together: Any, results:
     del variables
 
 
-def run_pairs(program: Path, workers: int, rounds: int) -> None:
+def run_pairs(program: Path, workers: int, longer: int, rounds: int) -> None:
     import_as(program)
-    import torch  # noqa: F401 (after the program has set the number of threads)
-
+    lengthen_epochs(longer)
     context = multiprocessing.get_context("fork")
     for number in range(rounds):
         together, results = context.Barrier(2, timeout=published.TIMEOUT), context.SimpleQueue()
@@ -96,12 +104,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
     parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--longer", type=int, default=1, help="how many times each epoch is")
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--scratch", type=Path, default=published.ROOT / "build/overhead")
     parser.add_argument("--run", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:
-        return run_pairs(options.run, options.workers, options.rounds)
+        return run_pairs(options.run, options.workers, options.longer, options.rounds)
     rows, shares, errors = [], [], []
     for name in options.names:
         folder = published.emptied(options.scratch.absolute() / name)

@@ -7,10 +7,19 @@ from _native.system cimport clock
 from _native.system.changes cimport idle
 from _native.recording.recorder cimport Frame, Thread, set_apart, this_thread
 
+
+cdef extern from "collector.h":
+    Py_ssize_t ps_objects_until_full_collection() noexcept
+
 cdef enum:
     NOTABLE_NS = 100_000
 
 cdef int64_t began = 0  # collections never overlap
+
+
+def objects_until_full_collection():
+    """How many more have to survive before the next one. Very many from Python 3.14 on."""
+    return ps_objects_until_full_collection()
 
 
 def on_collection(str phase, dict info):

@@ -3,7 +3,7 @@
 from cpython.version cimport PY_VERSION_HEX
 from libc.stdint cimport uint64_t
 
-from _native.system cimport clock
+from _native.system cimport clock, platform
 from _native.journal cimport tally_rows
 from _native.journal.layout cimport Counters
 from _native.recording.recorder cimport set_apart
@@ -110,7 +110,8 @@ cdef void set_apart_down_to_usual(Frame* frame, int64_t ns) noexcept:
 
 
 cdef int keep_sample(Tracer tracer, Stage stage) except -1:
-    cdef int64_t began = clock.now(), cost, traced_ns = 0
+    # By the CPU's clock, as this thread may lose its core while it reads a source file.
+    cdef int64_t began = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID), cost, traced_ns = 0
     if tracer.levels[0].totals == NULL:  # the profile closed while the tracer was starting
         return 0
     cdef Counters* sums = &tracer.levels[0].totals.sums
@@ -122,7 +123,8 @@ cdef int keep_sample(Tracer tracer, Stage stage) except -1:
             traced_ns += row.ns
     if not tracer.spoilt:
         keep_functions(tracer, traced_ns)
-    cost = tracer.slowed_ns + tracer.switching_ns + clock.now() - began
+    cost = platform.read_clock(platform.CLOCK_THREAD_CPUTIME_ID) - began
+    cost += tracer.slowed_ns + tracer.switching_ns
     sums.overhead_ns += cost
     # From 3.12 a trace function slows every thread down, the loop's too.
     if PY_VERSION_HEX >= 0x030C0000 and threading.get_ident() != threading._main_thread.ident:

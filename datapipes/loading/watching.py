@@ -6,7 +6,7 @@ import collections
 import itertools
 import operator
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -33,7 +33,7 @@ class Watch:
         for path, value in objects.items():
             self._add(path, value)
             for member in _some_members(value):
-                for inner in itertools.islice(state_of(member).objects.values(), SAMPLED // 2):
+                for inner in itertools.islice(_objects_in(member), SAMPLED // 2):
                     self._add(path, inner)
         self._values = [each for _, each in self._views]
         self._before = self._objects(), self._numbers()
@@ -80,7 +80,7 @@ class Watch:
         self._fields += [(table, "_mgr", path), (table._mgr, "blocks", path)]
         for block in table._mgr.blocks:
             self._fields.append((block, "values", path))
-            for each in state_of(block.values).objects.values():
+            for each in _objects_in(block.values):
                 self._add(path, each)
             self._add(path, getattr(block.values, "_ndarray", ()))
 
@@ -124,6 +124,10 @@ class Watch:
         found = next(changed, None)
         self._before = now, self._numbers()
         return found
+
+
+def _objects_in(value: object) -> Iterable[Any]:
+    return state_of(value, summarises=False).objects.values()
 
 
 def _members(container: Any) -> Any:

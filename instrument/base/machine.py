@@ -6,6 +6,7 @@ by parsing every mapping, so those are read here. It is slow to import, and is l
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
@@ -144,11 +145,23 @@ def open_descriptors() -> int:
         return 0
 
 
+def own_process() -> Any:
+    """psutil's, which takes longer to make than to ask."""
+    return _process(os.getpid())
+
+
+@functools.lru_cache(maxsize=1)
+def _process(pid: int) -> Any:
+    import psutil
+
+    return psutil.Process(pid)
+
+
 def _memory_of(pid: int | None) -> Any:
     import psutil
 
     try:
-        return psutil.Process(pid).memory_info()
+        return (own_process() if pid is None else psutil.Process(pid)).memory_info()
     except (psutil.Error, OSError, ValueError) as error:
         pass_on_interrupt(error)
         return None

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from _native.adapters.garbage import objects_until_full_collection
 from _native.stages import running
 from _native.stages.proxies import call_next
 from _native.system import changes
@@ -26,6 +27,8 @@ from instrument.adapters.dataloader import (
 from instrument.adapters.dataloader.first_batches import TIMED, FirstBatches
 from instrument.adapters.patches import Method, Patches
 from instrument.base.warning import left_out
+
+OURS_IN_A_WORKER = 10_000  # objects that recording may keep there, generously
 
 _installed: list[tuple[Patches, list[type], Callable[..., Any]]] = []
 
@@ -50,17 +53,13 @@ def _time(kind: type) -> None:
         patches.wrap(kind, "__next__", timed_next)
 
 
-_collected = False
-
-
 def collect_garbage(loader: Any) -> None:
-    """Once, run a full collection that is due: our allocations would set it off in every worker.
+    """Runs a full collection that our allocations might otherwise set off in every worker.
 
-    There it touches every object, and so copies the whole heap, in each epoch.
+    There it would touch every object, and so copy the whole heap, in each epoch.
     """
-    global _collected
-    if not _collected and gc.isenabled() and gc.get_count()[2] >= gc.get_threshold()[2] - 2:
-        _collected = True
+    has_its_turn = gc.isenabled() and gc.get_count()[2] >= gc.get_threshold()[2] - 2
+    if has_its_turn and objects_until_full_collection() < OURS_IN_A_WORKER:
         gc.collect()
 
 

@@ -61,7 +61,8 @@ class State(NamedTuple):
         ]
 
 
-def state_of(*datasets: object) -> State:
+def state_of(*datasets: object, summarises: bool = True) -> State:
+    """Unless it `summarises`, a container's or an array's value is only its type."""
     found, seen = State({}, {}, {}, set(), {}, [], []), set[int]()
     pending = collections.deque((type(each).__name__, each) for each in datasets)
     while pending and len(seen) < MOST_OBJECTS:
@@ -69,7 +70,8 @@ def state_of(*datasets: object) -> State:
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if _is_a_handle(value):
+        # Any other object of a class that has been looked into is no connection either.
+        if (type(value) in _FILES or type(value) not in found.classes) and _is_a_handle(value):
             found.handles.append(path)
             found.opened[path] = value
         elif _is_a_lock(value):
@@ -77,9 +79,10 @@ def state_of(*datasets: object) -> State:
         elif is_generator(value):
             found.generators[path] = value
         elif str(type(value).__module__).partition(".")[0] not in _PASSED_OVER:
-            found.values[path], found.objects[path] = _summary(value), value
+            found.values[path] = _summary(value) if summarises else type(value)
+            found.objects[path], is_new_class = value, type(value) not in found.classes
             found.classes.add(type(value))
-            for inner, member in _members(path, value):
+            for inner, member in _members(path, value, is_new_class):
                 if type(member) in _PLAIN:
                     found.values[inner] = member
                 else:
@@ -153,7 +156,7 @@ def _brief(value: Any, depth: int = 2) -> object:
     return kind
 
 
-def _members(path: str, value: Any) -> Iterator[tuple[str, object]]:
+def _members(path: str, value: Any, is_new_class: bool) -> Iterator[tuple[str, object]]:
     kind = type(value)
     if kind in (list, tuple):
         yield from ((f"{path}[{at}]", each) for at, each in enumerate(_if_short(value)))
@@ -166,7 +169,8 @@ def _members(path: str, value: Any) -> Iterator[tuple[str, object]]:
             yield f"{path}.__code__", f"{value.__name__}:{value.__code__.co_firstlineno}"
             yield from variables_of(value)
     elif not issubclass(kind, type | ModuleType | BuiltinFunctionType | Stage):
-        yield from _of_the_class(kind)  # first, as an instance's attribute may have the same path
+        if is_new_class:  # first, as an instance's attribute may have the same path
+            yield from _of_the_class(kind)
         for name, member in itertools.islice(list(attributes(value).items()), MOST_ATTRIBUTES):
             yield f"{path}.{name}", member
 

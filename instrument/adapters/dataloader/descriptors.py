@@ -43,7 +43,7 @@ forking: list[Handle] = []  # while workers start, and so in them
 
 
 def before_fork(dataset: object) -> None:
-    state = state_of(dataset)
+    state = state_of(dataset, summarises=False)
     if state.locks:  # the workers may take turns
         return
     for path, value in state.opened.items():
@@ -134,7 +134,7 @@ class Inherited:
             )
         ]
         # A worker that has opened its own has closed the inherited one, or let go of it.
-        held = {id(each) for each in state_of(dataset).opened.values()} if moved else set()
+        held = set(map(id, state_of(dataset, summarises=False).opened.values() if moved else ()))
         for handle in moved:
             if id(handle.value) in held:
                 is_a_connection = issubclass(type(handle.value), socket.socket)

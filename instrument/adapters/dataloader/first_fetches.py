@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import threading
 from collections import Counter
@@ -18,6 +17,7 @@ from _native.system.errors import pass_on_interrupt
 from instrument.adapters.dataloader import obstacles
 from instrument.adapters.patches import Method, Patches
 from instrument.adapters.weighing import Block, weigh
+from instrument.base import machine
 from instrument.base.warning import left_out
 from instrument.reading.evidence import FETCHED, Fetched
 from instrument.stage import Stage
@@ -117,7 +117,4 @@ class FirstFetches:
 
 def _bytes_read() -> int:
     """Only Linux counts what comes from the page cache."""
-    return int(_process(os.getpid()).io_counters().read_chars) if psutil.LINUX else 0
-
-
-_process = functools.lru_cache(maxsize=1)(psutil.Process)
+    return int(machine.own_process().io_counters().read_chars) if psutil.LINUX else 0

@@ -86,7 +86,7 @@ def stream_shuffles(dataset: object) -> bool:
 
 
 def stream_draws(dataset: object) -> bool:
-    classes = state_of(dataset).classes
+    classes = state_of(dataset, summarises=False).classes
     if any(re.search("Resampl|RandomlyCycling|RandomMix", kind.__name__) for kind in classes):
         return True
     return not (_DRAWING | {"randint", "randrange", "integers"}).isdisjoint(

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from types import ModuleType
@@ -109,9 +110,15 @@ def new_iteration(loader: Any) -> Iteration:
     return iteration
 
 
-def _begin_epoch(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:
+def _begin_epoch(
+    iterate: Callable[[Any], Any], loader: Any, iteration: Iteration, starts_workers: bool = False
+) -> Any:
+    began = time.thread_time_ns()
+    if starts_workers:
+        _tell(hooks.workers_starting, loader)
     _tell(hooks.epoch_starting, loader)
     _tell(hooks.iteration_starting, loader, iteration)
+    running.add(iteration.start, overhead_ns=time.thread_time_ns() - began)
     outer = beginning.iteration, beginning.loader
     beginning.iteration, beginning.loader = iteration, loader
     try:
@@ -123,15 +130,16 @@ def _begin_epoch(iterate: Callable[[Any], Any], loader: Any, iteration: Iteratio
 
 def begin_own_epoch(begin: Callable[[Any], Any], loader: Any, iteration: Iteration) -> None:
     """For `datapipes.DataLoader`, which tells its workers and times its steps itself."""
-    _tell(hooks.workers_starting, loader)
-    _begin_epoch(begin, loader, iteration)
+    _begin_epoch(begin, loader, iteration, starts_workers=True)
 
 
-def _start_workers(iterate: Callable[[Any], Any], loader: Any, iteration: Iteration) -> Any:
+def _start_workers(
+    iterate: Callable[[Any], Any], loader: Any, iteration: Iteration, tells: bool
+) -> Any:
     outer = topology.starting.iteration  # a sampler may run a loader
     topology.starting.iteration = iteration
     try:
-        iterator = _begin_epoch(iterate, loader, iteration)
+        iterator = _begin_epoch(iterate, loader, iteration, tells)
     finally:
         topology.starting.iteration = outer
     running.add(iteration.start, worker_starts=1)
@@ -161,9 +169,7 @@ def _make_iterator(make: Callable[[Any], Any], loader: Any, starts_workers: bool
         _warn(error)
         return make(loader)
     if loader.num_workers:
-        if starts_workers:
-            _tell(hooks.workers_starting, loader)
-        iterator = _start_workers(make, loader, iteration)
+        iterator = _start_workers(make, loader, iteration, starts_workers)
     else:
         iterator = _begin_epoch(make, loader, iteration)
     getattr(iterator, "__dict__", {})[_ATTRIBUTE] = iteration

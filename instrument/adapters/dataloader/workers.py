@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import time
 import weakref
 from types import FrameType, ModuleType
 from typing import Any
@@ -21,6 +22,7 @@ from instrument.adapters.dataloader import dataset_search, transfer
 from instrument.adapters.dataloader.first_fetches import FirstFetches
 from instrument.adapters.dataloader.interception import Interception
 from instrument.adapters.dataloader.wrong_data import FetchWatch
+from instrument.adapters.loop import signals
 from instrument.adapters.patches import Method, MissingHook, Patches, require
 from instrument.base import locations, topology
 from instrument.base.warning import left_out
@@ -80,13 +82,16 @@ class Watcher:
 
 def begin_pass(data: ModuleType | None, fetcher: Any, loader: Stage, in_a_worker: bool) -> Pass:
     """`data` is None without torch."""
-    this_pass = Pass(fetcher, loader, in_a_worker)
+    began, this_pass = time.thread_time_ns(), Pass(fetcher, loader, in_a_worker)
+    if in_a_worker:  # it has no loop to find, and its transforms may be modules
+        signals.stop_hearing_modules()
     try:
         found = dataset_search.find(data, fetcher.dataset, loader.key, this_pass.interception)
         this_pass.wrong_data = FetchWatch(this_pass.collate, loader, in_a_worker)
         this_pass.wrong_data.begin(fetcher, found)
     except Exception as error:
         stages.step_aside(fetcher.dataset, error)
+    running.add(this_pass.collate, overhead_ns=time.thread_time_ns() - began)
     return this_pass
 
 

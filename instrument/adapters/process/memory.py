@@ -14,6 +14,7 @@ from instrument.stage import Stage
 # Counting private pages takes milliseconds a gigabyte, so it needs a reason, and then a rest.
 WORTH_COUNTING = 32 << 20
 REST = 300
+SUCCESSORS_REST_NS = 3_000_000_000  # the first worker in a place has shown what a young one copies
 
 
 class Memory:
@@ -32,10 +33,12 @@ class Memory:
                 self.points, self.stride = self.points[::2], 2 * self.stride
             self.points.append(now)
         self.looks += 1
+        earlier = WorkerMemory.of(tallies.get(stage, MEMORY))
+        if self.looks == 1 and earlier.looks > 1:
+            self.rest_until = now_ns() + SUCCESSORS_REST_NS
         if self.inherited:
             self._count_copies(grown=max(0, now - self.inherited))
         # Of the workers that have had this place, the one that lived longest says most.
-        earlier = WorkerMemory.of(tallies.get(stage, MEMORY))
         kept = earlier if earlier.looks > self.looks else WorkerMemory(0, self.looks, self.points)
         tallies.put(stage, MEMORY, kept._replace(copied=max(self.copied, earlier.copied)).numbers())
 

@@ -6,11 +6,11 @@ import contextlib
 import gc
 import importlib
 import threading
+import time
 from types import ModuleType
 
 from _native.adapters.garbage import on_collection
 from _native.stages import running
-from _native.system.clock import now_ns
 from instrument.adapters.patches import Patches
 from instrument.adapters.process import shared_memory, threads
 from instrument.adapters.process.memory import Memory
@@ -38,9 +38,9 @@ def after_fork() -> None:
 def inspect_worker(stage: Stage) -> None:
     if threading.get_ident() != threading.main_thread().ident or stage.aside:
         return
-    began = now_ns()
+    began = time.thread_time_ns()
     _memory.note(stage)
     if _memory.looks.bit_count() == 1 and _memory.looks > 1:
         threads.note(stage)
     shared_memory.note(stage)
-    running.add(stage, overhead_ns=now_ns() - began)
+    running.add(stage, overhead_ns=time.thread_time_ns() - began)

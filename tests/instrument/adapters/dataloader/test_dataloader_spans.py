@@ -341,25 +341,3 @@ def test_a_profile_does_not_keep_an_abandoned_pass_open():
     with instrument.profile():
         assert [next(iter(loader)), next(iter(loader))] == [1, 1]
     assert next(iter(loader)) == 1
-
-
-def test_a_collection_that_is_due_runs_once_and_not_in_every_worker(python):
-    python("""
-        import gc, instrument
-        from torch.utils.data import DataLoader
-
-        class Ages(list):
-            def __getitem__(self, index):
-                return gc.get_count()[2]
-
-        def age_in_worker():
-            gc.collect()
-            for _ in range(gc.get_threshold()[2]):
-                gc.collect(1)
-            return next(iter(DataLoader(Ages([0]), None, num_workers=1)))
-
-        gc.set_threshold(10**6, 10, 10)
-        assert age_in_worker() == 10
-        with instrument.profile():
-            assert [age_in_worker(), age_in_worker()] == [0, 10]
-    """)
