@@ -62,6 +62,8 @@ def _add(value: Any, copies: float, budget: int, depth: int, found: Contents) ->
     if torch is not None and issubclass(kind, torch.Tensor):
         with torch._C.DisableTorchFunction():
             _add_tensor(torch, value, copies, found)
+        if depth and (own := attributes(value)):  # they are sent with it, and may be many tensors
+            _add(own, copies, budget, depth - 1, found)
         return
     found.objects += copies
     found.numbers += copies * (kind in (int, float))

@@ -114,6 +114,8 @@ def _slowdown(loop: Judged) -> Iterator[Finding]:
         return
     before = trends.typical(stretches[: onset.window])
     after = trends.typical(stretches[onset.window + 1 :])
+    if not trends.waits_longer(after, before):  # since where it began, it has risen only a little
+        return
     step = cuts[onset.window].first_step + onset.offset
     cause = _for_what(_part(loop, cuts[onset.window + 1].start_ns, cuts[-1].end_ns, None))
     yield Finding(

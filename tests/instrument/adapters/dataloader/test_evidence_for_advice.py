@@ -189,3 +189,15 @@ def test_a_generator_that_fills_one_buffer(reuses):
         for _ in instrument.iterate(batches()):
             pass
     assert ("buffer" in notes_of(prof.diagnose().root, OBSTACLE)) == reuses
+
+
+def test_the_tensors_that_a_tensor_carries_are_weighed_too():
+    class Described(torch.Tensor):
+        pass
+
+    def read(rows, index):
+        image = torch.ones(4).as_subclass(Described)
+        image.meta = {str(n): torch.ones(1) for n in range(40)}
+        return image
+
+    assert lanes.batch_of(root_of(Rows(read), collate_fn=list)).tensors == 2 * 41
