@@ -2,7 +2,8 @@
 
 A tool names the cause if its own summary has the costliest innermost function of loading, by the
 stored truth, or a line on the way to it. viztracer has no summary, so its whole trace is searched.
-Run it in the exam's environment, as `make exam-peers`.
+Run it in the exam's environment, as `make exam-peers`. TraceML starts torchrun, whose store
+listens on every interface, so on a shared network run it in a namespace of its own.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from typing import Any
 import published
 from harness import Results, heading, table
 
-NAMES = ["lightning_validation", "pyg_graphs", "trainer_images"]
+NAMES = ["pyg_graphs", "timm_randaugment", "trainer_images"]
 BIN = Path(sys.executable).parent
 # What comes before the script, and the file that has the tool's answer besides its output.
 TOOLS: dict[str, tuple[list[Any], str]] = {
@@ -104,7 +105,7 @@ def compare(name: str, rounds: int, scratch: Path) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--scratch", type=Path, default=published.ROOT / "build/peers")
     options = parser.parse_args()
     found = [compare(name, options.rounds, options.scratch.absolute()) for name in options.names]

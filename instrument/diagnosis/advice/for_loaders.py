@@ -65,7 +65,9 @@ def own_loader(loader: Loader) -> Iterator[Trial]:
     if not loader.workers and (stays or loader.ruled_out({"num_workers": workers})):
         return
     text = "Try `from datapipes import DataLoader`"
-    text += " with no num_workers" * (not loader.workers) + ", which passes batches on for less"
+    text += (
+        " with no num_workers" * (not loader.workers) + ", whose workers send batches more cheaply"
+    )
     change = functools.partial(changes.use_own_loader, loader=loader.plain, workers=workers)
     yield Trial("own_loader", loader.site, workers, change, text)
 
