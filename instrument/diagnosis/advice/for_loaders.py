@@ -64,10 +64,8 @@ def own_loader(loader: Loader) -> Iterator[Trial]:
     stays = loader.obstacles.keys() & {"handle", "generator", "cache"} or not loader.plain.forks
     if not loader.workers and (stays or loader.ruled_out({"num_workers": workers})):
         return
-    text = "Try `from datapipes import DataLoader`"
-    text += (
-        " with no num_workers" * (not loader.workers) + ", whose workers send batches more cheaply"
-    )
+    how = "" if loader.workers else " with no num_workers"
+    text = f"Try `from datapipes import DataLoader`{how}, whose workers send batches more cheaply"
     change = functools.partial(changes.use_own_loader, loader=loader.plain, workers=workers)
     yield Trial("own_loader", loader.site, workers, change, text)
 
