@@ -8,8 +8,8 @@ import pytest
 
 import export
 import instrument
-from datapipes import IterableWrapper
 from _native.lines.literals import without_literals
+from datapipes import IterableWrapper
 from instrument.base import locations
 from instrument.base.locations import source_line
 from instrument.reading.tallies import Tallies
