@@ -156,6 +156,11 @@ def as_pass(iterator, Stage stage, pipe, place):
     return made
 
 
+def position_of(StageIterator iterator not None):
+    """How many items of its epoch a pass has given, with those before it was resumed."""
+    return 0 if iterator.place is None else iterator.place.demand.start + iterator.item
+
+
 cdef bint is_generator(iterator) except -1:
     kind = type(iterator)
     return hasattr(kind, "send") and hasattr(kind, "throw") and hasattr(kind, "close")

@@ -18,6 +18,7 @@ from datapipes.epoch import opening, shares
 from datapipes.epoch.seeds import own_seeds
 from datapipes.epoch.upstream import NOBODY, RANKS, WORKERS, divides_itself, upstream_of
 from datapipes.resuming import own, taps
+from datapipes.resuming.own_inputs import OwnInputs
 from datapipes.resuming.place import Place
 from instrument.writing import lines
 
@@ -60,6 +61,15 @@ def _reader_on_another_thread(pipe: Pipe) -> Place | None:
         return None
     place: Place | None = stage_of(pipe).reader()
     return None if place is None or place.ended_as else place
+
+
+def iterate(pipe: Any, method: Callable[[Any], Any]) -> Any:
+    """A pass that `iter()` has begun."""
+    iterator = begin(pipe, method, place := Place(), True)
+    opener = place.opener
+    if opener is not None and opener is enclosing.get() and opener.own_inputs is not None:
+        opener.own_inputs.note_opened(pipe, place, iterator)
+    return iterator
 
 
 def begin(pipe: Any, method: Callable[[Any], Any], place: Place, staged: bool) -> Any:
@@ -134,6 +144,7 @@ def _open(pipe: Any, method: Callable[[Any], Any], place: Place, is_scope: bool)
         if method is not iterate_alone:
             for each in streams_of(pipe):
                 stage_of(each).reader = weakref.ref(place)
+            place.own_inputs = OwnInputs(pipe)
             return own.begin(pipe, functools.partial(_iterate, method), place)
         place.has_sides = place.epoch.is_tangled and len(streams_of(pipe)) > 1
         if not upstream.tangled and not has_state(pipe):

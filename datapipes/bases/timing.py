@@ -64,7 +64,7 @@ def _wrap_iter(method: Method) -> Method:
     def __iter__(self: Any) -> Any:
         if _is_overridden(self, "__iter__", __iter__):
             return method(self)
-        return passes.begin(self, method, Place(), True)
+        return passes.iterate(self, method)
 
     return __iter__
 

@@ -17,6 +17,7 @@ from _native.stages.stage import watch
 from _native.system.errors import pass_on_interrupt
 from datapipes.core.pipe import has_state, is_pipe
 from datapipes.resuming.demand import ResumeError
+from datapipes.resuming.own_inputs import OwnInputs
 from datapipes.resuming.place import Place, Restart
 
 NOTE_EVERY = 64  # items; a later stage that holds some back needs a state from before them
@@ -112,21 +113,26 @@ def _asking(holder: Callable[[], Any], place: Callable[[], Any]) -> Callable[[in
 
     def mark(position: int) -> Restart:
         over = bool(place().ended_as or place().get("over"))
-        return {"given": position, "own": state_of(holder()), "over": over}, ()
+        return {"given": position, "over": over, **_point(holder(), place().own_inputs)}, ()
 
     return mark
 
 
+def _point(holder: Any, inputs: OwnInputs | None) -> dict[str, Any]:
+    return {"own": state_of(holder), "read": (inputs and inputs.positions()) or None}
+
+
 def _noted(holder: Any, iterator: Iterator[Any], at: Place, of_a_pipe: bool) -> Iterator[Any]:
-    marks = RestartPoints(at.get("given", 0), 0, at.get("own"), ring=4)
-    noting = _Noting(holder, iterator, marks)
+    saved = {"own": at.get("own"), "read": at.get("read")}
+    marks = RestartPoints(at.get("given", 0), 0, saved, ring=4)
+    noting = _Noting(holder, iterator, marks, at)
     alive = weakref.ref(noting)
 
     def mark(position: int) -> Restart:
         if (current := alive()) is not None and position == marks.given:
             current.note_if_idle()
-        given, _, state = marks.before(position)
-        return {"given": given, "own": state}, ()
+        given, _, point = marks.before(position)
+        return {"given": given, **(point or {})}, ()
 
     is_last = of_a_pipe and not at.is_input
     at.mark = _asking(weakref.ref(holder), weakref.ref(at)) if is_last else mark
@@ -134,8 +140,12 @@ def _noted(holder: Any, iterator: Iterator[Any], at: Place, of_a_pipe: bool) -> 
 
 
 class _Noting:
-    def __init__(self, holder: Any, iterator: Iterator[Any], marks: RestartPoints) -> None:
+    def __init__(
+        self, holder: Any, iterator: Iterator[Any], marks: RestartPoints, at: Place
+    ) -> None:
         self.holder, self.iterator, self.marks = holder, iterator, marks
+        self.inputs, self.name, self.to_reach = at.own_inputs, at.name, at.get("read")
+        self.fresh_point: dict[str, Any] | None = None  # no item has come since it was noted
         self.busy = threading.Lock()
         self.noted, self.due = marks.given, marks.given + 1
         # It may count epochs. A generator has not begun, so it still has the last pass's state.
@@ -155,8 +165,18 @@ class _Noting:
             except BaseException:
                 self.holder = None  # its state may be the next epoch's by now
                 raise
+            if self.inputs is not None and (self.to_reach or self.fresh_point):
+                self._look_at(self.inputs)
             self.marks.given += 1
             return item
+
+    def _look_at(self, inputs: OwnInputs) -> None:
+        """A pass that starts from a point is compared after its first item, so that counts."""
+        then, point, self.to_reach, self.fresh_point = self.to_reach, self.fresh_point, None, None
+        if point is not None:
+            point["read"] = inputs.positions() or None
+        if then:
+            inputs.require_reached(then, self.name)
 
     def note_if_idle(self) -> None:
         if self.busy.acquire(blocking=False):
@@ -170,6 +190,7 @@ class _Noting:
             return
         self.noted, self.due = self.marks.given, self.marks.given + NOTE_EVERY
         try:
-            self.marks.note(state_of(self.holder))
+            self.fresh_point = _point(self.holder, self.inputs)
+            self.marks.note(self.fresh_point)
         except Exception as error:  # nobody has asked for it, and an earlier restart point will do
             pass_on_interrupt(error)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from datapipes.epoch.comparing import Tap
     from datapipes.resuming.holdings import Holdings
+    from datapipes.resuming.own_inputs import OwnInputs
 
 # For a position: plain data, and each input with the earliest of its positions that is needed.
 Restart = tuple[dict[str, Any], Sequence[tuple["Place", int]]]
@@ -58,6 +59,7 @@ class Place:
     mark: Callable[[int], Restart] | None = None  # by default, its inputs are in step with it
     shared: Any = None  # of a branch, the place of the pass that it shares
     opener: Place | None = None  # the pass whose code has opened it
+    own_inputs: OwnInputs | None = None  # of a user's pipe
     tap: Tap | None = None
     reader: Tap | None = None  # the tap of the pass that takes its items
     facts: dict[str, int] | None = None  # of its first items, which a replay must repeat
