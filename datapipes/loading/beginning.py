@@ -53,7 +53,7 @@ def begin(loader: Any, lasting: Lasting, steps: Steps, iterator: object) -> Pass
         if ledger.kind == ledgers.PIPE:
             settings.is_persistent = False  # the next epoch may have other shares
             lasting.drop_workers()
-    lasting.epochs += 1
+    lasting.count_an_epoch()
     if not loader._is_iterable:
         source, ledger.seed = _indices(loader, lasting, then)
         return IndexedPass(recipe, settings, lasting, steps, ledger.seed, source)
@@ -107,7 +107,7 @@ def _state_to_go_on_from(loader: Any, lasting: Lasting) -> Ledger | None:
 
 def _pass_over(loader: Any, lasting: Lasting, ledger: Ledger) -> None:
     """Leaves the generators as that epoch did."""
-    lasting.epochs += 1
+    lasting.count_an_epoch()
     if loader._is_iterable:
         _seed(loader, lasting, ledger)
     else:
@@ -117,7 +117,7 @@ def _pass_over(loader: Any, lasting: Lasting, ledger: Ledger) -> None:
 
 def _indices(loader: Any, lasting: Lasting, then: Ledger | None) -> tuple[Indices, int]:
     """With the pass's seed, which is drawn between the sampler's `iter()` and its first index."""
-    own = None if loader._own.seed is None else mix(loader._own.seed, lasting.epochs)
+    own = None if loader._own.seed is None else mix(loader._own.seed, lasting.number)
     taken, is_batched = then.mark if then else None, loader.batch_sampler is not None
     seed = _seed(loader, lasting, then) if taken and len(taken.calls) > 1 else None
     source = Indices(index_sampler(loader), is_batched, own, taken, loader._own.uneven is None)
@@ -130,9 +130,13 @@ def _open(
     """A new epoch, and this rank's pieces of it."""
     job, head = jobs.current()._replace(initial_seed=given_seed or 0), division.head
     has_ranks = job.has_ranks or division.job_shares is not None
+    upstream = upstream_of(head)
+    # After `set_epoch` a stage keeps its first draw, which must not depend on the first epoch.
+    is_kept = given_seed is not None and any(each.since is not None for each in upstream.random)
+    draws = mix(given_seed if is_kept else seed, "head")
     with jobs.assuming(in_loader=True, has_ranks=has_ranks, initial_seed=job.initial_seed):
-        epoch = seeding.seeded(mix(seed, "head"), opening.open_epoch, head)
-    state, upstream = epoch.to_state(upstream_of(head).random), upstream_of(head)
+        epoch = seeding.seeded(draws, opening.open_epoch, head)
+    state = epoch.to_state(upstream.random)
     state["stages"] = [each and list(each) for each in state["stages"]]
     common = job.initial_seed if has_ranks else seed
     found = [
@@ -190,14 +194,14 @@ def _seed(loader: Any, lasting: Lasting, then: Ledger | None = None) -> int:
         lasting.seed = then.seed if is_new else lasting.seed
         return then.seed
     if lasting.seed is not None and loader.persistent_workers:
-        return mix(lasting.seed, lasting.epochs) >> 1
+        return mix(lasting.seed, lasting.number) >> 1
     if (torch := sys.modules.get("torch")) is not None:
         number = torch.empty((), dtype=torch.int64, device="cpu")
         lasting.seed = int(number.random_(generator=loader.generator))
     elif loader._own.seed is None:
         lasting.seed = random.getrandbits(63)
     else:
-        lasting.seed = mix(loader._own.seed, lasting.epochs, "workers") >> 1
+        lasting.seed = mix(loader._own.seed, lasting.number, "workers") >> 1
     return lasting.seed
 
 

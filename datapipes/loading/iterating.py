@@ -33,6 +33,7 @@ class Run:
 
     def __init__(self) -> None:
         self.counts, self.told, self.description = _Counts(), 0, ""
+        self.epochs_behind = 0  # by how many the program's count is behind a loaded state's
         self.latest: Callable[[], object] = lambda: None  # iterator
         self.iterator: LoaderIterator | None = None  # with persistent workers, as in torch
 

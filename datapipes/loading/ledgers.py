@@ -72,6 +72,7 @@ def counts_of(loader: Any) -> dict[str, Any]:
     lasting, is_iterable = loader._run.counts.lasting, loader._is_iterable
     return {
         "epochs": lasting.epochs,
+        "number": lasting.number,
         "seed": lasting.seed,
         "generator": orders.state_of(loader.generator),
         "sampler": None if is_iterable else orders.found_by(orders.inner_of(index_sampler(loader))),
@@ -89,7 +90,8 @@ def _carried(loader: Any) -> Any:
 def restore(loader: Any, ledger: Ledger) -> None:
     """Before a pass that is under way, they are as they were when it began."""
     lasting, counts = loader._run.counts.lasting, ledger.counts
-    lasting.epochs, lasting.seed = counts["epochs"], counts["seed"]
+    lasting.epochs, lasting.number = counts["epochs"], counts["number"]
+    lasting.seed = counts["seed"]
     if counts["generator"] is not None:
         orders.set_state(loader.generator, counts["generator"])
     if counts["sampler"] is not None:

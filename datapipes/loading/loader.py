@@ -13,6 +13,7 @@ from datapipes.core import arguments, peers
 from datapipes.core.graph import registered
 from datapipes.core.pipe import is_pipe
 from datapipes.epoch import jobs
+from datapipes.epoch.seeds import mix
 from datapipes.iter.batching import batch_count
 from datapipes.loaders import gathering, turns
 from datapipes.loading import ledgers, orders, pipes, restoring, without_torch
@@ -121,8 +122,10 @@ class DataLoader(Base[Any]):
         # Lightning builds a loader again from attributes of these names.
         for name, value in self._own._asdict().items():
             vars(self).setdefault(name, value)
+        self._own_generator = None
         if self._own.seed is not None and generator is None and torch is not None:
             generator = torch.Generator().manual_seed(self._own.seed % (1 << 64))
+            self._own_generator = generator
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -216,16 +219,36 @@ class DataLoader(Base[Any]):
         return traits | head | {"inputs": [registered(last)]}
 
     def set_epoch(self, epoch: int) -> None:
-        """Tells the sampler and the dataset, if they have such a method."""
+        """Makes the next pass that epoch of `seed`. The sampler and the dataset are told too.
+
+        If a loop counts from an earlier epoch than a loaded state's, all its numbers are moved up.
+        """
+        run, ledger = self._run, self._run.counts.lasting.ledger
+        epoch = arguments.count("epoch", epoch, least=None)
+        if ledger.is_loaded:
+            due = ledger.told + (not ledger.is_under_way)
+            run.epochs_behind = due - epoch if epoch < ledger.told else 0
+        epoch += run.epochs_behind
+        self._seed_for(epoch)
         inner = getattr(self.batch_sampler, "sampler", None)
         parts = self.batch_sampler, inner, self.sampler, self.dataset
         for each in {id(part): part for part in parts}.values():
             if callable(tell := getattr(each, "set_epoch", None)):
                 tell(epoch)
-        self._run.told = epoch
+        run.told = epoch
+
+    def _seed_for(self, epoch: int) -> None:
+        if (seed := self._own.seed) is None:
+            return
+        lasting = self._run.counts.lasting
+        lasting.number, lasting.seed = epoch, None
+        if self._own_generator is not None:  # epoch 0 is what the loader gives untold
+            self._own_generator.manual_seed(mix(seed, epoch) if epoch else seed % (1 << 64))
 
     def _tell(self, epoch: int) -> None:
         """Again, after a state has set the counts of epochs."""
+        if epoch == self._run.told:  # or only the sampler or the pipe was told
+            self._seed_for(epoch)
         if self._is_iterable:
             turns.tell(self, epoch)
         else:
@@ -251,6 +274,7 @@ class DataLoader(Base[Any]):
         if self._run.iterator is not None:
             self._run.iterator.close()
         self._run.counts.lasting.ledger, self._run.counts.epochs = ledger, ledger.passes
+        self._run.epochs_behind = 0
         if ledger.is_under_way:  # from now on, a later epoch is one that the program has set
             ledgers.restore(self, ledger)
             self._run.told = 0

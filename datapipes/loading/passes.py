@@ -24,6 +24,7 @@ class Lasting:
     """What a loader keeps from one pass to the next."""
 
     epochs: int = 0
+    number: int = 0  # the same for seeds, which `set_epoch` moves
     seed: int | None = None  # the latest that was drawn
     pace: Pace | None = None
     learnt: Learnt | None = None
@@ -34,6 +35,9 @@ class Lasting:
     ledger: Ledger = field(default_factory=Ledger)
     divides: bool | None = None  # whether a stream divides itself among workers
     batches: dict[bool, int] = field(default_factory=lambda: {False: 0, True: 0})  # by workers?
+
+    def count_an_epoch(self) -> None:
+        self.epochs, self.number = self.epochs + 1, self.number + 1
 
     def drop_workers(self) -> None:
         pool, self.pool = self.pool, None
