@@ -100,6 +100,7 @@ class _ChainedMethod:
 
         method.__name__ = method.__qualname__ = self.name = name
         method.__doc__ = make.__doc__
+        vars(method)["__wrapped__"] = make  # where `help` finds the parameters
         self.method, self.path = method, _path(make)
 
     def __get__(self, pipe: object, owner: type) -> Callable[..., Any]:

@@ -237,6 +237,10 @@ class RoutedDecoder(Resumable[tuple[str, Any]]):
         return combinators.Map(at.input(self.datapipe), failures.catching(self._pair, at.catches))
 
     def _pair(self, item: Any) -> tuple[str, Any]:
+        if isinstance(item, dict):
+            raise TypeError(
+                "routed_decode needs (name, stream) pairs, not a dict. Put it before .webdataset()"
+            )
         name, data = item
         set_key(name)
         return name, self._decode(name, data)

@@ -13,7 +13,7 @@ from instrument.reading.catalog import SiteSummary
 _REASONS: dict[int, str] = {
     Why.STARTING: "it has not run for long enough to choose",
     Why.WAITING: "its consumer was waiting, and it was still growing",
-    Why.FED: "that keeps its consumer fed",
+    Why.FED: "that keeps up with its consumer",
     Why.CORES: "its share of the cores is in full use",
     Why.GIL: "more threads gained nothing, as its work holds the GIL",
     Why.NO_GAIN: "more gained nothing",

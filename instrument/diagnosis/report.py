@@ -89,7 +89,9 @@ def verdict(loop: Loop, of_what: str) -> str:
     when = ", MOSTLY IN THE FIRST EPOCH" * bool(loop.starved and is_first_pass_only(loop.judged))
     rank = f" on rank {loop.rank}" if loop.rank_count > 1 else ""
     unasked = bool(loop.starved) and loop.judged.device_is_unasked
-    waited = f"the loop waited for data {loop.wait_fraction:.0%} of {of_what}{rank}"
+    # At the threshold, whole numbers would not show on which side it is.
+    digits = int(round(loop.wait_fraction, 2) == thresholds.STARVED_ABOVE)
+    waited = f"the loop waited for data {loop.wait_fraction:.{digits}%} of {of_what}{rank}"
     clock = ", by the host's clock: its device was not asked" * unasked
     return f"{loop.verdict.upper()}{when}: {waited}{clock}"
 
@@ -120,10 +122,10 @@ def shares_of_wait(loop: Loop) -> list[str]:
 def _starved(loop: Loop, judged: Judged) -> list[str]:
     lines = shares_of_wait(loop)
     if len(loop.ranks) > 1:
-        fed = sum(each.starved is False for each in loop.ranks.values())
+        starved = sum(each.starved is True for each in loop.ranks.values())
         lines.append(
             f"Rank {loop.rank} waits most, and holds back any ranks that keep in step with it. "
-            f"{fed or 'None'} of the {len(loop.ranks)} {'are' if fed > 1 else 'is'} fed."
+            f"{starved} of the {len(loop.ranks)} {'is' if starved == 1 else 'are'} starved."
         )
     unexplained = judged.counted.get(UNEXPLAINED, 0) / judged.wait_ns
     if judged.cause is None or unexplained > thresholds.NOTABLE:

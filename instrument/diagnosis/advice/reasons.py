@@ -47,8 +47,8 @@ def _for_a_stage(advisor: Advisor, best: Tried | None) -> str:
     flow, site, loader = advisor.judged.measured.flow, advisor.culprit, advisor.loader
     lane, cost = changes.locate(flow, site.key)
     if flow.cpu / flow.cores > thresholds.SATURATED * flow.period():
-        cores = f"The {flow.cores:.3g} cores are" if flow.cores > 1 else "The one core is"
-        return f"{cores} in full use, so more workers cannot help. {_CHEAPER}"
+        cores = f"{flow.cores:.3g} cores are" if flow.cores > 1 else "one core is"
+        return f"This loop's {cores} in full use, so more workers cannot help. {_CHEAPER}"
     if not site.is_stage:
         return (
             "It runs on the loop's thread, which no setting changes. Move it into the dataset or "

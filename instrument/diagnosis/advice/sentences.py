@@ -55,7 +55,7 @@ def first_batches(judged: Judged) -> list[str]:
     once = sum(judged.accounts.opening.values()) * (1 - (judged.recurring or 0))
     if once <= thresholds.LONG_FIRST_BATCHES * judged.accounts.total_ns:
         return []
-    lead = "Apart from that," if judged.starved else "Later steps are well fed, but"
+    lead = "Apart from that," if judged.starved else "Later steps hardly wait, but"
     share = f"{once / judged.accounts.total_ns:.0%}"
     passes, opening = startup.passes_of(judged), judged.accounts.opening
     parts = [(each.ns, each.what) for each in startup.parts_of(judged)]

@@ -71,5 +71,5 @@ def _rest(loop: Judged, ns: float) -> Part:
     if any(each.start_method not in (None, "fork") for each in loaders):
         return Part(ns, "the new workers' imports", "Import less at the top of the script, or fork")
     if loaders:
-        return Part(ns, "the workers to get going", "Start fewer of them")
+        return Part(ns, "the new workers' first batch", "Start fewer of them")
     return Part(ns, "the first batch", "Do that work once, and not in each epoch", False)

@@ -1,5 +1,7 @@
 """Every pipe can be imported from each of its places, by Python and by a type checker."""
 
+import inspect
+import pydoc
 import subprocess
 import sys
 from pathlib import Path
@@ -56,3 +58,10 @@ def test_the_catalogue_lists_the_methods_that_the_modules_register(python):
             registered = {(n, c.__module__, c.__name__) for n, c in base.functions.items()}
             assert registered == set(catalogue.methods_of(table))
     """)
+
+
+def test_help_shows_a_methods_parameters():
+    pipe = datapipes.IterableWrapper([1])
+    assert "batch(batch_size" in pydoc.plain(pydoc.render_doc(pipe.batch))
+    for name in datapipes.IterDataPipe.functions:
+        assert list(inspect.signature(getattr(pipe, name)).parameters) != ["args", "kwargs"], name

@@ -104,3 +104,9 @@ def test_an_image_of_32_bits_needs_a_handler(dtype):
     PIL.Image.fromarray(numpy.array([[70_000, -5]], dtype)).save(file := io.BytesIO(), "TIFF")
     with pytest.raises(FileFormatError, match="handler of your own"):
         decoded("a.png", file.getvalue())
+
+
+@pytest.mark.parametrize("sample", [{"__key__": "a", ".cls": b"1"}, {"__key__": "a"}])
+def test_decoding_after_grouping_says_which_comes_first(sample):
+    with pytest.raises(TypeError, match=r"before \.webdataset\(\)"):
+        list(IterableWrapper([sample]).routed_decode())

@@ -140,7 +140,7 @@ def test_the_next_bottleneck_is_named_if_it_matters():
 @pytest.mark.parametrize(
     ("sites", "cores", "words"),
     [
-        (loader(5, cpu=40, workers=2), 2, "The 2 cores are in full use, so more workers cannot"),
+        (loader(5, cpu=40, workers=2), 2, "loop's 2 cores are in full use, so more workers"),
         (loader(5, cpu=40, workers=2), 2, "at half the cost, a step is about 2.0× faster"),
         (serial(5, blocked=9, **FOREIGN), 2, "no pool or buffer"),
         (

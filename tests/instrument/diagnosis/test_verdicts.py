@@ -33,6 +33,12 @@ def test_a_loop_is_starved_above_a_tenth(wait, starved):
     assert ("gain little" in report(serial(100 - wait, cpu=wait))) is not starved
 
 
+@pytest.mark.parametrize(("wait", "verdict"), [(9.7, "NOT STARVED"), (10.3, "STARVED")])
+def test_a_wait_near_a_tenth_shows_on_which_side_it_is(wait, verdict):
+    text = report(serial(100 - wait, cpu=wait))
+    assert text.startswith(f"{verdict}: the loop waited for data {wait}% of")
+
+
 @pytest.mark.parametrize(
     ("sites", "why"),
     [
@@ -94,7 +100,7 @@ def test_a_wait_that_nothing_measured_is_blamed_on_nobody():
 def test_start_up_that_came_once_is_told_but_not_counted():
     sites = loader(5, cpu=1, workers=2, start=2000)
     assert diagnose(sites).starved is False and diagnose(sites).first_batch_ns == 2000 * MS
-    assert "Later steps are well fed, but waiting for first batches took 80%" in report(sites)
+    assert "Later steps hardly wait, but waiting for first batches took 80%" in report(sites)
     assert "Apart from that, waiting" in report(loader(5, cpu=40, workers=2, start=2000))
     assert "first batches" not in report(loader(5, cpu=1, workers=2, start=100))
 
@@ -113,7 +119,7 @@ def test_only_the_start_up_of_later_epochs_is_taken_to_recur():
         ({"init_ns": 3000 * MS}, {}, "500 ms for worker_init_fn"),
         ({"open_ns": 3000 * MS}, {}, "500 ms for the dataset's __iter__"),
         ({}, {"start_method": "spawn"}, "500 ms for the new workers' imports"),
-        ({}, {}, "epoch: 500 ms for the workers to get going."),
+        ({}, {}, "epoch: 500 ms for the new workers' first batch."),
     ],
 )
 def test_start_up_is_broken_down(counters, fields, words):
@@ -206,7 +212,7 @@ def test_the_worst_rank_decides():
     assert {n: each.starved for n, each in found.ranks.items()} == {n: n == 2 for n in range(4)}
     assert found.to_dict()["ranks"]["2"]["wait_fraction"] == found.wait_fraction == approx(41 / 51)
     assert found.predict(faster={"Photos": 41}) == approx(51 / 11)
-    assert "on rank 2" in report(*ranks) and "3 of the 4 are fed" in report(*ranks)
+    assert "on rank 2" in report(*ranks) and "1 of the 4 is starved" in report(*ranks)
     assert "rank" not in report(ranks[0]).split("\n")[0]
 
 
