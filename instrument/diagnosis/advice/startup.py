@@ -51,6 +51,9 @@ def _in_the_slowest_stage(loop: Judged, workers: int) -> list[Part]:
     if (slowest := loop.measured.slowest_to_start) is None:
         return []
     sums, totals, passes = slowest.totals.sums, slowest.totals, max(1, loop.timings.passes)
+    root = loop.root.definition
+    if not totals.steady_items and root.queue == "loader" and not root.iterable:
+        return []  # each worker has made one batch, so there is nothing to compare it with
     at_first, later = sums.first_items * loop.timings.steps, totals.steady_items * passes * workers
     if at_first > thresholds.READ_AHEAD * later:
         what = (
@@ -61,9 +64,7 @@ def _in_the_slowest_stage(loop: Judged, workers: int) -> list[Part]:
     usual = sums.first_items * totals.steady_ns / max(1, totals.steady_items)
     what = f"the first call of {slowest.name}"
     advice = "Open or build what that call needs once, before the loop"
-    return [
-        Part((sums.first_ns - usual) / workers, what, advice, not loop.root.definition.iterable)
-    ]
+    return [Part((sums.first_ns - usual) / workers, what, advice, not root.iterable)]
 
 
 def _rest(loop: Judged, ns: float) -> Part:

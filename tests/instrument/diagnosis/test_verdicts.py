@@ -137,6 +137,14 @@ def test_a_slow_first_call_is_named_as_the_start_up():
     assert "for Photos to make the 1,000 items that are read ahead" in report(sites)
 
 
+def test_workers_that_make_one_batch_each_do_not_read_ahead():
+    sites = loader(5, cpu=1, workers=2, boot=501, passes=3)
+    plus(sites[1], first_ns=3000 * MS, self_ns=3000 * MS)
+    plus(sites[1], first_items=sites[1].totals.steady_items)
+    text = report(sites)
+    assert "for the new workers' first batch" in text and "read ahead" not in text
+
+
 def test_stopping_workers_is_no_start_up():
     sites = loader(5, cpu=1, workers=2, passes=3)
     plus(sites[0], last_wait_ns=900 * MS)
