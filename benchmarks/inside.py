@@ -168,9 +168,9 @@ def per_sample() -> None:
     heading("A plain Dataset in a DataLoader with no workers, ns a sample")
     table(["sample", "plain", "added", "the report's estimate", "added / plain"], rows)
     target(
-        "added to a trivial sample, over its own cost", added["an index, not collated"], at_most=2.5
+        "added to a trivial sample, over its own cost", added["an index, not collated"], at_most=1
     )
-    target("the estimate's largest error, as a factor", max(errors), at_most=2)
+    target("the estimate's largest error, as a factor", max(errors), at_most=1.5)
 
 
 def on_a_real_loader(rounds: int = 40) -> None:

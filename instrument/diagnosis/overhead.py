@@ -10,7 +10,7 @@ LONG_STRETCH_NS = 40_000  # as in offcpu.pxd
 
 
 # What a call costs, in bare spans, as benchmarks/inside.py finds.
-OF_A_LOADER, OF_AN_INTERCEPTED_METHOD, OF_ANOTHER_LIBRARY = 400, 7, 2
+OF_A_LOADER, OF_AN_INTERCEPTED_METHOD, OF_ANOTHER_LIBRARY = 400, 5, 2
 
 
 def overhead_ns(processes: Iterable[Process]) -> int:

@@ -82,8 +82,8 @@ def _memory(root: SiteSummary) -> Iterator[Finding]:
         yield Finding(
             "memory_growth",
             f"{_growth(copied)} through copy-on-write: reading an inherited Python object writes "
-            "to its page. Keep large lists and dicts in numpy or Arrow arrays, and call "
-            "gc.freeze() before the loop.",
+            "to its page, and each worker makes its own copy. Keep large lists and dicts in numpy "
+            "or Arrow arrays, and call gc.freeze() before the loop.",
         )
     if leaks := [ns for each in workers if (ns := symptoms.leaked(each.points))]:
         yield Finding(

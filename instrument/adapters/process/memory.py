@@ -7,11 +7,11 @@ import resource
 
 from _native.stages import tallies
 from _native.system.clock import now_ns
-from instrument.base import machine
+from instrument.base import machine, topology
 from instrument.reading.tallies import MEMORY, MEMORY_POINTS, WorkerMemory
 from instrument.stage import Stage
 
-# Counting private pages takes milliseconds a gigabyte, so it needs a reason, and then a rest.
+# Counting private pages takes about 30 ms a gigabyte, so it needs a reason, and then a rest.
 WORTH_COUNTING = 32 << 20
 REST = 300
 SUCCESSORS_REST_NS = 3_000_000_000  # the first worker in a place has shown what a young one copies
@@ -36,7 +36,7 @@ class Memory:
         earlier = WorkerMemory.of(tallies.get(stage, MEMORY))
         if self.looks == 1 and earlier.looks > 1:
             self.rest_until = now_ns() + SUCCESSORS_REST_NS
-        if self.inherited:
+        if self.inherited and not topology.worker():  # the others copy about as much
             self._count_copies(grown=max(0, now - self.inherited))
         # Of the workers that have had this place, the one that lived longest says most.
         kept = earlier if earlier.looks > self.looks else WorkerMemory(0, self.looks, self.points)

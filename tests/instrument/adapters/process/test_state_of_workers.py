@@ -3,6 +3,7 @@
 import collections
 import gc
 import mmap
+import multiprocessing
 import os
 import random
 import time
@@ -208,6 +209,17 @@ def test_copy_on_write_is_told_from_reading_an_array(as_objects, monkeypatch):
 
     text = told(recorded(Numbers(150, read), batch_size=1, num_workers=1)).get("memory_growth", "")
     assert ("copy-on-write" in text, bool(text)) == (as_objects, as_objects)
+
+
+def test_only_the_first_worker_counts_its_copies(monkeypatch):
+    counted = multiprocessing.Array("i", 2)
+
+    def count(self, grown):
+        counted[get_worker_info().id] = 1
+
+    monkeypatch.setattr(memory.Memory, "_count_copies", count)
+    recorded(Numbers(8, lambda index: nap(index, 0.055)), batch_size=1)
+    assert list(counted) == [1, 0]
 
 
 @pytest.mark.parametrize(("free", "workers", "full"), [(5, 2, True), (60, 2, False), (5, 0, False)])
