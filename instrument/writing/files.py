@@ -187,6 +187,9 @@ def _share(home: Session, session: Session, name: str) -> None:
             if session is home or not os.path.exists(source):
                 continue
             with contextlib.suppress(FileNotFoundError):
+                if os.path.samefile(source, target):  # linking anew would hide it from a reader
+                    continue
+            with contextlib.suppress(FileNotFoundError):
                 os.unlink(target)
             try:
                 os.link(source, target)

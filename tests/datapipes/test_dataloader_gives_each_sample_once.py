@@ -118,6 +118,26 @@ def test_a_progress_bar_adds_no_files_after_its_first_epoch(monkeypatch):
     assert by_name(prof)["Mapper(identity)"].items == 6 * 40
 
 
+def test_a_later_epochs_workers_never_hide_a_shared_journal_from_readers(monkeypatch, tmp_path):
+    removed, unlink = tmp_path / "removed", os.unlink
+    removed.touch()
+
+    def unlink_and_tell(path, **options):
+        unlink(path, **options)
+        if os.fspath(path).endswith((".totals", ".spans")):
+            with removed.open("a") as file:
+                print(path, file=file)
+
+    loader = DataLoader(
+        build(), 10, num_workers=2, collate_fn=identity, multiprocessing_context="fork"
+    )
+    with instrument.profile() as outer, instrument.profile() as inner:
+        monkeypatch.setattr(os, "unlink", unlink_and_tell)
+        epochs(loader, 3)
+        assert removed.read_text() == ""
+    assert [by_name(prof)["Mapper(identity)"].items for prof in (outer, inner)] == [3 * 40] * 2
+
+
 def test_a_profile_for_each_epoch_does_not_grow_the_outer_ones_rings():
     pipe = IterableWrapper(range(4000)).sharding_filter().batch(2000)
     with instrument.profile(max_bytes=200_000) as outer:
