@@ -98,7 +98,6 @@ cdef class Site:
 
 @cython.final
 @cython.freelist(8)
-@cython.freelist(8)
 cdef class Key:
     """A sample's key. Text and number stay apart so that numbering lines costs no formatting."""
 

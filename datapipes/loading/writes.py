@@ -63,7 +63,7 @@ class Writes:
 
     def after_fork(self) -> None:
         """The smallest are asked about at each step, and the rest take turns."""
-        room, most = BYTES_A_STEP // mmap.PAGESIZE, BYTES_A_STEP // mmap.PAGESIZE
+        room = most = BYTES_A_STEP // mmap.PAGESIZE
         paths = {
             (size, start): path
             for (path, _), (start, size, *_) in zip(self._readers, self._extents, strict=True)
