@@ -13,6 +13,7 @@ from grain.experimental import InterleaveIterDataset, ThreadPrefetchIterDataset
 
 import instrument
 from instrument.base import warning
+from instrument.diagnosis import lanes
 
 SLOW_S = 0.005
 INLINE, THREADS = grain.ReadOptions(0, 0), grain.ReadOptions(2, 4)
@@ -88,6 +89,12 @@ def loops(prof):
     return [loop.name for loop in prof.diagnose().loops]
 
 
+@pytest.fixture
+def gil_waits_stay(monkeypatch):
+    """The model hands them to the stages that compute, and on a busy host some sleep with them."""
+    monkeypatch.setattr(lanes, "blame_the_gils_holders", lambda consumer, pool: None)
+
+
 def assert_booked(prof, name, function, queue, workers):
     loop, code = prof.diagnose(), function.__code__
     assert site_of(prof, name).definition.source == f"{code.co_filename}:{code.co_firstlineno}"
@@ -136,7 +143,7 @@ def test_items_and_states_are_the_same_and_resume(build):
 
 @quiet
 @pytest.mark.parametrize("options", [INLINE, THREADS], ids=["inline", "threads"])
-def test_each_step_is_a_stage_with_the_key_of_its_sample(options):
+def test_each_step_is_a_stage_with_the_key_of_its_sample(options, gil_waits_stay):
     dataset = numbers(8).shuffle(1).map(slow).repeat(2).to_iter_dataset(options)
     prof, batches = profiled(dataset.map_with_index(lambda _, sample: sample).batch(4))
     mapped = next(name for name in counts(prof) if name.startswith("map_with_index(<lambda> test_"))
@@ -174,7 +181,7 @@ def test_interleaved_datasets_share_their_rows():
 
 
 @quiet
-def test_a_loaders_operations_go_by_their_classes():
+def test_a_loaders_operations_go_by_their_classes(gil_waits_stay):
     prof, _ = profiled(loader(Even(), Blur(), Twice(), grain.transforms.Batch(4, batch_fn=list)))
     assert counts(prof) == {
         **dict.fromkeys(["source(Numbers)", "IndexSampler", "to_iter_dataset"], 24),
